@@ -1,0 +1,30 @@
+"""A terminal that shows our messages and none of TensorFlow's noise."""
+
+import logging
+import os
+import sys
+import warnings
+
+import tqdm
+
+
+class _Handler(logging.Handler):
+    """Prints above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        is_ours = f"{os.sep}bert_tf{os.sep}" in record.pathname
+        if is_ours or record.levelno >= logging.ERROR:
+            prefix = "Warning: " if record.levelno == logging.WARNING else ""
+            tqdm.tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+def set_up() -> None:
+    """Call before TensorFlow loads. Setting TF_CPP_MIN_LOG_LEVEL brings its messages back."""
+    logger = logging.getLogger("absl")
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+        logging.getLogger("tensorflow").addFilter(lambda record: record.levelno >= logging.ERROR)
+        warnings.simplefilter("ignore")

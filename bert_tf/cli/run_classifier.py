@@ -1,0 +1,22 @@
+"""Fine-tune, evaluate and run a text classifier.
+
+  bert-tf run_classifier --init_checkpoint=uncased_L-12_H-768_A-12 \\
+      --train_file=train.csv --dev_file=dev.csv --output_dir=run
+  bert-tf run_classifier --init_checkpoint=run --test_file=new.csv
+"""
+
+from bert_tf import storage
+from bert_tf.data.splits import require_split
+from bert_tf.workflows.jobs import ClassifierJob
+
+JOB = ClassifierJob
+
+
+def run(job: ClassifierJob) -> None:
+    if not storage.is_remote(job.files.data_dir or ""):
+        for split in job.splits():
+            require_split(split, job.files)
+
+    from bert_tf.workflows import classifier
+
+    classifier.run(job)

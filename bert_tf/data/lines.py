@@ -1,0 +1,85 @@
+"""The one place where the bytes of a data file become lines of text."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import itertools
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import chardet
+from absl import logging
+
+from bert_tf import storage
+from bert_tf.errors import UserError
+
+MAX_LINE_LENGTH = 16 << 20
+STANDARD_INPUT = "-"
+_SAMPLE_BYTES = 4 << 20
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def read_lines(
+    path: str, encoding: str | None = None, *, only_lf: bool = False
+) -> Iterator[tuple[int, str]]:
+    """Streams numbered lines without their ends. `only_lf` drops every CR, as the original does."""
+    number = 0
+    try:
+        with _open(path) as file:
+            encoding = encoding or _detect(file.peek(_SAMPLE_BYTES), path)
+            text = io.TextIOWrapper(file, encoding, "surrogateescape", "\n" if only_lf else None)
+            for number in itertools.count(1):
+                if not (line := text.readline(MAX_LINE_LENGTH + 1)):
+                    return
+                if len(line) > MAX_LINE_LENGTH:
+                    raise UserError(
+                        f"{path}:{number}: the line is over {MAX_LINE_LENGTH:,} characters. "
+                        "Put one record on each line."
+                    )
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise UnicodeError
+                yield number, line.removeprefix("\ufeff").removesuffix("\n").replace("\r", "")
+    except UnicodeError:
+        raise UserError(
+            f"{path}:{number}: this is not {encoding} text. Save the file as UTF-8, or give "
+            "--encoding, such as gb18030 or cp1252."
+        ) from None
+    except (EOFError, OSError, zlib.error) as error:
+        raise UserError(f"{path} cannot be read ({error}). Check that it is whole.") from None
+
+
+def parse_json(text: str, path: str, line: int) -> Any:
+    """Parses JSON that starts at `line`. Numbers stay as they were written."""
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, strict=False)
+    except json.JSONDecodeError as error:
+        where = f"{path}:{line + error.lineno - 1}"
+        raise UserError(f"{where}: {error.msg}. Write one JSON object on each line.") from None
+    except RecursionError:
+        raise UserError(f"{path}:{line}: the JSON is nested too deeply. Flatten it.") from None
+
+
+@contextlib.contextmanager
+def _open(path: str) -> Iterator[io.BufferedReader]:
+    file: Any
+    if path == STANDARD_INPUT:
+        file = open(sys.stdin.fileno(), "rb", buffering=0, closefd=False)  # noqa: SIM115
+    else:
+        file = storage.open_bytes(path)
+    with file:
+        unpack: Any = {"gz": gzip.open, "bz2": bz2.open}.get(path.lower().rpartition(".")[2])
+        yield io.BufferedReader(unpack(file) if unpack else file, _SAMPLE_BYTES)
+
+
+def _detect(sample: bytes, path: str) -> str:
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+    encoding = (found["encoding"] or "utf-8").lower()
+    if not encoding.startswith("utf") and not sample.isascii():
+        logging.info("%s: reading as %s. If that is wrong, give --encoding.", path, encoding)
+    return encoding

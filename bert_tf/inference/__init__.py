@@ -1,0 +1,1 @@
+"""Running a model on devices, and turning texts into answers."""

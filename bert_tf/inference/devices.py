@@ -1,0 +1,151 @@
+"""Connects to the devices that the flags name."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from absl import logging
+
+from bert_tf.data.batches import Split
+from bert_tf.errors import UserError
+from bert_tf.inference.options import DeviceOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
+    precision: str = "float32"
+    xla: bool = False  # Whether we compile the steps. A TPU compiles them by itself.
+    is_tpu: bool = False
+    steps_per_call: int = 1
+    is_chief: bool = True  # Of several workers, only the chief writes files.
+
+    @property
+    def static(self) -> bool:
+        """Whether every batch must have one same shape."""
+        return self.xla or self.is_tpu
+
+    @property
+    def policy(self) -> str:
+        return "float32" if self.precision == "float32" else f"mixed_{self.precision}"
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.function(function, jit_compile=True, autograph=False) if self.xla else function
+
+    def split(self, batch_size: int) -> Split:
+        """Divides a batch for evaluation, rounding it up: fillers do not change the results."""
+        return Split(self.replicas, 1, -(-batch_size // self.replicas))
+
+    def anyone(self, flag: bool) -> bool:
+        """Whether the flag is set on any worker. All of them must ask."""
+        if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
+            return flag
+        votes = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant(float(flag))
+        )
+        return bool(self.strategy.reduce("SUM", votes, axis=None))
+
+
+def connect(options: DeviceOptions) -> Devices:
+    """Call this before any other use of TensorFlow."""
+    if options.tpu_dry_run:
+        return Devices(precision=options.precision, xla=True, steps_per_call=3)
+    if options.wants_tpu:
+        strategy = _tpu_strategy(options)
+        devices = Devices(strategy, options.precision, False, True, options.iterations_per_loop)
+    else:
+        with _without_native_notices():
+            strategy = _strategy(options)
+            tf.function(tf.negative, jit_compile=True)(tf.zeros([]))
+        is_chief = strategy.extended.should_checkpoint if _is_cluster(options) else True
+        devices = Devices(strategy, options.precision, options.xla, is_chief=is_chief)
+    if devices.replicas > 1:
+        logging.info("%d replicas under %s.", devices.replicas, type(strategy).__name__)
+    return devices
+
+
+@contextlib.contextmanager
+def _without_native_notices() -> Iterator[None]:
+    """The first use of a device, and of XLA, writes to stderr despite TF_CPP_MIN_LOG_LEVEL."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
+        yield
+        return
+    with open(os.dup(2), "wb") as original, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original.fileno(), 2)
+
+
+def _is_cluster(options: DeviceOptions) -> bool:
+    return options.distribution_strategy == "multi_worker_mirrored"
+
+
+def _strategy(options: DeviceOptions) -> tf.distribute.Strategy:
+    from official.common import distribute_utils
+
+    if options.num_cpu_devices > 1:
+        _split_cpu(options.num_cpu_devices)
+    if _is_cluster(options):
+        if not tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().jobs:
+            raise UserError("multi_worker_mirrored needs TF_CONFIG. Set it on every worker.")
+        return distribute_utils.get_distribution_strategy("multi_worker_mirrored")
+    if options.num_cpu_devices > 1:
+        return tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(options.num_cpu_devices)])
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    if gpus > 1 or options.distribution_strategy == "mirrored":
+        return distribute_utils.get_distribution_strategy("mirrored", num_gpus=gpus)
+    return tf.distribute.get_strategy()
+
+
+def _split_cpu(count: int) -> None:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if len(tf.config.get_logical_device_configuration(cpu) or ()) >= count:
+        return
+    try:
+        parts = [tf.config.LogicalDeviceConfiguration()] * count
+        tf.config.set_logical_device_configuration(cpu, parts)
+    except RuntimeError:
+        raise UserError(
+            "num_cpu_devices must be set before TensorFlow runs anything. Use a new process."
+        ) from None
+
+
+def has_tpu_runtime() -> bool:
+    return importlib.util.find_spec("libtpu") is not None
+
+
+def _tpu_strategy(options: DeviceOptions) -> tf.distribute.Strategy:
+    name = options.tpu_name or options.master or "local"
+    remedy = (
+        "On a TPU VM, run tools/setup_tpu.sh; for a pod, check --tpu_name, --tpu_zone and "
+        "--gcp_project. To try the command without a TPU, add --tpu_dry_run."
+    )
+    if name == "local" and not has_tpu_runtime():
+        raise UserError(f"There is no TPU runtime here: tensorflow-tpu is not installed. {remedy}")
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
+            tpu=name, zone=options.tpu_zone, project=options.gcp_project
+        )
+        if name != "local":
+            tf.config.experimental_connect_to_cluster(resolver)
+        topology = tf.tpu.experimental.initialize_tpu_system(resolver)
+    except Exception as error:  # The cloud client, gRPC and the runtime each have their own.
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(f"Could not start the TPU {name!r}: {reason} {remedy}") from None
+    cores = topology.num_tasks * topology.num_tpus_per_task
+    if (options.num_tpu_cores or 0) > cores:
+        logging.warning("--num_tpu_cores is %d, but the TPU has %d.", options.num_tpu_cores, cores)
+    if (options.num_tpu_cores or cores) >= cores:
+        return tf.distribute.TPUStrategy(resolver)
+    some = tf.tpu.experimental.DeviceAssignment.build(topology, num_replicas=options.num_tpu_cores)
+    return tf.distribute.TPUStrategy(resolver, experimental_device_assignment=some)

@@ -1,0 +1,61 @@
+"""Builds a task's model and fills it from a stored one."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+
+from absl import logging
+
+from bert_tf.errors import UserError
+from bert_tf.inference.devices import Devices
+from bert_tf.inference.predictor import Predictor
+from bert_tf.model import checkpoint
+from bert_tf.model.encoder import Encoder
+from bert_tf.model.folder import Source
+from bert_tf.model.heads import TaskModel
+from bert_tf.tasks.task import Objective, Task
+
+
+def build_model(
+    source: Source,
+    objective: Objective,
+    devices: Devices,
+    *,
+    new_head: bool = False,
+    seed: int = 0,
+    recompute: bool = False,
+) -> TaskModel:
+    """`seed` decides the weights that the source does not supply."""
+    with devices.strategy.scope(), _seeded(seed):
+        encoder = Encoder(source.config, not devices.static, recompute, dtype=devices.policy)
+        model = TaskModel(encoder, objective.build_head(encoder))
+    if not source.tensors:
+        logging.warning("There is no --init_checkpoint: all weights start random.")
+        return model
+    source.fill(encoder)
+    if not new_head:
+        checkpoint.restore(model.head.named_weights(), source.tensors, source.origin)
+    return model
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Keras draws each initializer's seed from Python's generator, which the caller gets back."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def build_predictor(source: Source, task: Task, devices: Devices) -> Predictor:
+    return Predictor(build_model(source, task, devices), task, source.require_tokenizer(), devices)
+
+
+def check_length(length: int, source: Source) -> None:
+    if length > (limit := source.config.max_position_embeddings):
+        raise UserError(
+            f"The sequence length is {length}, but the model has only {limit} positions. "
+            f"Use --max_seq_length={limit} or less."
+        )

@@ -1,0 +1,93 @@
+"""Texts in, answers out."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf import progress
+from bert_tf.data import batches
+from bert_tf.data.example import Example
+from bert_tf.errors import UserError
+from bert_tf.inference.devices import Devices
+from bert_tf.inference.runner import Runner
+from bert_tf.model.heads import TaskModel
+from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.task import Task
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.windows import Features
+
+_INPUTS = ("input_ids", "first_length")
+_as_text = np.vectorize(bytes.decode, otypes=[object])
+
+
+def to_arrays(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
+    arrays = {name: np.asarray(value) for name, value in tensors.items()}
+    return {name: _as_text(a) if a.dtype == object else a for name, a in arrays.items()}
+
+
+def to_rows(arrays: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    rows = zip(*(array.tolist() for array in arrays.values()), strict=True)
+    return [dict(zip(arrays, row, strict=True)) for row in rows]
+
+
+class Predictor:
+    """A trained model. Get one from `bert_tf.load` or `bert_tf.fine_tune`."""
+
+    def __init__(
+        self, model: TaskModel, task: Task, tokenizer: Tokenizer, devices: Devices
+    ) -> None:
+        self.model, self.task, self.tokenizer = model, task, tokenizer
+        self.runner = Runner(model, devices)
+
+    def predict(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, batch_size: int = 32
+    ) -> list[dict[str, Any]]:
+        """One answer for each text, with the keys that an export's `serving_default` gives."""
+        if isinstance(texts, str) or isinstance(pairs, str):
+            raise UserError("predict takes a list of texts. Put a single one in brackets.")
+        if pairs is not None and len(pairs) != len(texts):
+            raise UserError(f"There are {len(texts)} texts but {len(pairs)} pairs.")
+        if len(texts) and self.task.takes_pairs not in (None, pairs is not None):
+            raise UserError(f"This model takes {'pairs of' if pairs is None else 'single'} texts.")
+        examples = list(map(Example, texts, [None] * len(texts) if pairs is None else pairs))
+        return to_rows(self.answer(examples, batch_size)) if examples else []
+
+    def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
+        return self.answer_windows(encode(self.task, self.tokenizer, examples), batch_size)
+
+    def answer_windows(
+        self, windows: Features, batch_size: int, title: str | None = None
+    ) -> dict[str, np.ndarray]:
+        return to_arrays(self.task.decode(self._outputs(windows, batch_size, title), windows))
+
+    def evaluate(
+        self, examples: Sequence[Example], windows: Features, batch_size: int
+    ) -> dict[str, float]:
+        """The lines of `eval_results.txt`, but for the step."""
+        outputs = self._outputs(windows, batch_size, "Evaluating")
+        scores = self.task.score(examples, to_arrays(self.task.decode(outputs, windows)))
+        losses = sum(loss.numpy() for loss in self.task.losses(outputs, windows).values())
+        parts = np.split(losses, range(batch_size, len(losses), batch_size))
+        return {
+            **{f"eval_{name}": float(value) for name, value in scores.items()},
+            "eval_loss": float(losses.mean()),
+            "loss": float(np.mean([part.mean() for part in parts])),  # As the original has it.
+        }
+
+    def _outputs(self, windows: Features, batch_size: int, title: str | None) -> dict[str, Any]:
+        devices, size = self.runner.devices, batches.count(windows)
+        plan = batches.ordered_plan(size, devices.split(batch_size))
+        shape = None
+        if devices.static:
+            shape = batches.fixed_shape(windows, plan, self.task.max_seq_length)
+        inputs = {name: windows[name] for name in _INPUTS}
+        feed = functools.partial(batches.planned_batches, inputs, plan, shape)
+        parts = []
+        with progress.bar(title, size, "examples", transient=True) as bar:
+            for part in self.runner.run(feed, len(plan)):
+                parts.append(part)
+                bar.update(min(len(next(iter(part.values()))), size - bar.n))
+        return {n: tf.constant(np.concatenate([p[n] for p in parts])[:size]) for n in parts[0]}

@@ -1,0 +1,1 @@
+"""The network, and the files that hold its weights."""

@@ -1,0 +1,116 @@
+"""TensorFlow 1 checkpoints: tensors stored by name."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from absl import logging
+
+from bert_tf import storage
+from bert_tf.errors import UserError
+from bert_tf.model.locate import checkpoints_in
+from bert_tf.model.names import WORD_EMBEDDINGS
+
+KEPT_CHECKPOINTS = 5
+Tensors = Mapping[str, np.ndarray]
+
+
+class Checkpoint(Tensors):
+    """Reads tensors when they are asked for, without any scope that their names share."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        try:
+            self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+            stored = list(self._reader.get_variable_to_shape_map())
+        except (tf.errors.OpError, RuntimeError, ValueError):
+            raise self._damaged("index") from None
+        scopes = [n.removesuffix(WORD_EMBEDDINGS) for n in stored if n.endswith(WORD_EMBEDDINGS)]
+        scope = min(scopes, key=len, default="")
+        self._names = {name.removeprefix(scope).removeprefix("loss/"): name for name in stored}
+        if dropped := {full.removesuffix(name) for name, full in self._names.items()} - {""}:
+            logging.info("%s: reading names without their scope %s", prefix, ", ".join(dropped))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        stored = self._names[name]
+        try:
+            return self._reader.get_tensor(stored)
+        except (tf.errors.OpError, RuntimeError, IndexError):
+            raise self._damaged("data-*") from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def _damaged(self, suffix: str) -> UserError:
+        return UserError(
+            f"{self._prefix}.{suffix} is missing, truncated or corrupt. Copy or download it again."
+        )
+
+
+def restore(variables: Mapping[str, Any], tensors: Tensors, origin: str) -> None:
+    """Fills every variable from the tensor of its name, or fails."""
+    if missing := [name for name in variables if name not in tensors]:
+        more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+        raise UserError(
+            f"{origin} lacks {', '.join(missing[:8])}{more}. Its own names look like "
+            f"{min(tensors, default='nothing')}. Give a BERT checkpoint that matches the config."
+        )
+    for name, variable in variables.items():
+        value = tensors[name]
+        if np.shape(value) != tuple(variable.shape):
+            raise UserError(
+                f"{origin}: {name} has shape {np.shape(value)}, but the config asks for "
+                f"{tuple(variable.shape)}. Use the bert_config.json that came with the checkpoint."
+            )
+        variable.assign(value)
+
+
+def write(prefix: str, tensors: Mapping[str, Any]) -> None:
+    """Writes aside, then renames the index last: a checkpoint that has one is whole."""
+    folder, name = os.path.split(prefix)
+    draft = os.path.join(folder, storage.DRAFT_MARK + name)
+    storage.make_folder(folder)
+    try:
+        with tf.device("CPU:0"):
+            values = [tf.convert_to_tensor(value) for value in tensors.values()]
+            slices = [""] * len(values)
+            tf.raw_ops.SaveV2(
+                prefix=draft, tensor_names=list(tensors), shape_and_slices=slices, tensors=values
+            )
+        for suffix in (".data-00000-of-00001", ".index"):
+            storage.rename(draft + suffix, prefix + suffix)
+    except tf.errors.OpError as error:
+        raise UserError(
+            f"Could not write {prefix}: {error.message.rpartition('; ')[2]}. Earlier checkpoints "
+            "are intact. Make room, then run the same command to go on."
+        ) from None
+    finally:
+        _remove_files(draft)
+
+
+def save_step(folder: str, step: int, tensors: Mapping[str, Any]) -> None:
+    """Adds `model.ckpt-STEP` to a run folder, and drops all but the newest few."""
+    newest = f"model.ckpt-{step}"
+    write(os.path.join(folder, newest), tensors)
+    names = [os.path.basename(prefix) for prefix in checkpoints_in(folder)]
+    names = [name for name in names if name.startswith("model.ckpt-") and name != newest] + [newest]
+    lines = [f'model_checkpoint_path: "{newest}"\n']
+    lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names[-KEPT_CHECKPOINTS:]]
+    storage.write_text(os.path.join(folder, "checkpoint"), "".join(lines))
+    for name in names[:-KEPT_CHECKPOINTS]:
+        _remove_files(os.path.join(folder, name))
+
+
+def _remove_files(prefix: str) -> None:
+    folder, name = os.path.split(prefix)
+    for file in reversed(storage.names_in(folder)):  # The index goes before its data.
+        if file.startswith(f"{name}."):
+            storage.remove(os.path.join(folder, file))

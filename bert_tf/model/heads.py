@@ -1,0 +1,66 @@
+"""What sits on the encoder. Axes: W windows, K positions read in each, H hidden size."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf.model.encoder import Encoder
+from bert_tf.model.layers import Part, dropout, split_seed
+from bert_tf.model.names import encoder_weights
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+class Output(Part):
+    """A last linear layer, stored as the original does, [outputs, H]. Its logits are float32."""
+
+    def __init__(self, inputs: int, outputs: int, stddev: float = 0.02) -> None:
+        super().__init__(dtype="float32")
+        self.kernel = self.normal("output_weights", (outputs, inputs), stddev)
+        self.bias = self.add_weight((outputs,), "zeros", name="output_bias")
+
+    def call(self, vectors: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(vectors, self.kernel, transpose_b=True) + self.bias
+
+
+class Head(Part):
+    """Called with the encoder's outputs, the batch and a dropout seed; gives tensors by window."""
+
+    def read(self, batch: Tensors) -> tf.Tensor:
+        """The places of the tokens that the head looks at, [W, K], starting with [CLS]."""
+        return batch["places"][:, :1]
+
+    def named_weights(self) -> dict[str, Any]:
+        """The head's weights under the original's names."""
+        raise NotImplementedError
+
+
+class ClassifierHead(Head):
+    def __init__(self, hidden_size: int, outputs: int, rate: float = 0.1) -> None:
+        super().__init__(dtype="float32")
+        self.rate = rate
+        self.linear = Output(hidden_size, outputs)
+
+    def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
+        return {"logits": self.linear(dropout(encoded["pooled_output"], self.rate, seed))}
+
+    def named_weights(self) -> dict[str, Any]:
+        return {weight.name: weight for weight in self.linear.weights}
+
+
+class TaskModel:
+    """An encoder and a head. It takes a packed batch; a seed turns dropout on."""
+
+    def __init__(self, encoder: Encoder, head: Head) -> None:
+        self.encoder, self.head = encoder, head
+
+    def __call__(self, batch: Tensors, seed: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+        encoder_seed, head_seed = split_seed(seed, 2)
+        names = ("input_ids", "input_mask", "segment_ids", "position_ids")
+        inputs = {name: batch[name] for name in names}
+        encoded = self.encoder(inputs, read=self.head.read(batch), seed=encoder_seed)
+        return self.head(encoded, batch, seed=head_seed)
+
+    def named_weights(self) -> dict[str, Any]:
+        return encoder_weights(self.encoder) | self.head.named_weights()

@@ -1,0 +1,101 @@
+"""Reads a Hugging Face BERT folder as if it were one of Google's."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from bert_tf import storage
+from bert_tf.errors import UserError
+from bert_tf.model.config import BertConfig, read_json
+from bert_tf.model.locate import SAFETENSORS
+from bert_tf.text.vocabulary import Vocabulary
+
+_TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate")
+_REQUIRED = {"model_type": "bert", "position_embedding_type": "absolute", "layer_norm_eps": 1e-12}
+_OUTPUT_LAYERS = {
+    "classifier": "",
+    "qa_outputs": "cls/squad/",
+    "cls.seq_relationship": "cls/seq_relationship/",
+    "cls.predictions": "cls/predictions/",
+}
+
+
+def tf1_name(name: str) -> str:
+    scope, _, kind = name.rpartition(".")
+    if scope in _OUTPUT_LAYERS:
+        return _OUTPUT_LAYERS[scope] + ("output_bias" if kind == "bias" else "output_weights")
+    if not scope.startswith(("bert.", "cls.")):
+        scope = f"bert.{scope}"
+    scope = re.sub(r"layer\.(\d+)", r"layer_\1", scope).replace(".", "/")
+    if scope.endswith("_embeddings"):
+        return scope
+    if scope.endswith("LayerNorm"):
+        return f"{scope}/{'gamma' if kind in ('weight', 'gamma') else 'beta'}"
+    return f"{scope}/{'kernel' if kind == 'weight' else kind}"
+
+
+def read_tensors(folder: str) -> dict[str, np.ndarray]:
+    path = os.path.join(folder, SAFETENSORS)
+    try:
+        stored = safetensors.deserialize(storage.read_bytes(path))
+    except safetensors.SafetensorError:
+        raise UserError(f"{path} is truncated or corrupt. Copy or download it again.") from None
+    types = {"F32": "float32", "F16": "float16", "BF16": "bfloat16", "F64": "float64"}
+    tensors = {}
+    for name, tensor in stored:
+        if tensor["dtype"] in types:  # The rest are buffers of positions.
+            value = np.frombuffer(tensor["data"], types[tensor["dtype"]]).reshape(tensor["shape"])
+            value, name = value.astype(np.float32, copy=False), tf1_name(name)
+            tensors[name] = value.T if name.endswith("/kernel") else value
+    return tensors
+
+
+def to_config(values: dict[str, Any], path: str, is_release: bool = False) -> BertConfig:
+    """There "gelu" is the erf form. Google's own releases use tanh, wherever they are kept."""
+    for key, expected in _REQUIRED.items():
+        if values.get(key, expected) != expected:
+            raise UserError(
+                f"{path}: {key} is {values[key]!r}, and BERT's is {expected!r}. Use a BERT model."
+            )
+    activation = values.get("hidden_act", "gelu")
+    if activation in _TANH_GELU or is_release:
+        activation = "gelu"
+    elif activation == "gelu":
+        activation = "gelu_erf"
+    return BertConfig.from_dict({"type_vocab_size": 2, **values, "hidden_act": activation}, path)
+
+
+def read_vocabulary(folder: str) -> Vocabulary | None:
+    """The vocabulary of a folder that has `tokenizer.json` in place of `vocab.txt`."""
+    path = os.path.join(folder, "tokenizer.json")
+    model = read_json(path).get("model", {}) if storage.exists(path) else {}
+    if model.get("type") != "WordPiece":
+        return None
+    return Vocabulary(sorted(model["vocab"], key=model["vocab"].get))
+
+
+def stated_casing(folder: str) -> bool | None:
+    path = os.path.join(folder, "tokenizer_config.json")
+    return read_json(path).get("do_lower_case") if storage.exists(path) else None
+
+
+def describe_head(values: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any] | None:
+    """The task of a fine-tuned model, in the form that our own folders store."""
+    if "output_bias" not in tensors:
+        return None
+    names = values.get("id2label") or {}
+    labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(len(tensors["output_bias"]))]
+    if "BertForTokenClassification" in (values.get("architectures") or ()):
+        return {"name": "tagging", "labels": labels}
+    if len(labels) == 1:
+        return {"name": "classification", "label_type": "regression", "labels": []}
+    multi = values.get("problem_type") == "multi_label_classification"
+    return {
+        "name": "classification",
+        "label_type": "multi" if multi else "single",
+        "labels": labels if labels[0] != "LABEL_0" else None,  # A placeholder is no name.
+    }

@@ -1,0 +1,66 @@
+"""The small parts that the encoder and the heads are made of."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+    "gelu": functools.partial(tf.nn.gelu, approximate=True),
+    "gelu_erf": tf.nn.gelu,
+    "relu": tf.nn.relu,
+    "tanh": tf.tanh,
+    "linear": tf.identity,
+}
+
+
+class Part(keras.layers.Layer):
+    """A layer that makes its weights at once, so that they can be loaded before any call."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = True
+
+    def normal(self, name: str, shape: tuple[int, ...], stddev: float, **kwargs: Any) -> Any:
+        initializer = keras.initializers.TruncatedNormal(stddev=stddev)
+        return self.add_weight(shape, initializer, name=name, **kwargs)
+
+
+class Dense(Part):
+    def __init__(self, inputs: int, outputs: int, stddev: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kernel = self.normal("kernel", (inputs, outputs), stddev)
+        self.bias = self.add_weight((outputs,), "zeros", name="bias")
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(tf.matmul(tokens, self.kernel), self.bias)
+
+
+class LayerNorm(Part):
+    """Normalises in float32, whatever the precision of its input."""
+
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.gamma = self.add_weight((size,), "ones", name="gamma", autocast=False)
+        self.beta = self.add_weight((size,), "zeros", name="beta", autocast=False)
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        centred = tf.cast(tokens, tf.float32)
+        centred -= tf.reduce_mean(centred, axis=-1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True)
+        normal = centred * tf.math.rsqrt(variance + 1e-12)
+        return tf.cast(normal * self.gamma + self.beta, tokens.dtype)
+
+
+def split_seed(seed: tf.Tensor | None, count: int) -> list[tf.Tensor | None]:
+    return [None] * count if seed is None else tf.unstack(tf.random.split(seed, count))
+
+
+def dropout(values: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
+    """Dropout that depends only on its seed. With no seed there is none."""
+    if seed is None or rate == 0:
+        return values
+    kept = tf.random.stateless_uniform(tf.shape(values), seed) >= rate
+    return values * (tf.cast(kept, values.dtype) * (1 / (1 - rate)))

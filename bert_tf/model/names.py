@@ -1,0 +1,43 @@
+"""The one table between our weights and the original's variable names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bert_tf.model.encoder import Encoder
+
+WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+POOLER = "bert/pooler/dense"
+
+
+def layer_weights(layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Names the weights of each layer `SCOPE/kernel`, `SCOPE/gamma` and so on."""
+    return {
+        f"{scope}/{weight.name}": weight
+        for scope, layer in layers.items()
+        for weight in layer.weights
+    }
+
+
+def encoder_weights(encoder: Encoder) -> dict[str, Any]:
+    layers: dict[str, Any] = {"bert/embeddings/LayerNorm": encoder.embeddings.norm}
+    for number, block in enumerate(encoder.blocks):
+        scope = f"bert/encoder/layer_{number}"
+        layers |= {
+            f"{scope}/attention/self/query": block.query,
+            f"{scope}/attention/self/key": block.key,
+            f"{scope}/attention/self/value": block.value,
+            f"{scope}/attention/output/dense": block.merge,
+            f"{scope}/attention/output/LayerNorm": block.attention_norm,
+            f"{scope}/intermediate/dense": block.expand,
+            f"{scope}/output/dense": block.contract,
+            f"{scope}/output/LayerNorm": block.output_norm,
+        }
+    if encoder.final_norm is not None:
+        layers["bert/encoder/LayerNorm"] = encoder.final_norm
+    layers[POOLER] = encoder.pooler
+    return {
+        WORD_EMBEDDINGS: encoder.embeddings.words,
+        "bert/embeddings/token_type_embeddings": encoder.embeddings.segments,
+        "bert/embeddings/position_embeddings": encoder.embeddings.positions,
+        **layer_weights(layers),
+    }

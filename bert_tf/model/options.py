@@ -1,0 +1,26 @@
+"""Which model to start from."""
+
+import dataclasses
+
+from bert_tf.options import Options, option
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelOptions(Options):
+    """Model"""
+
+    init_checkpoint: str | None = option(
+        None,
+        "A checkpoint prefix or any of its files, a release folder or zip, a run folder, a "
+        "Hugging Face BERT folder or id, or a release name such as uncased_L-2_H-128_A-2.",
+    )
+    bert_config_file: str | None = option(
+        None, "The network's dimensions. By default, the file beside the checkpoint.", exists=True
+    )
+    vocab_file: str | None = option(
+        None, "The WordPiece vocabulary. By default, the file beside the checkpoint.", exists=True
+    )
+    do_lower_case: bool | None = option(
+        None, "Lower-case the text and strip accents. By default, as the model was trained."
+    )
+    override_casing: bool = option(False, "Accept a --do_lower_case that contradicts the model.")

@@ -1,0 +1,46 @@
+"""Frozen, self-checking groups of options. A field is also the flag of the same name."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from bert_tf.errors import UserError
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    choices: Sequence[str] = (),
+    minimum: float = -math.inf,
+    maximum: float = math.inf,
+    required: bool = False,
+    exists: bool = False,
+) -> Any:
+    """Declares a field. `exists` marks a path that commands look for before TensorFlow loads."""
+    rules = {"choices": choices, "range": (minimum, maximum), "required": required}
+    return dataclasses.field(default=default, metadata={"help": help, "exists": exists, **rules})
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """A group of options. Its docstring is its heading in `--help`."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value, choices = getattr(self, field.name), field.metadata["choices"]
+            low, high = field.metadata["range"]
+            if field.metadata["required"] and not value:
+                raise UserError(f"--{field.name} is required. {field.metadata['help']}")
+            if choices and value is not None and value not in choices:
+                raise UserError(f"--{field.name}={value} is not one of {', '.join(choices)}.")
+            if isinstance(value, int | float) and not low <= value <= high:
+                bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+                raise UserError(f"--{field.name}={value} must be {bounds}.")
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Builds the group from those of `values` that belong to it."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: values[name] for name in names if name in values})

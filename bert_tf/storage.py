@@ -1,0 +1,138 @@
+"""Files on a disk or in a bucket. Only a path with a scheme loads TensorFlow's `gfile`."""
+
+import contextlib
+import glob
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from typing import IO, Any
+
+from bert_tf.errors import UserError
+
+DRAFT_MARK = ".draft-"
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def _gfile() -> Any:
+    import tensorflow as tf
+
+    return tf.io.gfile
+
+
+class _RemoteReader(io.RawIOBase):
+    """Gives a `GFile` the interface that `io`, `gzip` and `zipfile` expect."""
+
+    def __init__(self, path: str) -> None:
+        self._file = _gfile().GFile(path, "rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._file.seek(offset, whence)
+        return self._file.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def exists(path: str) -> bool:
+    return _gfile().exists(path) if is_remote(path) else os.path.exists(path)
+
+
+def is_folder(path: str) -> bool:
+    return _gfile().isdir(path) if is_remote(path) else os.path.isdir(path)
+
+
+def size(path: str) -> int:
+    return _gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
+
+
+def names_in(folder: str) -> list[str]:
+    """The sorted names in a folder; none if it does not exist."""
+    if not is_folder(folder):
+        return []
+    names = _gfile().listdir(folder) if is_remote(folder) else os.listdir(folder)
+    return sorted(name.rstrip("/") for name in names)
+
+
+def matching(patterns: str) -> list[str]:
+    """The files that comma-separated globs name. Every glob must match something."""
+    paths = []
+    for pattern in filter(None, map(str.strip, patterns.split(","))):
+        found = _gfile().glob(pattern) if is_remote(pattern) else glob.glob(pattern)
+        files = sorted(path for path in found if not is_folder(path))
+        if not files:
+            raise UserError(f"{pattern} matches no file. Name files, or use a glob such as DIR/*.")
+        paths += files
+    return paths
+
+
+def make_folder(path: str) -> None:
+    if is_remote(path):
+        _gfile().makedirs(path)
+    else:
+        os.makedirs(path or ".", exist_ok=True)
+
+
+def remove(path: str) -> None:
+    """Removes a file or a whole folder, if it is there."""
+    if is_folder(path):
+        (_gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
+    elif exists(path):
+        (_gfile().remove if is_remote(path) else os.remove)(path)
+
+
+def rename(source: str, target: str) -> None:
+    if is_remote(target):
+        _gfile().rename(source, target, overwrite=True)
+    else:
+        os.replace(source, target)
+
+
+def open_bytes(path: str) -> IO[bytes]:
+    if not exists(path) or is_folder(path):
+        raise UserError(f"{path}: no such file. Check the path.")
+    return io.BufferedReader(_RemoteReader(path), 1 << 20) if is_remote(path) else open(path, "rb")
+
+
+def read_bytes(path: str) -> bytes:
+    with open_bytes(path) as file:
+        return file.read()
+
+
+@contextlib.contextmanager
+def draft_of(path: str) -> Iterator[str]:
+    """Yields a hidden path to write to, which becomes `path` only if the block finishes."""
+    folder, name = os.path.split(path)
+    make_folder(folder)
+    draft = os.path.join(folder, f"{DRAFT_MARK}{uuid.uuid4().hex[:8]}-{name}")
+    try:
+        yield draft
+        rename(draft, path)
+    finally:
+        remove(draft)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[IO[bytes]]:
+    """Opens a file that appears under its name only once it is whole."""
+    opener = _gfile().GFile if is_remote(path) else open
+    with draft_of(path) as draft, opener(draft, "wb") as file:
+        file.write(b"")  # A GFile that is never written to is never created.
+        yield file
+
+
+def write_text(path: str, text: str) -> None:
+    with writing(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,1 @@
+"""Text to word pieces, and word pieces to model-sized windows."""

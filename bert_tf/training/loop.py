@@ -1,0 +1,110 @@
+"""Runs the trainer to the end of its schedule, saving and evaluating on the way."""
+
+import contextlib
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+
+import tensorflow as tf
+from absl import logging
+
+from bert_tf import progress
+from bert_tf.errors import Interrupted, UserError
+from bert_tf.training.optimizer import rate_at
+from bert_tf.training.trainer import Trainer
+
+Scores = dict[str, float]
+
+
+def train(
+    trainer: Trainer,
+    folder: str,
+    save: Callable[[int], None],
+    evaluate: Callable[[], Scores] | None = None,
+) -> Scores | None:
+    """Evaluates after each epoch, or with no epochs at each checkpoint. Returns the last scores."""
+    schedule, options, devices = trainer.schedule, trainer.options, trainer.devices
+    step, scores = int(trainer.global_step), None
+    saved = f"the checkpoint of step {step}" if step else "no checkpoint"
+    evaluation_steps = schedule.steps_per_epoch or options.save_checkpoints_steps
+
+    def next_multiple(interval: Fraction | int) -> int:
+        return min(math.ceil((step // interval + 1) * interval), schedule.steps)
+
+    with (
+        _caught_signals() as signals,
+        _summaries(folder, devices.is_chief) as record,
+        progress.bar("Training", schedule.steps, "steps", done=step) as bar,
+    ):
+        while step < schedule.steps:
+            save_at = next_multiple(options.save_checkpoints_steps)
+            evaluate_at = next_multiple(evaluation_steps) if evaluate else schedule.steps
+            steps = min(devices.steps_per_call, save_at - step, evaluate_at - step)
+            loss = trainer.train(tf.constant(steps))
+            step += steps
+            if not math.isfinite(loss):
+                raise UserError(
+                    f"The loss stopped being finite by step {step}; {folder} keeps {saved}. "
+                    "Lower --learning_rate, or use --precision=float32."
+                )
+            bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+            bar.update(steps)
+            if steps > 1 or step % 10 == 0 or step == schedule.steps:
+                rate = rate_at(tf.constant(step - 1), options.learning_rate, schedule)
+                record("", step, {"loss": loss, "learning_rate": rate})
+
+            must_stop = devices.anyone(bool(signals))
+            if step == save_at or must_stop:
+                save(step)
+                saved = f"the checkpoint of step {step}"
+            if must_stop:
+                message = f"Stopped at step {step} and saved. Run the same command to go on."
+                raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
+            if evaluate and step == evaluate_at:
+                scores = evaluate()
+                record("eval", step, scores)
+                shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
+                logging.info("Step %d: %s", step, shown)
+    return scores
+
+
+@contextlib.contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C, so that the step in hand can finish. A second Ctrl-C does not."""
+    caught: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if caught and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
+        yield caught
+
+
+@contextlib.contextmanager
+def _summaries(folder: str, enabled: bool) -> Iterator[Callable[[str, int, Scores], None]]:
+    """TensorBoard events, where the original puts them: in the folder, and in its `eval`."""
+    writers: dict[str, tf.summary.SummaryWriter] = {}
+
+    def record(name: str, step: int, values: Scores) -> None:
+        if not enabled:
+            return
+        if name not in writers:
+            path = os.path.join(folder, name).rstrip("/")
+            writers[name] = tf.summary.create_file_writer(path, flush_millis=10_000)
+        with writers[name].as_default(step):
+            for tag, value in values.items():
+                tf.summary.scalar(tag, value)
+
+    try:
+        yield record
+    finally:
+        for writer in writers.values():
+            writer.close()

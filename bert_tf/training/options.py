@@ -1,0 +1,49 @@
+"""How a model is trained."""
+
+import dataclasses
+from fractions import Fraction
+
+from bert_tf.options import Options, option
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainOptions(Options):
+    """Training"""
+
+    train_batch_size: int = option(32, "Examples in each update, over all replicas.", minimum=1)
+    learning_rate: float = option(5e-5, "The peak rate.", minimum=0)
+    optimizer: str = option("adam", "LAMB suits batches of thousands.", choices=("adam", "lamb"))
+    adam_bias_correction: bool = option(False, "Correct Adam's bias, which the original does not.")
+    weight_decay: float = option(0.01, "For all weights but biases and LayerNorm.", minimum=0)
+    gradient_accumulation_steps: int = option(
+        1, "Compute each batch in this many parts, to save memory.", minimum=1
+    )
+    recompute_activations: bool = option(
+        False, "Recompute each layer in the backward pass, to save memory."
+    )
+    save_checkpoints_steps: int = option(1000, "Steps between checkpoints.", minimum=1)
+    seed: int = option(
+        12345, "Decides new weights, the order of data, and dropout.", minimum=0, maximum=2**31 - 1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class EpochOptions(Options):
+    """Schedule"""
+
+    num_train_epochs: float = option(3.0, "Passes over the training data.", minimum=1e-9)
+    warmup_proportion: float = option(
+        0.1, "The share of the steps over which the rate rises.", minimum=0, maximum=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    steps: int
+    warmup_steps: int
+    steps_per_epoch: Fraction | None = None
+
+    @classmethod
+    def of_epochs(cls, examples: int, batch_size: int, options: EpochOptions) -> "Schedule":
+        steps = max(1, int(examples / batch_size * options.num_train_epochs))
+        return cls(steps, int(steps * options.warmup_proportion), Fraction(examples, batch_size))

@@ -1,0 +1,121 @@
+"""The training step, the same for every task and every kind of device."""
+
+from typing import Any
+
+import orbit
+import tensorflow as tf
+
+from bert_tf.data.batches import WEIGHTS
+from bert_tf.data.packing import Batch
+from bert_tf.inference.devices import Devices
+from bert_tf.inference.runner import Feed
+from bert_tf.model import checkpoint
+from bert_tf.model.folder import Source
+from bert_tf.model.heads import TaskModel
+from bert_tf.model.names import POOLER
+from bert_tf.tasks.task import Objective
+from bert_tf.training.optimizer import LossScale, Optimizer, rate_at
+from bert_tf.training.options import Schedule, TrainOptions
+
+
+class Trainer(orbit.StandardTrainer):
+    """`feed` gives each replica its part of a batch, as groups whose gradients are summed."""
+
+    def __init__(
+        self,
+        model: TaskModel,
+        objective: Objective,
+        feed: Feed,
+        schedule: Schedule,
+        options: TrainOptions,
+        devices: Devices,
+    ) -> None:
+        self.model, self.objective, self.schedule = model, objective, schedule
+        self.options, self.devices = options, devices
+        self.weights = {name: weight.value for name, weight in model.named_weights().items()}
+        with devices.strategy.scope():
+            self.optimizer = Optimizer(self.weights, options, fuse=not devices.is_tpu)
+            self.scale = LossScale(devices.precision == "float16")
+            self.global_step = orbit.utils.create_global_step()
+            self._tally = tf.Variable(tf.zeros(3), trainable=False)  # Loss, steps, bad steps.
+        self._gradients = devices.compile(self.gradients)
+        super().__init__(
+            devices.strategy.distribute_datasets_from_function(feed),
+            orbit.StandardTrainerOptions(use_tf_while_loop=devices.steps_per_call > 1),
+        )
+
+    def state(self) -> dict[str, tf.Variable]:
+        """All that a checkpoint holds. The data's order and dropout follow from the step."""
+        state = {**self.weights, **self.optimizer.slots, "global_step": self.global_step}
+        if self.scale.enabled:
+            state |= {"loss_scale/value": self.scale.value, "loss_scale/calm": self.scale.calm}
+        return state
+
+    def resume(self, source: Source) -> None:
+        """Restores what is not a weight. The original has no slots for an unused pooler."""
+        wanted = {
+            name: variable
+            for name, variable in self.state().items()
+            if name not in self.weights
+            and (name in source.tensors or not name.startswith((POOLER, "loss_scale/")))
+        }
+        checkpoint.restore(wanted, source.tensors, source.origin)
+
+    def train_loop_begin(self) -> None:
+        self._tally.assign(tf.zeros(3))
+
+    def train_loop_end(self) -> float:
+        """The mean loss of these steps: NaN if a loss or a gradient was not finite."""
+        loss, steps, bad_steps = self._tally.numpy()
+        return float("nan") if bad_steps else float(loss / steps)
+
+    def train_step(self, iterator: Any) -> None:
+        self.devices.strategy.run(self.replica_step, (next(iterator),))
+        self.global_step.assign_add(1)
+
+    @tf.autograph.experimental.do_not_convert
+    def replica_step(self, groups: Batch) -> None:
+        replica = tf.distribute.get_replica_context()
+        step = tf.identity(self.global_step)
+        # Losses are divided by the weight of the whole batch, however it has been split up.
+        totals = {n: tf.reduce_sum(v) for n, v in groups.items() if n.endswith(WEIGHTS)}
+        totals = replica.all_reduce("SUM", totals)
+        seed = tf.stack([self.options.seed, tf.cast(step, tf.int32)])
+        seed = tf.random.fold_in(seed, tf.cast(replica.replica_id_in_sync_group, tf.int32))
+
+        loss, gradients = replica.all_reduce("SUM", self._gradients(groups, totals, seed))
+        rate = rate_at(step, self.options.learning_rate, self.schedule)
+        finite = self.optimizer.apply(gradients, rate, step, tf.identity(self.scale.value))
+        is_good = self.scale.update(finite) & tf.math.is_finite(loss)
+        self._tally.assign_add(tf.stack([loss, 1.0, tf.cast(~is_good, tf.float32)]))
+
+    def gradients(self, groups: Batch, totals: Batch, seed: tf.Tensor) -> tuple[tf.Tensor, Batch]:
+        """This replica's share of the loss and of its gradients."""
+        count = groups["input_ids"].shape[0]
+        seeds = tf.random.split(seed, count)
+
+        def of_group(index: tf.Tensor | int) -> tuple[tf.Tensor, Batch]:
+            batch = {name: value[index] for name, value in groups.items()}
+            with tf.GradientTape() as tape:
+                losses = self.objective.losses(self.model(batch, seeds[index]), batch)
+                loss = sum(
+                    tf.math.divide_no_nan(
+                        tf.reduce_sum(v * batch[n + WEIGHTS]), totals[n + WEIGHTS]
+                    )
+                    for n, v in losses.items()
+                )
+                scaled = loss * self.scale.value
+            found = tape.gradient(scaled, self.weights)
+            # Embedding gradients are sparse, which XLA's all-reduce cannot take.
+            return loss, {n: tf.convert_to_tensor(g) for n, g in found.items() if g is not None}
+
+        if count == 1:
+            return of_group(0)
+        traced = tf.function(of_group, autograph=False).get_concrete_function(tf.constant(0))
+        reached = traced.structured_outputs[1]
+        return tf.foldl(
+            lambda sums, index: tf.nest.map_structure(tf.add, sums, traced(index)),
+            tf.range(count),
+            (tf.zeros([]), {name: tf.zeros(self.weights[name].shape) for name in reached}),
+            parallel_iterations=1,
+        )

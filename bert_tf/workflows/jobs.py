@@ -1,0 +1,82 @@
+"""The options of each command, checked together before TensorFlow loads."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+from bert_tf.data import splits
+from bert_tf.data.options import FileOptions, PublicTaskOptions, TableOptions
+from bert_tf.errors import UserError
+from bert_tf.inference.options import DeviceOptions
+from bert_tf.model.options import ModelOptions
+from bert_tf.options import Options
+from bert_tf.tasks.options import ClassifierOptions
+from bert_tf.training.options import EpochOptions, TrainOptions
+from bert_tf.workflows.options import PredictOptions, RunOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Groups of options, in the order that `--help` shows them."""
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Options]]:
+        return {field.name: field.type for field in dataclasses.fields(cls)}  # type: ignore[misc]
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Builds the job from options named as its flags are."""
+        known = {f.name for group in cls.groups().values() for f in dataclasses.fields(group)}
+        if unknown := sorted(set(values) - known):
+            raise UserError(f"Unknown option {unknown[0]}. Options have the names of the flags.")
+        return cls(**{name: group.pick(values) for name, group in cls.groups().items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class LoadJob(Job):
+    model: ModelOptions
+    public: PublicTaskOptions
+    task: ClassifierOptions
+    devices: DeviceOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassifierJob(Job):
+    run: RunOptions
+    prediction: PredictOptions
+    model: ModelOptions
+    files: FileOptions
+    table: TableOptions
+    task: ClassifierOptions
+    train: TrainOptions
+    epochs: EpochOptions
+    devices: DeviceOptions
+
+    def __post_init__(self) -> None:
+        if not (self.trains or self.evaluates or self.predicts):
+            raise UserError("There is nothing to do. Give --do_train, --do_eval or --do_predict.")
+        if self.trains and not self.run.output_dir:
+            raise UserError("--output_dir is required for training. Name a new folder.")
+
+    def _asks(self, flag: bool, file: str | None) -> bool:
+        """With no --do_* flag at all, naming a file asks for its step."""
+        any_flag = self.run.do_train or self.run.do_eval or self.prediction.do_predict
+        return flag if any_flag else bool(file)
+
+    @property
+    def trains(self) -> bool:
+        return self._asks(self.run.do_train, self.files.train_file)
+
+    @property
+    def evaluates(self) -> bool:
+        return self._asks(self.run.do_eval, self.files.dev_file)
+
+    @property
+    def predicts(self) -> bool:
+        return self._asks(self.prediction.do_predict, self.files.test_file)
+
+    def splits(self) -> list[str]:
+        """The data that the job reads. Training evaluates each epoch if it has a dev file."""
+        dev = self.evaluates or (self.trains and splits.find_split("dev", self.files))
+        wanted = {"train": self.trains, "dev": dev, "test": self.predicts}
+        return [split for split, is_wanted in wanted.items() if is_wanted]

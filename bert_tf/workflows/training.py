@@ -1,0 +1,61 @@
+"""Trains in an output folder: what fine-tuning and pre-training share."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from absl import logging
+
+from bert_tf.data.batches import Split
+from bert_tf.errors import UserError
+from bert_tf.model import checkpoint, folder
+from bert_tf.training import loop, run_folder
+from bert_tf.training.options import Schedule, TrainOptions
+from bert_tf.training.run_folder import Start
+from bert_tf.training.trainer import Trainer
+
+
+def split_batch(options: TrainOptions, replicas: int) -> Split:
+    groups = options.gradient_accumulation_steps
+    windows, rest = divmod(options.train_batch_size, replicas * groups)
+    if rest:
+        raise UserError(
+            f"--train_batch_size={options.train_batch_size} cannot be shared evenly by {replicas} "
+            f"replicas × {groups} accumulation steps. Use a multiple of {replicas * groups}."
+        )
+    return Split(replicas, groups, windows)
+
+
+def has_steps_left(start: Start, schedule: Schedule, output_dir: str, more_flag: str) -> bool:
+    if start.step >= schedule.steps:
+        logging.warning(
+            f"{output_dir} is already at step {start.step}, so nothing is left to train. To go on, "
+            f"raise --{more_flag}, or use a new --output_dir with --init_checkpoint={output_dir}."
+        )
+    return start.step < schedule.steps
+
+
+def train_in_folder(
+    output_dir: str,
+    start: Start,
+    trainer: Trainer,
+    notes: dict[str, Any],
+    evaluate: Callable[[], loop.Scores] | None,
+) -> loop.Scores | None:
+    """`notes` describe the run's data. They are stored beside the task."""
+    is_chief = trainer.devices.is_chief
+    with run_folder.claim(output_dir) if is_chief else contextlib.nullcontext() as check_claim:
+        if start.resumes:
+            trainer.resume(start.source)
+            logging.info("Resuming at step %d.", start.step)
+        run = {"initial_weights": start.initial_weights, **notes}
+        if is_chief:
+            described = {"task": trainer.objective.describe(), "run": run}
+            folder.describe(output_dir, start.source, described)
+
+        def save(step: int) -> None:
+            if check_claim:
+                check_claim()
+                checkpoint.save_step(output_dir, step, trainer.state())
+
+        return loop.train(trainer, output_dir, save, evaluate)

@@ -1,0 +1,48 @@
+import pathlib
+import re
+
+import setuptools
+
+ROOT = pathlib.Path(__file__).parent
+EXTRAS = {
+    "beam": ["apache-beam>=2.70"],
+    "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
+}
+TOOLS = ["hypothesis", "mypy", "psutil", "pytest", "ruff", "selenium", "setuptools", "tabulate"]
+
+setuptools.setup(
+    name="bert-tf",
+    version=re.findall(r'__version__ = "(.*)"', (ROOT / "bert_tf/__init__.py").read_text())[0],
+    description="Google's BERT commands, checkpoints and records on TensorFlow 2 and Keras 3",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11,<3.14",
+    packages=setuptools.find_packages(include=["bert_tf*"]),
+    package_data={"bert_tf": ["py.typed", "serving/*.html"]},
+    entry_points={"console_scripts": ["bert-tf = bert_tf.cli.main:main"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "chardet>=7.7",
+        "filelock>=3.13",
+        "flask>=3.1",
+        "huggingface-hub>=1.0",
+        "jieba>=0.42",
+        "keras>=3.15.1,<3.16",  # keras-nlp 0.32 does not import under 3.16.
+        "keras-nlp~=0.32.0",
+        "numpy>=2",
+        "openpyxl>=3.1",
+        "pyarrow>=15",
+        "pysbd>=0.3.4",
+        "safetensors>=0.5",
+        "scikit-learn>=1.5",
+        "scipy>=1.13",
+        "tensorflow~=2.20.0",  # tf-models-official and tensorflow-tpu stop at 2.20.
+        "tensorflow-serving-api~=2.20.0",
+        "tensorflow-text~=2.20.1",
+        "tf-models-official~=2.20.0",
+        "tqdm>=4.66",
+        "waitress>=3.0.2",
+    ],
+    extras_require={**EXTRAS, "dev": [*TOOLS, *EXTRAS["beam"], *EXTRAS["onnx"]]},
+)

@@ -1,0 +1,82 @@
+"""Paths and small helpers that many tests share."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bert_tf.cli import main
+
+ROOT = Path(__file__).parent.parent
+GOLDEN = ROOT / "tests/data/golden"
+MICRO = GOLDEN / "micro"
+SHARED = ROOT.parent / "shared"
+TINY = "uncased_L-2_H-128_A-2"
+MICRO_FILES = {"vocab_file": MICRO / "vocab.txt", "bert_config_file": MICRO / "bert_config.json"}
+
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="needs the reference data in ../shared"
+)
+
+
+def as_flags(values):
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def run(command, **values):
+    """Runs a command in this process. A UserError is raised rather than printed."""
+    main.execute(command, as_flags(values))
+
+
+def command_line(command, **values):
+    return [sys.executable, "-m", "bert_tf", command, *as_flags(values)]
+
+
+def environment(**extra):
+    inherited = {name: v for name, v in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    return {**inherited, "PYTHONPATH": str(ROOT), **extra}
+
+
+def run_process(command, input=None, cwd=None, **values):
+    line = command_line(command, **values)
+    return subprocess.run(
+        line, input=input, cwd=cwd, env=environment(), capture_output=True, text=True, check=False
+    )
+
+
+def scores_in(folder):
+    lines = (Path(folder) / "eval_results.txt").read_text().splitlines()
+    return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
+
+
+def tensors_in(folder):
+    from bert_tf.model.checkpoint import Checkpoint
+    from bert_tf.model.locate import locate
+
+    return dict(Checkpoint(locate(str(folder)).prefix))
+
+
+def assert_same_tensors(actual, expected, tolerance=0):
+    assert sorted(actual) == sorted(expected)
+    for name, value in expected.items():
+        np.testing.assert_allclose(actual[name], value, atol=tolerance, rtol=0, err_msg=name)
+
+
+def copy_model(name, target, config="bert_config.json"):
+    """One of the original's micro run folders, with its config and vocabulary put beside it."""
+    shutil.copytree(MICRO / name, target)
+    shutil.copy(MICRO / config, target / "bert_config.json")
+    shutil.copy(MICRO / "vocab.txt", target)
+    return target
+
+
+@functools.cache
+def release_folder(name):
+    """A Google release as it was published, rebuilt by the reference material's tool."""
+    tool = [sys.executable, SHARED / "tools/rebuild_release.py", name]
+    return Path(subprocess.run(tool, capture_output=True, text=True, check=True).stdout.strip())

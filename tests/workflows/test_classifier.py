@@ -1,0 +1,172 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import bert_tf
+from bert_tf import Example, UserError
+from tests.support import (
+    MICRO,
+    MICRO_FILES,
+    SHARED,
+    TINY,
+    assert_same_tensors,
+    needs_shared,
+    release_folder,
+    run,
+    scores_in,
+    tensors_in,
+)
+
+ORIGINAL = {
+    **MICRO_FILES,
+    "task_name": "MRPC",
+    "data_dir": MICRO / "mrpc",
+    "init_checkpoint": MICRO / "pretrained/model.ckpt-300",
+    "max_seq_length": 40,
+    "learning_rate": 2e-3,
+}
+
+
+@pytest.fixture
+def theirs(tmp_path):
+    """The folder that the original wrote, without its results."""
+    results = shutil.ignore_patterns("*.txt", "*.tsv", "*.tf_record")
+    return shutil.copytree(MICRO / "classifier", tmp_path / "theirs", ignore=results)
+
+
+def records_in(path):
+    return [tf.train.Example.FromString(raw.numpy()) for raw in tf.data.TFRecordDataset(str(path))]
+
+
+def test_the_originals_command_on_its_folder_gives_its_results(theirs, caplog):
+    steps = {"do_train": True, "do_eval": True, "do_predict": True, "num_train_epochs": 50}
+    run("run_classifier", output_dir=theirs, **steps, **ORIGINAL)
+    assert "nothing is left to train" in caplog.text
+
+    golden, scores = scores_in(MICRO / "classifier"), scores_in(theirs)
+    assert {name: scores[name] for name in golden} == pytest.approx(golden, abs=1e-5)
+    assert list(scores) == sorted([*golden, "eval_f1", "eval_macro_f1"])
+    expected = np.loadtxt(MICRO / "classifier/test_results.tsv")
+    np.testing.assert_allclose(np.loadtxt(theirs / "test_results.tsv"), expected, atol=1e-5, rtol=0)
+    header, *rows = (theirs / "predictions.tsv").read_text().splitlines()
+    assert header == "label\tprobability\ttext\ttext_pair"
+    assert [int(row[0]) for row in rows] == expected.argmax(axis=1).tolist()
+    for name in ("eval.tf_record", "predict.tf_record"):
+        assert records_in(theirs / name) == records_in(MICRO / "classifier" / name)
+    assert len(records_in(theirs / "train.tf_record")) == 600
+
+
+def test_the_originals_folder_resumes_and_the_original_could_read_ours(theirs):
+    run("run_classifier", output_dir=theirs, do_train=True, num_train_epochs=50.05, **ORIGINAL)
+    before, after = tensors_in(MICRO / "classifier"), tensors_in(theirs)
+    assert after["global_step"] == 938
+    assert {n: (v.shape, v.dtype) for n, v in after.items()} == {
+        n: (v.shape, v.dtype) for n, v in before.items()
+    }
+    unused = "bert/embeddings/position_embeddings/adam_v"  # Its later rows only decay.
+    np.testing.assert_allclose(after[unused][40:], before[unused][40:] * 0.999, rtol=1e-5)
+    assert np.all(after["output_bias/adam_v"] >= before["output_bias/adam_v"] * 0.9989)
+    assert tf.train.latest_checkpoint(str(theirs)) == f"{theirs}/model.ckpt-938"
+
+
+def test_rows_sorted_by_label_are_learned_and_every_epoch_is_evaluated(trained):
+    assert scores_in(trained)["eval_accuracy"] == 1
+    assert json.loads((trained / "bert_tf.json").read_text())["task"]["labels"] == [
+        "old",
+        "shiny",
+        "红",
+    ]
+    (events,) = (trained / "eval").iterdir()
+    summaries = tf.compat.v1.train.summary_iterator(str(events))
+    assert {event.step for event in summaries if event.summary.value} == set(range(9, 181, 9))
+    assert list(trained.glob("events.out.tfevents*"))
+
+
+def test_predicting_needs_only_a_test_file(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "text,body\nno,Ada lifted the red kettle.\nno,\nno,=Ada lifted the old kettle.\n"
+    (tmp_path / "new.csv").write_text(rows)
+    run("run_classifier", init_checkpoint=trained, test_file="new.csv")
+    rows = [row.split("\t") for row in (tmp_path / "predictions.tsv").read_text().splitlines()[1:]]
+    assert [row[2] for row in rows] == [
+        "Ada lifted the red kettle.",
+        "",
+        "'=Ada lifted the old kettle.",
+    ]
+    assert rows[0][0] == "红"
+
+
+def test_a_seed_repeats_a_run_and_few_rows_still_take_a_step(pretrained, tmp_path, caplog):
+    examples = [Example("red", label="a"), Example("", label="b"), Example("zzz", label="b")]
+    for name, seed in (("first", 1), ("again", 1), ("other", 2)):
+        bert_tf.fine_tune(pretrained, tmp_path / name, train=examples, seed=seed)
+    first = tensors_in(tmp_path / "first")
+    assert first["global_step"] == 1
+    assert_same_tensors(tensors_in(tmp_path / "again"), first)
+    assert not np.allclose(
+        tensors_in(tmp_path / "other")["output_weights"], first["output_weights"]
+    )
+    assert "1 of the texts are empty" in caplog.text
+    assert "50% of the pieces are [UNK]" in caplog.text
+
+
+def test_other_labels_get_a_new_head_and_regression_learns(trained, tmp_path, caplog):
+    values = {"red": 0.5, "old": 2.0, "shiny": 3.5}
+    examples = [Example(f"Ada lifted the {w} kettle.", label=str(v)) for w, v in values.items()]
+    options = {"label_type": "regression", "learning_rate": 3e-3, "num_train_epochs": 20}
+    bert_tf.fine_tune(trained, tmp_path, train=examples * 64, dev=examples, **options)
+    assert "training a new head" in caplog.text
+    assert scores_in(tmp_path)["eval_spearman"] == 1
+    answers = bert_tf.load(tmp_path).predict([example.text for example in examples])
+    assert [answer["score"] for answer in answers] == pytest.approx([0.5, 2, 3.5], abs=0.4)
+
+
+def test_an_untrained_or_mismatched_head_is_refused(pretrained, trained, theirs):
+    with pytest.raises(UserError, match="no trained classifier head"):
+        bert_tf.load(pretrained, task_name="mrpc")
+    with pytest.raises(UserError, match="has the labels old, shiny, 红, not a, b, c"):
+        bert_tf.load(trained, labels=["a", "b", "c"])
+    with pytest.raises(UserError, match=r"does not store its label names.*--labels"):
+        bert_tf.load(theirs, **MICRO_FILES)
+    with pytest.raises(UserError, match="2 outputs, not 3"):
+        bert_tf.load(theirs, task_name="mnli", **MICRO_FILES)
+
+
+@pytest.mark.parametrize(
+    ("change", "difference"),
+    [
+        ({"labels": "红,old,shiny"}, "with other labels"),
+        ({"max_seq_length": 30}, "with other max_seq_length"),
+        ({"bert_config_file": MICRO / "bert_config_no_dropout.json"}, "with other hidden_dropout"),
+        ({"train_file": "dev"}, "with other data"),
+        ({"init_checkpoint": MICRO / "twelve_steps", **MICRO_FILES}, "that did not start from"),
+    ],
+)
+def test_a_folder_that_holds_another_run_is_refused(trained, colour_flags, change, difference):
+    if "train_file" in change:
+        change = {"train_file": colour_flags["dev_file"]}
+    with pytest.raises(UserError, match=f"{trained} holds a run {difference}"):
+        run("run_classifier", output_dir=trained, **colour_flags | change)
+
+
+def test_bad_input_is_found_before_anything_is_written(colour_flags, tmp_path):
+    (tmp_path / "dev.tsv").write_text("body\tlabel\nfine\told\nfine\tnew\n")
+    flags = colour_flags | {"output_dir": tmp_path / "run"}
+    with pytest.raises(UserError, match=r"dev.tsv:3: label 'new' is not one of"):
+        run("run_classifier", **flags | {"dev_file": tmp_path / "dev.tsv"})
+    with pytest.raises(UserError, match="only 64 positions"):
+        run("run_classifier", **flags | {"max_seq_length": 65})
+    assert not (tmp_path / "run").exists()
+
+
+@needs_shared
+@pytest.mark.slow
+def test_tiny_learns_sst2(tmp_path):
+    data = {"task_name": "sst-2", "data_dir": SHARED / "data/glue/SST-2", "max_seq_length": 64}
+    bert_tf.fine_tune(
+        release_folder(TINY), tmp_path, learning_rate=1e-4, num_train_epochs=2, **data
+    )
+    assert scores_in(tmp_path)["eval_accuracy"] >= 0.81
