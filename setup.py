@@ -8,7 +8,7 @@ EXTRAS = {
     "beam": ["apache-beam>=2.70"],
     "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
 }
-TOOLS = ["hypothesis", "mypy", "psutil", "pytest", "ruff", "selenium", "setuptools", "tabulate"]
+TOOLS = ["hypothesis", "mypy", "psutil", "pytest", "ruff", "selenium", "setuptools"]
 
 setuptools.setup(
     name="bert-tf",
@@ -37,6 +37,7 @@ setuptools.setup(
         "safetensors>=0.5",
         "scikit-learn>=1.5",
         "scipy>=1.13",
+        "tabulate>=0.9",
         "tensorflow~=2.20.0",  # tf-models-official and tensorflow-tpu stop at 2.20.
         "tensorflow-serving-api~=2.20.0",
         "tensorflow-text~=2.20.1",

@@ -6,16 +6,14 @@ from typing import Any
 
 from bert_tf.data.example import Example
 from bert_tf.errors import UserError
-from bert_tf.inference.devices import connect
-from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.predictor import Predictor
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.folder import open_source
 from bert_tf.model.options import ModelOptions
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.workflows import classifier
-from bert_tf.workflows.classifier_task import trained_task
 from bert_tf.workflows.jobs import ClassifierJob, LoadJob
+from bert_tf.workflows.predict import open_model
 
 Path = str | os.PathLike[str]
 
@@ -37,11 +35,8 @@ def fine_tune(
 
 
 def load(model: Path, **options: Any) -> Predictor:
-    """Opens a trained model: a run folder, a checkpoint, or a Hugging Face folder or id."""
-    job = LoadJob.of(_flags(options, init_checkpoint=model))
-    devices = connect(job.devices)
-    source = open_source(job.model)
-    return build_predictor(source, trained_task(source, job.task, job.public.task_name), devices)
+    """Opens a trained model: a run folder, a checkpoint, an export, or a Hugging Face model."""
+    return open_model(LoadJob.of(_flags(options, model_dir=model)))[0]
 
 
 def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: Any) -> Encoder:

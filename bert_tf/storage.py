@@ -55,6 +55,9 @@ def is_folder(path: str) -> bool:
 
 
 def size(path: str) -> int:
+    """The bytes in a file, or in all the files under a folder."""
+    if is_folder(path):
+        return sum(size(os.path.join(path, name)) for name in names_in(path))
     return _gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
 
 
@@ -94,7 +97,13 @@ def remove(path: str) -> None:
 
 
 def rename(source: str, target: str) -> None:
-    if is_remote(target):
+    if is_remote(target) and is_folder(source):
+        # A bucket cannot rename a folder at once. The model's own file, which a server or a
+        # reader looks for, goes last.
+        make_folder(target)
+        for name in sorted(names_in(source), key=lambda name: name.endswith((".pb", ".onnx"))):
+            rename(os.path.join(source, name), os.path.join(target, name))
+    elif is_remote(target):
         _gfile().rename(source, target, overwrite=True)
     else:
         os.replace(source, target)

@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 
 import hypothesis
 import pytest
@@ -88,3 +89,13 @@ def micro_tokenizer():
     from bert_tf.text.vocabulary import Vocabulary
 
     return Tokenizer(Vocabulary.read(str(MICRO / "vocab.txt")))
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    """An export of `trained`, moved after its run folder was deleted."""
+    scratch = tmp_path_factory.mktemp("exports")
+    shutil.copytree(trained, scratch / "run")
+    run("export", model_dir=scratch / "run", export_dir=scratch / "first")
+    shutil.rmtree(scratch / "run")
+    return (scratch / "first").rename(scratch / "moved")

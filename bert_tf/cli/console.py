@@ -27,4 +27,5 @@ def set_up() -> None:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         logging.getLogger("tensorflow").addFilter(lambda record: record.levelno >= logging.ERROR)
+        logging.getLogger().addHandler(_Handler())  # Else libraries install noisier ones.
         warnings.simplefilter("ignore")

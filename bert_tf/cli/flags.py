@@ -45,7 +45,7 @@ def parse(job: type[J], arguments: Sequence[str]) -> J:
         path = values[field.name].value
         if not isinstance(path, str) or not path or storage.is_remote(path) or path == "-":
             continue
-        if field.name == "init_checkpoint":
+        if field.name in ("init_checkpoint", "model_dir"):
             repository_of(path)
         elif field.metadata["exists"] and not storage.exists(path):
             raise UserError(f"--{field.name}={path}: no such file or folder. Check the path.")
@@ -60,7 +60,8 @@ def describe(job: type[Job]) -> str:
         lines += ["", f"{group.__doc__}:"]
         for field in dataclasses.fields(group):
             choices = "|".join(field.metadata["choices"])
-            default = "" if field.default in (None, "") else f"  (default: {field.default})"
+            default = " (required)" if field.metadata["required"] else ""
+            default += "" if field.default in (None, "") else f"  (default: {field.default})"
             lines.append(f"  --{field.name}{f'={choices}' if choices else ''}{default}")
             lines += textwrap.wrap(field.metadata["help"], width, **_INDENT)
     return "\n".join(lines)

@@ -10,7 +10,7 @@ from types import ModuleType
 from bert_tf.cli import console, flags
 from bert_tf.errors import Interrupted, UserError
 
-COMMANDS = ("run_classifier",)
+COMMANDS = ("run_classifier", "predict", "export", "serve")
 
 
 def main(command: str | None = None) -> None:

@@ -32,17 +32,23 @@ class PublicTaskOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True)
-class FileOptions(PublicTaskOptions):
-    """Data files"""
+class DevOptions(PublicTaskOptions):
+    """Data to compare the export with the run on"""
 
     data_dir: str | None = option(
         None, "A folder with the files of --task_name, or with train, dev and test.", exists=True
     )
     xnli_language: str = option("zh", "The language of --task_name=xnli.")
+    dev_file: str | None = option(None, "Labelled examples to evaluate on.", exists=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class FileOptions(DevOptions):
+    """Data files"""
+
     train_file: str | None = option(
         None, "TSV, CSV, JSON Lines, xlsx, Parquet, or a folder per class.", exists=True
     )
-    dev_file: str | None = option(None, "Labelled examples to evaluate on.", exists=True)
     test_file: str | None = option(None, "Examples to predict.", exists=True)
 
 

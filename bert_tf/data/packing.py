@@ -44,7 +44,7 @@ def pack(groups: Batch, shape: tuple[int, int] | None = None) -> Batch:
 
     `shape` fixes R and T; without it the rows are as few and as short as can be. In the result
     `input_mask` numbers the windows of a row from 1, and `places`, [G, W, L], says where in its
-    group's R × T grid each token went.
+    group's R × T grid each token went. `is_real` is the mask as it came.
     """
     real = tf.cast(groups["input_mask"] > 0, tf.int32)
     lengths = tf.reduce_sum(real, axis=2)
@@ -67,7 +67,18 @@ def pack(groups: Batch, shape: tuple[int, int] | None = None) -> Batch:
         "input_mask": grid(tokens[:, 1] + 1),
         "position_ids": grid(tokens[:, 2]),
         "places": tf.ensure_shape(places, real.shape),
-        "lengths": lengths,
+        "is_real": real,
+    }
+
+
+def unpacked(batch: Batch) -> Batch:
+    """What `pack_one` gives, but with every window left in a row of its own."""
+    shape = tf.shape(batch["input_ids"])
+    places = tf.reshape(tf.range(shape[0] * shape[1]), shape)
+    return batch | {
+        "position_ids": places % shape[1],
+        "places": places,
+        "is_real": batch["input_mask"],
     }
 
 

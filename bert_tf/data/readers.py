@@ -57,7 +57,8 @@ def read_examples(path: str, options: TableOptions, labelled: bool) -> Iterator[
         _check_header(sample[start - 1 :], columns.label, path)
     used = zip(columns._fields, columns, strict=True)
     found = (f"{role} = {names[n] or f'column {n}'}" for role, n in used if n is not None)
-    logging.info("%s: %s", path, ", ".join(found))
+    if names != [""]:
+        logging.info("%s: %s", path, ", ".join(found))
     return _examples(itertools.chain(sample[start:], table.rows), names, columns, path)
 
 

@@ -7,14 +7,14 @@ from bert_tf import storage
 from bert_tf.data import glue
 from bert_tf.data.example import Example
 from bert_tf.data.lines import read_lines
-from bert_tf.data.options import FileOptions, TableOptions
+from bert_tf.data.options import DevOptions, TableOptions
 from bert_tf.data.readers import read_examples
 from bert_tf.errors import UserError
 
 _NAMES = {"train": "train(ing)?", "dev": "dev|val(id|idation)?|eval", "test": "test"}
 
 
-def find_split(split: str, files: FileOptions) -> str | None:
+def find_split(split: str, files: DevOptions) -> str | None:
     """The path of "train", "dev" or "test", if there is one."""
     if (path := getattr(files, f"{split}_file")) or not files.data_dir:
         return path
@@ -36,7 +36,7 @@ def find_split(split: str, files: FileOptions) -> str | None:
     return files.data_dir if split == "train" and folders > 1 else None  # A folder per class.
 
 
-def require_split(split: str, files: FileOptions) -> str:
+def require_split(split: str, files: DevOptions) -> str:
     if path := find_split(split, files):
         return path
     expected = f"{split}.*"
@@ -48,7 +48,7 @@ def require_split(split: str, files: FileOptions) -> str:
     )
 
 
-def read_split(split: str, files: FileOptions, table: TableOptions) -> list[Example]:
+def read_split(split: str, files: DevOptions, table: TableOptions) -> list[Example]:
     path = require_split(split, files)
     if files.task_name:
         layout = getattr(glue.task_named(files.task_name), split)

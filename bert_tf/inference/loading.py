@@ -8,17 +8,17 @@ from absl import logging
 
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import Devices
-from bert_tf.inference.predictor import Predictor
+from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model import checkpoint
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.folder import Source
 from bert_tf.model.heads import TaskModel
-from bert_tf.tasks.task import Objective, Task
+from bert_tf.tasks.task import Network, Reader
 
 
 def build_model(
     source: Source,
-    objective: Objective,
+    network: Network,
     devices: Devices,
     *,
     new_head: bool = False,
@@ -28,7 +28,7 @@ def build_model(
     """`seed` decides the weights that the source does not supply."""
     with devices.strategy.scope(), _seeded(seed):
         encoder = Encoder(source.config, not devices.static, recompute, dtype=devices.policy)
-        model = TaskModel(encoder, objective.build_head(encoder))
+        model = TaskModel(encoder, network.build_head(encoder))
     if not source.tensors:
         logging.warning("There is no --init_checkpoint: all weights start random.")
         return model
@@ -49,8 +49,10 @@ def _seeded(seed: int) -> Iterator[None]:
         random.setstate(state)
 
 
-def build_predictor(source: Source, task: Task, devices: Devices) -> Predictor:
-    return Predictor(build_model(source, task, devices), task, source.require_tokenizer(), devices)
+def build_predictor(source: Source, task: Reader, devices: Devices) -> ModelPredictor:
+    return ModelPredictor(
+        build_model(source, task, devices), task, source.require_tokenizer(), devices
+    )
 
 
 def check_length(length: int, source: Source) -> None:

@@ -15,7 +15,7 @@ from bert_tf.inference.devices import Devices
 from bert_tf.inference.runner import Runner
 from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.encoding import encode
-from bert_tf.tasks.task import Task
+from bert_tf.tasks.task import Reader, Task
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.windows import Features
 
@@ -34,13 +34,9 @@ def to_rows(arrays: dict[str, np.ndarray]) -> list[dict[str, Any]]:
 
 
 class Predictor:
-    """A trained model. Get one from `bert_tf.load` or `bert_tf.fine_tune`."""
+    """Answers texts. Get one from `bert_tf.load` or `bert_tf.fine_tune`."""
 
-    def __init__(
-        self, model: TaskModel, task: Task, tokenizer: Tokenizer, devices: Devices
-    ) -> None:
-        self.model, self.task, self.tokenizer = model, task, tokenizer
-        self.runner = Runner(model, devices)
+    task: Reader
 
     def predict(
         self, texts: Sequence[str], pairs: Sequence[str] | None = None, batch_size: int = 32
@@ -56,28 +52,27 @@ class Predictor:
         return to_rows(self.answer(examples, batch_size)) if examples else []
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+
+class ModelPredictor(Predictor):
+    """A model in memory, on any devices."""
+
+    def __init__(
+        self, model: TaskModel, task: Reader, tokenizer: Tokenizer, devices: Devices
+    ) -> None:
+        self.model, self.task, self.tokenizer = model, task, tokenizer
+        self.runner = Runner(model, devices)
+
+    def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         return self.answer_windows(encode(self.task, self.tokenizer, examples), batch_size)
 
     def answer_windows(
         self, windows: Features, batch_size: int, title: str | None = None
     ) -> dict[str, np.ndarray]:
-        return to_arrays(self.task.decode(self._outputs(windows, batch_size, title), windows))
+        return to_arrays(self.task.decode(self.outputs(windows, batch_size, title), windows))
 
-    def evaluate(
-        self, examples: Sequence[Example], windows: Features, batch_size: int
-    ) -> dict[str, float]:
-        """The lines of `eval_results.txt`, but for the step."""
-        outputs = self._outputs(windows, batch_size, "Evaluating")
-        scores = self.task.score(examples, to_arrays(self.task.decode(outputs, windows)))
-        losses = sum(loss.numpy() for loss in self.task.losses(outputs, windows).values())
-        parts = np.split(losses, range(batch_size, len(losses), batch_size))
-        return {
-            **{f"eval_{name}": float(value) for name, value in scores.items()},
-            "eval_loss": float(losses.mean()),
-            "loss": float(np.mean([part.mean() for part in parts])),  # As the original has it.
-        }
-
-    def _outputs(self, windows: Features, batch_size: int, title: str | None) -> dict[str, Any]:
+    def outputs(self, windows: Features, batch_size: int, title: str | None) -> dict[str, Any]:
         devices, size = self.runner.devices, batches.count(windows)
         plan = batches.ordered_plan(size, devices.split(batch_size))
         shape = None
@@ -91,3 +86,22 @@ class Predictor:
                 parts.append(part)
                 bar.update(min(len(next(iter(part.values()))), size - bar.n))
         return {n: tf.constant(np.concatenate([p[n] for p in parts])[:size]) for n in parts[0]}
+
+
+def evaluate(
+    predictor: ModelPredictor,
+    task: Task,
+    examples: Sequence[Example],
+    windows: Features,
+    batch_size: int,
+) -> dict[str, float]:
+    """The lines of `eval_results.txt`, but for the step."""
+    outputs = predictor.outputs(windows, batch_size, "Evaluating")
+    scores = task.score(examples, to_arrays(task.decode(outputs, windows)))
+    losses = sum(task.losses(outputs, windows).values(), tf.zeros(1)).numpy()
+    parts = np.split(losses, range(batch_size, len(losses), batch_size))
+    return {
+        **{f"eval_{name}": float(value) for name, value in scores.items()},
+        "eval_loss": float(losses.mean()),
+        "loss": float(np.mean([part.mean() for part in parts])),  # As the original has it.
+    }

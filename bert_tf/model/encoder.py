@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from bert_tf.model.config import BertConfig
-from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, Part, dropout, split_seed
+from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, Part, dropout, fused, split_seed
 from bert_tf.model.layout import Layout
 
 
@@ -56,6 +56,7 @@ class Block(Part):
         layout: Layout,
         read: tf.Tensor | None = None,
         seed: tf.Tensor | None = None,
+        fuse: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the new tokens, or just those at `read`, and the attention probabilities."""
         seeds = split_seed(seed, 3)
@@ -69,7 +70,8 @@ class Block(Part):
         tokens = tokens if before else self.attention_norm(tokens)
 
         inputs = self.output_norm(tokens) if before else tokens
-        inner = ACTIVATIONS[self.config.hidden_act](self.expand(inputs))
+        activation = ACTIVATIONS[self.config.hidden_act]
+        inner = (fused(activation) if fuse else activation)(self.expand(inputs))
         tokens += dropout(self.contract(inner), rate, seeds[2])
         return tokens if before else self.output_norm(tokens), attention
 
@@ -80,9 +82,9 @@ class Block(Part):
         depth = size // heads
 
         def by_head(projected: tf.Tensor) -> tf.Tensor:
-            grid = layout.to_grid(projected)
-            grid = tf.reshape(grid, [tf.shape(grid)[0], tf.shape(grid)[1], heads, depth])
-            return tf.transpose(grid, [0, 2, 1, 3])  # [R, A, T, D]
+            return tf.transpose(
+                layout.to_grid(projected, heads, depth), [0, 2, 1, 3]
+            )  # [R, A, T, D]
 
         query = by_head(self.query(tokens) * depth**-0.5)
         scores = tf.matmul(query, by_head(self.key(tokens)), transpose_b=True)
@@ -90,7 +92,7 @@ class Block(Part):
         weights = tf.cast(attention, tokens.dtype)  # [R, A, T, T]
         weights = dropout(weights, self.config.attention_probs_dropout_prob, seed)
         context = tf.transpose(tf.matmul(weights, by_head(self.value(tokens))), [0, 2, 1, 3])
-        return tf.reshape(layout.to_list(context), [-1, size]), attention
+        return layout.to_list(context, size), attention
 
 
 @keras.saving.register_keras_serializable("bert_tf")
@@ -146,12 +148,15 @@ class Encoder(Part):
             finite and mean nothing.
         """
         ids = tf.cast(inputs["input_ids"], tf.int32)
-        layout = Layout(tf.cast(inputs.get("input_mask", ids * 0 + 1), tf.int32), self.skip_padding)
+        mask = tf.cast(inputs.get("input_mask", ids * 0 + 1), tf.int32)
         segments = tf.cast(inputs.get("segment_ids", ids * 0), tf.int32)
         positions = inputs.get("position_ids", ids * 0 + tf.range(tf.shape(ids)[1]))
         if training and seed is None:
             seed = tf.cast(self.seeds.next(), tf.int32)
         seeds = split_seed(seed, len(self.blocks) + 1)
+        # Fusing pays only in a wide network, and compiles once for each N, so N is rounded up.
+        fuse = self.skip_padding and seed is not None and self.config.intermediate_size >= 2048
+        layout = Layout(mask, self.skip_padding, 16 if fuse else 1)
         wanted = None if read is None else layout.rank(tf.reshape(read, [-1]))
 
         tokens = self.embeddings(*map(layout.to_list, (ids, segments, positions)))
@@ -160,7 +165,7 @@ class Encoder(Part):
         for block, block_seed in zip(self.blocks, seeds, strict=True):
             last = block is self.blocks[-1]
             run = functools.partial(
-                block, layout=layout, read=wanted if last else None, seed=block_seed
+                block, layout=layout, read=wanted if last else None, seed=block_seed, fuse=fuse
             )
             tokens, attention = (tf.recompute_grad(run) if self.recompute else run)(tokens)
             if last and self.final_norm is not None:

@@ -27,13 +27,13 @@ class Output(Part):
 class Head(Part):
     """Called with the encoder's outputs, the batch and a dropout seed; gives tensors by window."""
 
-    def read(self, batch: Tensors) -> tf.Tensor:
-        """The places of the tokens that the head looks at, [W, K], starting with [CLS]."""
+    def read(self, batch: Tensors) -> tf.Tensor | None:
+        """The places of the tokens that it looks at, [W, K], starting with [CLS]; None for all."""
         return batch["places"][:, :1]
 
     def named_weights(self) -> dict[str, Any]:
         """The head's weights under the original's names."""
-        raise NotImplementedError
+        return {}
 
 
 class ClassifierHead(Head):
@@ -49,6 +49,16 @@ class ClassifierHead(Head):
         return {weight.name: weight for weight in self.linear.weights}
 
 
+class MeanHead(Head):
+    def read(self, batch: Tensors) -> None:
+        return None
+
+    def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
+        real = tf.cast(batch["is_real"], tf.float32)[..., None]  # [W, L, 1]
+        total = tf.reduce_sum(encoded["sequence_output"] * real, axis=1)
+        return {"mean": total / tf.maximum(tf.reduce_sum(real, axis=1), 1)}
+
+
 class TaskModel:
     """An encoder and a head. It takes a packed batch; a seed turns dropout on."""
 
@@ -59,7 +69,11 @@ class TaskModel:
         encoder_seed, head_seed = split_seed(seed, 2)
         names = ("input_ids", "input_mask", "segment_ids", "position_ids")
         inputs = {name: batch[name] for name in names}
-        encoded = self.encoder(inputs, read=self.head.read(batch), seed=encoder_seed)
+        read = self.head.read(batch)
+        encoded = self.encoder(inputs, read=read, seed=encoder_seed)
+        if read is None:  # From packed rows back to windows.
+            tokens = tf.reshape(encoded["sequence_output"], [-1, self.encoder.config.hidden_size])
+            encoded = {"sequence_output": tf.gather(tokens, batch["places"])}
         return self.head(encoded, batch, seed=head_seed)
 
     def named_weights(self) -> dict[str, Any]:

@@ -16,6 +16,21 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 }
 
 
+@functools.cache
+def fused(function: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Compiles an elementwise function, and its gradient, each into one pass over memory."""
+    forward = tf.function(function, jit_compile=True, autograph=False)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def backward(values: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            results = function(values)
+        return tape.gradient(results, values, upstream)
+
+    return tf.custom_gradient(lambda x: (forward(x), lambda upstream: backward(x, upstream)))
+
+
 class Part(keras.layers.Layer):
     """A layer that makes its weights at once, so that they can be loaded before any call."""
 

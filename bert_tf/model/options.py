@@ -6,14 +6,7 @@ from bert_tf.options import Options, option
 
 
 @dataclasses.dataclass(frozen=True)
-class ModelOptions(Options):
-    """Model"""
-
-    init_checkpoint: str | None = option(
-        None,
-        "A checkpoint prefix or any of its files, a release folder or zip, a run folder, a "
-        "Hugging Face BERT folder or id, or a release name such as uncased_L-2_H-128_A-2.",
-    )
+class _ModelFiles(Options):
     bert_config_file: str | None = option(
         None, "The network's dimensions. By default, the file beside the checkpoint.", exists=True
     )
@@ -24,3 +17,26 @@ class ModelOptions(Options):
         None, "Lower-case the text and strip accents. By default, as the model was trained."
     )
     override_casing: bool = option(False, "Accept a --do_lower_case that contradicts the model.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelOptions(_ModelFiles):
+    """Model"""
+
+    init_checkpoint: str | None = option(
+        None,
+        "A checkpoint prefix or any of its files, a release folder or zip, a run folder, a "
+        "Hugging Face BERT folder or id, or a release name such as uncased_L-2_H-128_A-2.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedModelOptions(_ModelFiles):
+    """Model"""
+
+    model_dir: str = option(
+        "", "A run folder, or anything else that --init_checkpoint takes.", required=True
+    )
+
+    def as_initial(self) -> ModelOptions:
+        return ModelOptions.pick(vars(self) | {"init_checkpoint": self.model_dir})

@@ -14,7 +14,7 @@ from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import ClassifierHead
 from bert_tf.tasks.task import Arrays, Tensors
 from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.text.windows import Features, join, kept_lengths, take
+from bert_tf.text.windows import Features, truncate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +43,7 @@ class Classification:
     def windows(
         self, first: tf.RaggedTensor, second: tf.RaggedTensor, vocabulary: Vocabulary
     ) -> Features:
-        kept = kept_lengths(first.row_lengths(), second.row_lengths(), self.max_seq_length)
-        first = take(first, first.row_starts(), kept[0])
-        second = take(second, second.row_starts(), kept[1])
-        return join(first, second, vocabulary) | {"example": tf.range(tf.size(kept[0]))}
+        return truncate(first, second, self.max_seq_length, vocabulary)
 
     def targets(self, examples: Sequence[Example], windows: Features) -> Features:
         labels = label_values(examples) if self.is_regression else label_ids(examples, self.labels)

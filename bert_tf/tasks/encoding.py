@@ -7,7 +7,7 @@ import tensorflow as tf
 from absl import logging
 
 from bert_tf.data.example import Example
-from bert_tf.tasks.task import Task
+from bert_tf.tasks.task import Reader, Task
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import UNK
 from bert_tf.text.windows import Features, encode_all
@@ -16,7 +16,7 @@ HIGH_UNK_RATE = 0.05
 
 
 def encode(
-    task: Task, tokenizer: Tokenizer, examples: Sequence[Example], report_as: str | None = None
+    task: Reader, tokenizer: Tokenizer, examples: Sequence[Example], report_as: str | None = None
 ) -> Features:
     """The examples' windows. `report_as` logs, under that name, what the model cannot see."""
     first = encode_all(tokenizer, (example.text for example in examples))

@@ -16,22 +16,26 @@ Tensors = Mapping[str, tf.Tensor]
 Arrays = Mapping[str, np.ndarray]
 
 
-class Objective(Protocol):
-    """Something to learn. It has no training step of its own."""
+class Network(Protocol):
+    """A head for the encoder, and the description that rebuilds it."""
 
     name: ClassVar[str]
 
     def build_head(self, encoder: Encoder) -> Head: ...
 
-    def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, tf.Tensor]:
-        """Unreduced losses. The loop weights the one named X by the batch's `X_weights`."""
-
     def describe(self) -> dict[str, Any]:
         """What a model folder stores, as JSON."""
 
 
-class Task(Objective, Protocol):
-    """An objective that answers raw text.
+class Objective(Network, Protocol):
+    """Something to learn. It has no training step of its own."""
+
+    def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, tf.Tensor]:
+        """Unreduced losses. The loop weights the one named X by the batch's `X_weights`."""
+
+
+class Reader(Network, Protocol):
+    """Answers raw text.
 
     `windows` and `decode` are TensorFlow ops. The predictor and the export both run them, which
     is why they give the same answers.
@@ -49,13 +53,17 @@ class Task(Objective, Protocol):
     ) -> Features:
         """The model-sized pieces of a batch of texts. `example` says whose each one is."""
 
-    def targets(self, examples: Sequence[Example], windows: Features) -> Features:
-        """What each window should learn, with its weights."""
-
     def decode(self, outputs: Tensors, windows: Features) -> dict[str, tf.Tensor]:
         """Turns the outputs of windows into answers, one row for each example."""
 
-    def score(self, examples: Sequence[Example], answers: Arrays) -> dict[str, float]: ...
-
     def table(self, answers: Arrays) -> tuple[list[str], list[list[Any]]]:
         """The answers for people to read: column names, and a row for each example."""
+
+
+class Task(Reader, Objective, Protocol):
+    """Answers raw text, and learns to from labelled examples."""
+
+    def targets(self, examples: Sequence[Example], windows: Features) -> Features:
+        """What each window should learn, with its weights."""
+
+    def score(self, examples: Sequence[Example], answers: Arrays) -> dict[str, float]: ...

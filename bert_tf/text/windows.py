@@ -50,6 +50,16 @@ def join(first: tf.RaggedTensor, second: tf.RaggedTensor, vocabulary: Vocabulary
     }
 
 
+def truncate(
+    first: tf.RaggedTensor, second: tf.RaggedTensor, limit: int, vocabulary: Vocabulary
+) -> Features:
+    """One window for each example, holding the start of its texts."""
+    kept = kept_lengths(first.row_lengths(), second.row_lengths(), limit)
+    first = take(first, first.row_starts(), kept[0])
+    second = take(second, second.row_starts(), kept[1])
+    return join(first, second, vocabulary) | {"example": tf.range(tf.size(kept[0]))}
+
+
 def pad(windows: Features, width: int | None = None) -> dict[str, tf.Tensor]:
     """The original's `input_ids`, `input_mask` and `segment_ids`, and the other features."""
     batch = {

@@ -55,7 +55,7 @@ def open_start(output_dir: str | None, options: ModelOptions) -> Start:
     if initial and "run" in source.notes and _fingerprint(initial) != recorded:
         refuse(output_dir, f"that did not start from {options.init_checkpoint}")
     if source.notes and (options.bert_config_file or options.vocab_file):
-        stored = open_source(ModelOptions(output_dir))
+        stored = open_source(ModelOptions(init_checkpoint=output_dir))
         check_same(output_dir, _identity(stored), _identity(source))
     return Start(source, True, recorded)
 

@@ -14,7 +14,9 @@ from bert_tf.data.example import Example
 from bert_tf.data.readers import remembering
 from bert_tf.inference.devices import Devices, connect
 from bert_tf.inference.loading import build_model, build_predictor
-from bert_tf.inference.predictor import Predictor
+from bert_tf.inference.predictor import ModelPredictor, evaluate
+from bert_tf.serving import versions
+from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.encoding import encode, encode_labelled
 from bert_tf.text.windows import Features
 from bert_tf.training import run_folder
@@ -27,9 +29,11 @@ from bert_tf.workflows.jobs import ClassifierJob
 _RECORDS = {"train": "train.tf_record", "dev": "eval.tf_record", "test": "predict.tf_record"}
 
 
-def run(job: ClassifierJob, given: Mapping[str, Sequence[Example]] | None = None) -> Predictor:
+def run(job: ClassifierJob, given: Mapping[str, Sequence[Example]] | None = None) -> ModelPredictor:
     """Does what the job asks. Examples `given` for "train" or "dev" stand in for files."""
     devices = connect(job.devices)
+    if job.export.export_dir:
+        versions.check_folder(job.export.export_dir)
     start = run_folder.open_start(job.run.output_dir, job.model)
     source, tokenizer = start.source, start.source.require_tokenizer()
 
@@ -59,7 +63,7 @@ def run(job: ClassifierJob, given: Mapping[str, Sequence[Example]] | None = None
     else:
         predictor = build_predictor(source, task, devices)
     if job.evaluates and scores is None:
-        scores = predictor.evaluate(examples["dev"], windows["dev"], job.run.eval_batch_size)
+        scores = evaluate(predictor, task, examples["dev"], windows["dev"], job.run.eval_batch_size)
     answers = None
     if job.predicts:
         size = job.prediction.predict_batch_size
@@ -74,17 +78,23 @@ def run(job: ClassifierJob, given: Mapping[str, Sequence[Example]] | None = None
         for split, features in windows.items() if job.run.output_dir else ():
             path = os.path.join(folder, _RECORDS[split])
             records.write_classifier_records(path, features, task.max_seq_length)
+        if job.export.export_dir:
+            from bert_tf.workflows import export
+
+            model = folder if job.trains or start.resumes else str(job.model.init_checkpoint)
+            flags = vars(job.model) | vars(job.task) | {"task_name": job.files.task_name}
+            export.after_training(model, job.export, takes_pairs=task.takes_pairs, **flags)
     return predictor
 
 
 def _train(
     job: ClassifierJob,
     start: Start,
-    task: Any,
+    task: Classification,
     examples: Mapping[str, Sequence[Example]],
     windows: Mapping[str, Features],
     devices: Devices,
-) -> tuple[Predictor, dict[str, float] | None, int]:
+) -> tuple[ModelPredictor, dict[str, float] | None, int]:
     options, source, folder, train = (
         job.train,
         start.source,
@@ -110,7 +120,7 @@ def _train(
         seed=options.seed,
         recompute=options.recompute_activations,
     )
-    predictor = Predictor(model, task, source.require_tokenizer(), devices)
+    predictor = ModelPredictor(model, task, source.require_tokenizer(), devices)
     if not training.has_steps_left(start, schedule, folder, "num_train_epochs"):
         return predictor, None, start.step
 
@@ -118,17 +128,17 @@ def _train(
     shape = batches.fixed_shape(train, plan, task.max_seq_length) if devices.static else None
     feed = functools.partial(batches.planned_batches, train, plan[start.step :], shape)
     trainer = Trainer(model, task, feed, schedule, options, devices)
-    evaluate = None
+    each_epoch = None
     if "dev" in examples:
         dev = examples["dev"], windows["dev"], job.run.eval_batch_size
-        evaluate = functools.partial(predictor.evaluate, *dev)
+        each_epoch = functools.partial(evaluate, predictor, task, *dev)
     notes = {"data": data, "columns": dataclasses.asdict(job.table)}
-    scores = training.train_in_folder(folder, start, trainer, notes, evaluate)
+    scores = training.train_in_folder(folder, start, trainer, notes, each_epoch)
     return predictor, scores, schedule.steps
 
 
 def _write_predictions(
-    folder: str, predictor: Predictor, examples: Sequence[Example], answers: Mapping[str, Any]
+    folder: str, predictor: ModelPredictor, examples: Sequence[Example], answers: Mapping[str, Any]
 ) -> None:
     values = answers["probabilities"] if "probabilities" in answers else answers["score"][:, None]
     storage.write_text(os.path.join(folder, "test_results.tsv"), results.as_tsv(values))

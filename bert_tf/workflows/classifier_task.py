@@ -14,7 +14,7 @@ from bert_tf.inference.loading import check_length
 from bert_tf.model.folder import Source
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.options import ClassifierOptions
-from bert_tf.tasks.task import Task
+from bert_tf.tasks.task import Reader
 
 
 def choose_task(
@@ -76,10 +76,10 @@ def trained_task(
     return task
 
 
-def check_pairs(task: Task, file: str, has_pairs: bool) -> None:
+def check_pairs(task: Reader, file: str, has_pairs: bool) -> None:
     if task.takes_pairs not in (None, has_pairs):
         has, takes = ("pairs of", "single") if has_pairs else ("single", "pairs of")
-        remedy = "Add --pair_column=none" if has_pairs else "Give --pair_column"
+        remedy = "Add --pair_column=none" if has_pairs else "Give --pair_column or --text_pair"
         raise UserError(f"{file} has {has} texts, but the model takes {takes} texts. {remedy}.")
 
 

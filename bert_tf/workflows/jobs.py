@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from bert_tf.data import splits
-from bert_tf.data.options import FileOptions, PublicTaskOptions, TableOptions
+from bert_tf.data.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.options import DeviceOptions
-from bert_tf.model.options import ModelOptions
+from bert_tf.model.options import ModelOptions, TrainedModelOptions
 from bert_tf.options import Options
+from bert_tf.serving.options import ExportOptions, FormatOptions, ServerOptions
 from bert_tf.tasks.options import ClassifierOptions
 from bert_tf.training.options import EpochOptions, TrainOptions
-from bert_tf.workflows.options import PredictOptions, RunOptions
+from bert_tf.workflows.options import PredictOptions, RunOptions, StreamOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,10 +35,37 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class LoadJob(Job):
-    model: ModelOptions
+    model: TrainedModelOptions
     public: PublicTaskOptions
     task: ClassifierOptions
     devices: DeviceOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictJob(LoadJob):
+    stream: StreamOptions
+    table: TableOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportJob(Job):
+    model: TrainedModelOptions
+    export: ExportOptions
+    format: FormatOptions
+    task: ClassifierOptions
+    files: DevOptions
+    table: TableOptions
+
+    def __post_init__(self) -> None:
+        if not self.export.export_dir:
+            raise UserError("--export_dir is required. Name the folder for the versions.")
+        if self.format.embedding_only and (self.files.dev_file or self.files.data_dir):
+            raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ServeJob(Job):
+    server: ServerOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +78,7 @@ class ClassifierJob(Job):
     task: ClassifierOptions
     train: TrainOptions
     epochs: EpochOptions
+    export: ExportOptions
     devices: DeviceOptions
 
     def __post_init__(self) -> None:

@@ -1,7 +1,9 @@
 """What a command should do, and where its results go."""
 
 import dataclasses
+import os
 
+from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 
 
@@ -23,3 +25,34 @@ class PredictOptions(Options):
 
     do_predict: bool = option(False, "Write test_results.tsv and predictions.tsv.")
     predict_batch_size: int = option(8, "Examples in each prediction step.", minimum=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamOptions(Options):
+    """Input and output"""
+
+    input_file: str | None = option(
+        None, "A table, or a text per line. By default, standard input.", exists=True
+    )
+    text: str | None = option(None, "One text, in place of a file.")
+    text_pair: str | None = option(None, "The second text of a pair.")
+    output_file: str | None = option(None, "By default, standard output.")
+    output_format: str | None = option(
+        None, "tsv, unless --output_file ends in .jsonl or .json.", choices=("tsv", "jsonl")
+    )
+    predict_batch_size: int = option(32, "Examples in each step.", minimum=1)
+
+    @property
+    def writes_json(self) -> bool:
+        by_name = (self.output_file or "").lower().endswith((".jsonl", ".json"))
+        return self.output_format == "jsonl" if self.output_format else by_name
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text is not None and self.input_file:
+            raise UserError("Give --text or --input_file, not both.")
+        if self.text_pair is not None and self.text is None:
+            raise UserError("--text_pair needs --text. For a file, give --pair_column.")
+        paths = [os.path.realpath(path) for path in (self.input_file, self.output_file) if path]
+        if len(set(paths)) < len(paths):
+            raise UserError("--output_file would overwrite --input_file. Name another file.")

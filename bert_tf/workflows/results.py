@@ -11,7 +11,7 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.data.example import Example
-from bert_tf.tasks.task import Arrays, Task
+from bert_tf.tasks.task import Arrays, Reader
 
 
 def write_scores(folder: str, scores: Mapping[str, float], step: int) -> None:
@@ -23,7 +23,7 @@ def write_scores(folder: str, scores: Mapping[str, float], step: int) -> None:
     logging.info("Wrote %s:\n%s", path, text.rstrip())
 
 
-def answer_rows(task: Task, examples: Sequence[Example], answers: Arrays) -> list[list[Any]]:
+def answer_rows(task: Reader, examples: Sequence[Example], answers: Arrays) -> list[list[Any]]:
     """A header, then each answer beside its text."""
     names, rows = task.table(answers)
     texts = 2 if examples[0].pair is not None else 1

@@ -155,7 +155,8 @@ def test_a_hugging_face_folder_with_its_head(tmp_path):
 @pytest.mark.parametrize("release", [TINY, "chinese_L-12_H-768_A-12"])
 def test_a_release_name_downloads_googles_model(release):
     named, published = (
-        open_source(ModelOptions(str(n))) for n in (release, release_folder(release))
+        open_source(ModelOptions(init_checkpoint=str(n)))
+        for n in (release, release_folder(release))
     )
     assert named.config == published.config
     assert named.tokenizer.do_lower_case

@@ -57,6 +57,19 @@ def test_packed_and_padded_give_the_same_outputs_and_gradients(pretrained, shape
     assert min(np.abs(gradient).max() for gradient in expected[:4]) > 1e-4
 
 
+def test_the_fused_path_of_wide_networks_changes_nothing():
+    config = BertConfig(99, 8, 1, 2, 2048, "gelu", 0, 0, initializer_range=0.2)
+    plain, fast = bert_tf.Encoder(config), bert_tf.Encoder(config, skip_padding=True)
+    fast.set_weights(plain.get_weights())
+    found = []
+    for encoder in (plain, fast):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(encoder(INPUTS, training=True)["pooled_output"])
+        found.append(tape.gradient(loss, encoder.trainable_weights))
+    for expected, actual in zip(*found, strict=True):
+        np.testing.assert_allclose(*map(tf.convert_to_tensor, (actual, expected)), atol=1e-5)
+
+
 def test_every_layer_and_its_attention(pretrained):
     outputs = bert_tf.load_encoder(pretrained)(INPUTS, all_layers=True)
     assert len(outputs["layer_outputs"]) == len(outputs["attentions"]) == 2

@@ -1,0 +1,92 @@
+"""Runs an export with the interface of a predictor."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  It registers the ops that a SavedModel's tokenizer uses.
+
+from bert_tf.data.example import Example
+from bert_tf.errors import UserError
+from bert_tf.inference.predictor import Predictor, to_arrays
+from bert_tf.model.folder import VOCABULARY
+from bert_tf.serving import versions
+from bert_tf.serving.saved_model import TOKEN_INPUTS, text_inputs
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.task import Reader
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.vocabulary import Vocabulary
+from bert_tf.text.windows import pad
+
+Arrays = dict[str, np.ndarray]
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode(errors="ignore")
+
+
+def _read(path: str) -> tuple[dict[str, Any], Reader]:
+    if not (notes := versions.read_notes(path)):
+        raise UserError(f"{path} was not exported by bert-tf. Run `bert-tf export` on the run.")
+    values = dict(notes["task"])
+    kind = {Classification.name: Classification, Embedding.name: Embedding}[values.pop("name")]
+    return notes, kind(**values)
+
+
+def _in_batches(run: Callable[[np.ndarray], Arrays], lengths: np.ndarray, size: int) -> Arrays:
+    """Runs rows of like length together, and returns the results in the rows' own order."""
+    order = np.argsort(lengths, kind="stable")
+    parts = [run(rows) for rows in np.split(order, range(size, len(order), size))]
+    back = np.argsort(order)
+    return {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
+
+
+class SavedModelPredictor(Predictor):
+    def __init__(self, path: str) -> None:
+        self.notes, self.task = _read(path)
+        try:
+            self.module = tf.saved_model.load(path)
+        except (OSError, tf.errors.OpError, RuntimeError, IndexError):
+            raise UserError(f"{path} is truncated or corrupt. Export the model again.") from None
+
+    def answer(self, examples: Sequence[Example], batch_size: int) -> Arrays:
+        texts = np.array([(as_bytes(e.text), as_bytes(e.pair or "")) for e in examples], object)
+
+        def run(rows: np.ndarray) -> Arrays:
+            names = text_inputs(self.task.takes_pairs)
+            inputs = {name: tf.constant(texts[rows, n]) for n, name in enumerate(names)}
+            return to_arrays(self.module.signatures["serving_default"](**inputs))
+
+        return _in_batches(run, np.array([len(a) + len(b) for a, b in texts]), batch_size)
+
+
+class OnnxPredictor(Predictor):
+    def __init__(self, path: str) -> None:
+        from bert_tf.serving.onnx_model import open_session
+
+        self.notes, self.task = _read(path)
+        vocabulary = Vocabulary.read(os.path.join(path, VOCABULARY))
+        self.tokenizer = Tokenizer(vocabulary, self.notes["do_lower_case"])
+        self._session = open_session(path)
+
+    def answer(self, examples: Sequence[Example], batch_size: int) -> Arrays:
+        windows = encode(self.task, self.tokenizer, examples)
+        padded = to_arrays(pad(windows))
+        lengths = padded["input_mask"].sum(axis=1)
+        names = [output.name for output in self._session.get_outputs()]
+
+        def run(rows: np.ndarray) -> Arrays:
+            inputs = {name: padded[name][rows, : lengths[rows].max()] for name in TOKEN_INPUTS}
+            return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+        outputs = {n: tf.constant(v) for n, v in _in_batches(run, lengths, batch_size).items()}
+        return to_arrays(self.task.decode(outputs, windows))
+
+
+def open_export(version_dir: str) -> SavedModelPredictor | OnnxPredictor:
+    is_onnx = versions.format_of(version_dir) == versions.ONNX_MODEL
+    return (OnnxPredictor if is_onnx else SavedModelPredictor)(version_dir)

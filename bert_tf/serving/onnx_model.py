@@ -1,0 +1,64 @@
+"""Writes a predictor's network as ONNX, in float32 or int8. It takes token ids."""
+
+import os
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf import storage
+from bert_tf.data.packing import Batch, unpacked
+from bert_tf.errors import UserError
+from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.model.folder import VOCABULARY
+from bert_tf.serving.saved_model import TOKEN_INPUTS
+from bert_tf.serving.versions import ONNX_MODEL
+
+try:
+    import onnxruntime
+    import tf2onnx
+    from onnxruntime import quantization
+except ImportError:
+    raise UserError('ONNX needs the extra: pip install ".[onnx]" in bert-tf\'s folder.') from None
+
+_OPSET = 17
+
+
+def write(predictor: ModelPredictor, path: str) -> None:
+    def network(*inputs: tf.Tensor) -> Batch:
+        return predictor.model(unpacked(dict(zip(TOKEN_INPUTS, inputs, strict=True))))
+
+    specs = [tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS]
+    function = tf.function(network, autograph=False)
+    model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
+    with storage.writing(os.path.join(path, ONNX_MODEL)) as file:
+        file.write(model.SerializeToString())
+    predictor.tokenizer.vocabulary.write(os.path.join(path, VOCABULARY))
+
+
+def quantize(path: str) -> None:
+    """Replaces the model with one whose matrices and embeddings are int8."""
+    with tempfile.TemporaryDirectory() as scratch:
+        large, small = os.path.join(scratch, "float.onnx"), os.path.join(scratch, "int8.onnx")
+        with open(large, "wb") as file:
+            file.write(storage.read_bytes(os.path.join(path, ONNX_MODEL)))
+        quantization.quantize_dynamic(
+            large,
+            small,
+            op_types_to_quantize=["MatMul", "Gather"],
+            per_channel=True,
+            reduce_range=True,  # Full-range weights overflow on CPUs without VNNI.
+        )
+        with storage.writing(os.path.join(path, ONNX_MODEL)) as file:
+            file.write(storage.read_bytes(small))
+
+
+def open_session(path: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    model = os.path.join(path, ONNX_MODEL)
+    try:
+        source = storage.read_bytes(model) if storage.is_remote(model) else model
+        return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    except Exception as error:  # The runtime's errors share no base class.
+        raise UserError(f"{model} cannot be loaded ({error}). Export the model again.") from None

@@ -1,0 +1,59 @@
+"""How a model is exported and served."""
+
+import dataclasses
+import re
+
+from bert_tf.errors import UserError
+from bert_tf.options import Options, option
+
+MAX_BATCH_SIZE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportOptions(Options):
+    """Export"""
+
+    export_dir: str | None = option(
+        None, "Write a SavedModel that takes raw text, as the next version in this folder."
+    )
+    model_name: str = option("bert", "The model's name in the server's URLs.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"\w[\w.-]*", self.model_name, re.ASCII):
+            raise UserError("--model_name may hold only letters, digits, '_', '.' and '-'.")
+
+
+@dataclasses.dataclass(frozen=True)
+class FormatOptions(Options):
+    """Format"""
+
+    format: str | None = option(
+        None, "saved_model, unless --quantize is given.", choices=("saved_model", "onnx")
+    )
+    quantize: str | None = option(None, "Shrink an ONNX model's weights.", choices=("int8",))
+    takes_pairs: bool | None = option(
+        None, "Whether a model that does not record it was trained on pairs of texts."
+    )
+    embedding_only: bool = option(False, "Export sentence vectors alone. It needs no trained head.")
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.format == "onnx" or self.quantize is not None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.quantize and self.format == "saved_model":
+            raise UserError("--quantize=int8 needs --format=onnx.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ServerOptions(Options):
+    """Server"""
+
+    model_dir: str = option("", "An export folder, or a run folder.", required=True, exists=True)
+    model_name: str | None = option(None, "The name in the URLs. By default, as exported.")
+    host: str = option("127.0.0.1", "The address to listen on. There is no authentication.")
+    port: int = option(8501, "The port; 0 takes a free one.", minimum=0, maximum=65535)
+    max_batch_size: int = option(MAX_BATCH_SIZE, "The most rows in one request.", minimum=1)
+    max_body_bytes: int = option(4 << 20, "The largest request body.", minimum=1)

@@ -1,0 +1,116 @@
+"""TF Serving's JSON for `:predict` and `:classify`, over a SavedModel's signatures."""
+
+import base64
+import binascii
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+from bert_tf.inference.predictor import to_arrays, to_rows
+from bert_tf.serving.exported import as_bytes
+
+Json = dict[str, Any]
+
+
+def predict(signatures: Mapping[str, Any], body: Json, limit: int) -> Json:
+    if ("instances" in body) == ("inputs" in body):
+        raise UserError("Send either 'instances' (rows) or 'inputs' (columns).")
+    signature = _signature(signatures, body, "serving_default")
+    specs = signature.structured_input_signature[1]
+    if "instances" in body:
+        rows = [_named(row, specs) for row in _rows(body["instances"], "instances", limit)]
+        columns = {name: [row[name] for row in rows] for name in specs}
+    else:
+        columns = _named(body["inputs"], specs)
+    inputs = {name: _tensor(_rows(columns[name], name, limit), specs[name]) for name in specs}
+    if len({tuple(tensor.shape) for tensor in inputs.values()}) > 1:
+        raise UserError(f"The inputs {', '.join(inputs)} must all have the same shape.")
+
+    outputs = _call(signature, inputs)
+    key = "predictions" if "instances" in body else "outputs"
+    if len(outputs) == 1:  # A lone output goes without its name.
+        return {key: outputs.popitem()[1].tolist()}
+    if "instances" in body:
+        return {key: to_rows(outputs)}
+    return {key: {name: array.tolist() for name, array in outputs.items()}}
+
+
+def classify(signatures: Mapping[str, Any], body: Json, limit: int) -> Json:
+    signature = _signature(signatures, body, "serving_default")
+    if set(signature.structured_input_signature[1]) != {"inputs"}:
+        raise UserError('That signature does not classify. Add "signature_name": "classify".')
+    serialized = []
+    context = _object(body.get("context", {}), "context")
+    for features in _rows(body.get("examples"), "examples", limit):
+        example = tf.train.Example()
+        for name in ("text", "text_pair"):
+            if (value := (context | _object(features, "Each example")).get(name)) is not None:
+                texts = value if isinstance(value, list) else [value]
+                example.features.feature[name].bytes_list.value.extend(
+                    _bytes(t, name) for t in texts
+                )
+        serialized.append(example.SerializeToString())
+    outputs = _call(signature, {"inputs": tf.constant(serialized)})
+    classes = outputs.get("classes", np.full(outputs["scores"].shape, "")).tolist()
+    rows = zip(classes, outputs["scores"].tolist(), strict=True)
+    return {"results": [list(zip(*row, strict=True)) for row in rows]}
+
+
+def _signature(signatures: Mapping[str, Any], body: Json, default: str) -> Any:
+    name = body.get("signature_name") or default
+    if not isinstance(name, str) or name not in signatures:
+        raise UserError(f"signature_name {name!r:.60} is not one of {', '.join(signatures)}.")
+    return signatures[name]
+
+
+def _call(signature: Any, inputs: Mapping[str, tf.Tensor]) -> dict[str, np.ndarray]:
+    try:
+        return to_arrays(signature(**inputs))
+    except tf.errors.InvalidArgumentError as error:
+        lines = [line for line in error.message.splitlines() if line.strip()]
+        cause = next((line for line in reversed(lines) if "[[" not in line), lines[0])
+        raise UserError(f"The model refused the input: {cause.strip()}") from None
+
+
+def _object(value: Any, what: str) -> Json:
+    if not isinstance(value, dict):
+        raise UserError(f"{what} must be a JSON object.")
+    return value
+
+
+def _rows(value: Any, name: str, limit: int) -> list[Any]:
+    if not isinstance(value, list) or not value:
+        raise UserError(f"'{name}' must be a list of one or more rows.")
+    if len(value) > limit:
+        raise UserError(f"'{name}' has {len(value)} rows. Send at most {limit} in a request.")
+    return value
+
+
+def _named(value: Any, specs: Mapping[str, tf.TensorSpec]) -> Json:
+    """A lone input may come without its name."""
+    if len(specs) == 1 and not (isinstance(value, dict) and "b64" not in value):
+        return dict.fromkeys(specs, value)
+    if not isinstance(value, dict) or set(value) != set(specs):
+        raise UserError(f"Expected an object with exactly the inputs {', '.join(specs)}.")
+    return value
+
+
+def _bytes(value: Any, name: str) -> bytes:
+    if isinstance(value, str):
+        return as_bytes(value)
+    try:
+        return base64.b64decode(value["b64"], validate=True)
+    except (TypeError, KeyError, ValueError, binascii.Error):
+        raise UserError(f"'{name}' must hold strings, or {{\"b64\": ...}} objects.") from None
+
+
+def _tensor(rows: list[Any], spec: tf.TensorSpec) -> tf.Tensor:
+    if spec.dtype == tf.string:
+        return tf.constant([_bytes(row, spec.name) for row in rows])
+    is_grid = all(isinstance(row, list) and 0 < len(row) == len(rows[0]) for row in rows)
+    if not is_grid or not all(type(n) is int and 0 <= n < 2**31 for row in rows for n in row):
+        raise UserError(f"'{spec.name}' must hold rows of one same length, of integers from 0.")
+    return tf.constant(rows, spec.dtype)

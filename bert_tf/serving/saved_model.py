@@ -1,0 +1,133 @@
+"""Writes a predictor as a SavedModel that takes raw text."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from bert_tf.data import records
+from bert_tf.data.packing import Batch, pack_one
+from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.model.heads import TaskModel
+from bert_tf.serving.versions import EXTRA_ASSETS
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.task import Reader
+from bert_tf.text.graph_tokenizer import GraphTokenizer
+from bert_tf.text.vocabulary import CLS, SEP
+from bert_tf.text.windows import pad
+
+TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
+WARM_UP_FILE = os.path.join(EXTRA_ASSETS, "tf_serving_warmup_requests")
+
+
+def text_inputs(takes_pairs: bool | None) -> tuple[str, ...]:
+    return ("text", "text_pair") if takes_pairs else ("text",)
+
+
+class _Signatures:
+    """Each signature is the predictor's own steps, behind another way to give the input."""
+
+    def __init__(self, predictor: ModelPredictor) -> None:
+        self.task, self.vocabulary = predictor.task, predictor.tokenizer.vocabulary
+        self.config = predictor.model.encoder.config
+        self.tokenizer = GraphTokenizer(predictor.tokenizer)
+        texts = [tf.TensorSpec([None], tf.string)]
+        self.tokenize = tf.function(self.tokenizer.encode, input_signature=texts)
+        self.embedding = Embedding(self.task.max_seq_length)
+        encoder = predictor.model.encoder
+        self.run_model = _on_token_ids(predictor.model)
+        self.run_mean = _on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
+
+    def serving_default(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Batch:
+        return self._answer(self.task, self.run_model, text, text_pair)
+
+    def embed(self, text: tf.Tensor) -> Batch:
+        return self._answer(self.embedding, self.run_mean, text, None)
+
+    def token_ids(
+        self, input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor
+    ) -> Batch:
+        given = input_ids, input_mask, segment_ids
+        ids, mask, segments = (v[:, : self.config.max_position_embeddings] for v in given)
+        # TF Serving evens out a batch by padding each request with its own first value, so a
+        # [CLS] after the start is padding, whatever the mask says.
+        is_first = tf.range(tf.shape(ids)[1]) == 0
+        real = is_first | ((mask > 0) & (ids != self.vocabulary.ids[CLS]))
+        outputs = self.run_model(ids, tf.cast(real, tf.int32), segments)
+        return self.task.decode(outputs, {"example": tf.range(tf.shape(ids)[0])})
+
+    def classify(self, inputs: tf.Tensor) -> Batch:
+        features = dict.fromkeys(
+            text_inputs(self.task.takes_pairs), tf.io.FixedLenFeature([], tf.string)
+        )
+        answers = self.serving_default(**tf.io.parse_example(inputs, features))
+        if "score" in answers:
+            return {"scores": answers["score"][:, None]}
+        return {"classes": answers["labels"], "scores": answers["probabilities"]}
+
+    def _answer(
+        self, task: Reader, model: Callable[..., Batch], text: tf.Tensor, pair: tf.Tensor | None
+    ) -> Batch:
+        first = self.tokenize(text)
+        second = first[:, :0] if pair is None else self.tokenize(pair)
+        windows = task.windows(first, second, self.vocabulary)
+        batch = pad(windows)
+        return task.decode(model(*(batch[name] for name in TOKEN_INPUTS)), windows)
+
+    def traced(self) -> dict[str, Any]:
+        texts = dict.fromkeys(text_inputs(self.task.takes_pairs), ([None], tf.string))
+        inputs = {
+            "serving_default": texts,
+            "token_ids": dict.fromkeys(TOKEN_INPUTS, ([None, None], tf.int32)),
+            "embed": {"text": texts["text"]},
+        }
+        if self.task.name == "classification":
+            inputs["classify"] = {"inputs": texts["text"]}
+        return {
+            signature: tf.function(getattr(self, signature), autograph=False).get_concrete_function(
+                **{name: tf.TensorSpec(*spec, name) for name, spec in specs.items()}
+            )
+            for signature, specs in inputs.items()
+        }
+
+
+def _on_token_ids(model: TaskModel) -> Callable[..., Batch]:
+    """One traced copy of the network, for all the signatures that use it."""
+
+    def run(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Batch:
+        return model(pack_one(dict(zip(TOKEN_INPUTS, (ids, mask, segments), strict=True))))
+
+    specs = [tf.TensorSpec([None, None], tf.int32)] * 3
+    return tf.function(run, input_signature=specs, autograph=False)
+
+
+def write(predictor: ModelPredictor, path: str, model_name: str) -> None:
+    signatures = _Signatures(predictor)
+    root = tf.Module()
+    # The server's loader finds tf.Variables, but not the Keras variables that wrap them.
+    root.weights = [weight.value for weight in predictor.model.named_weights().values()]
+    root.table, root.tokenize = signatures.tokenizer.table, signatures.tokenize
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, path, signatures.traced(), options)
+    _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name)
+
+
+def _write_warm_up(predictor: ModelPredictor, path: str, model_name: str) -> None:
+    """Requests that the server runs as it loads, so that no client pays for the first call."""
+    text, ids = "Warm up, 预热。", predictor.tokenizer.vocabulary.ids
+    tokens = [[ids[CLS], ids[SEP]]], [[1, 1]], [[0, 0]]
+    requests: dict[str, dict[str, Any]] = {
+        "serving_default": {name: [text] for name in text_inputs(predictor.task.takes_pairs)},
+        "token_ids": dict(zip(TOKEN_INPUTS, tokens, strict=True)),
+        "embed": {"text": [text]},
+    }
+    with records.writing(path) as write_record:
+        for signature, inputs in requests.items():
+            log = prediction_log_pb2.PredictionLog()
+            request = log.predict_log.request
+            request.model_spec.name, request.model_spec.signature_name = model_name, signature
+            for name, value in inputs.items():
+                request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
+            write_record(log.SerializeToString())
