@@ -22,7 +22,7 @@ setuptools.setup(
     package_data={"bert_tf": ["py.typed", "serving/*.html"]},
     entry_points={"console_scripts": ["bert-tf = bert_tf.cli.main:main"]},
     install_requires=[
-        "absl-py>=2.1",
+        "absl-py>=1.4",
         "chardet>=7.7",
         "filelock>=3.13",
         "flask>=3.1",
@@ -33,10 +33,10 @@ setuptools.setup(
         "numpy>=2",
         "openpyxl>=3.1",
         "pyarrow>=15",
-        "pysbd>=0.3.4",
         "safetensors>=0.5",
         "scikit-learn>=1.5",
         "scipy>=1.13",
+        "sentencex>=1.0",
         "tabulate>=0.9",
         "tensorflow~=2.20.0",  # tf-models-official and tensorflow-tpu stop at 2.20.
         "tensorflow-serving-api~=2.20.0",

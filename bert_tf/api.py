@@ -56,5 +56,7 @@ def load_tokenizer(model: Path, **options: Any) -> Tokenizer:
 def _flags(options: Mapping[str, Any], **named: Any) -> dict[str, Any]:
     if isinstance(options.get("labels"), str):
         raise UserError('labels must be a list, such as ["no", "yes"].')
+    if options.get("tpu_dry_run"):
+        raise UserError("A dry run gives no model. Add --tpu_dry_run to a command instead.")
     values = {**options, **named}
     return {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in values.items()}

@@ -61,12 +61,19 @@ def size(path: str) -> int:
     return _gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
 
 
+def modified(path: str) -> int:
+    return _gfile().stat(path).mtime_nsec if is_remote(path) else os.stat(path).st_mtime_ns
+
+
 def names_in(folder: str) -> list[str]:
     """The sorted names in a folder; none if it does not exist."""
     if not is_folder(folder):
         return []
-    names = _gfile().listdir(folder) if is_remote(folder) else os.listdir(folder)
-    return sorted(name.rstrip("/") for name in names)
+    if not is_remote(folder):
+        return sorted(os.listdir(folder))
+    # ram:// also lists the ends of its siblings' names, where those start with the folder's.
+    names = {name.strip("/") for name in _gfile().listdir(folder)}
+    return sorted(name for name in names if name and exists(os.path.join(folder, name)))
 
 
 def matching(patterns: str) -> list[str]:

@@ -12,7 +12,7 @@ import bert_tf  # noqa: F401  It chooses TensorFlow's kernels, so it must come f
 # isort: split
 import tensorflow as tf
 
-from tests.support import MICRO, copy_model, run
+from tests.support import MICRO, PRETRAINING, copy_model, run
 
 # The CPU can be split only before its first use, so it is split for all tests.
 tf.config.set_logical_device_configuration(
@@ -99,3 +99,11 @@ def exported(trained, tmp_path_factory):
     run("export", model_dir=scratch / "run", export_dir=scratch / "first")
     shutil.rmtree(scratch / "run")
     return (scratch / "first").rename(scratch / "moved")
+
+
+@pytest.fixture(scope="session")
+def one_device(undropped, tmp_path_factory):
+    """A few steps of pre-training with dropout off, for split-up runs to be compared with."""
+    folder = tmp_path_factory.mktemp("models") / "one_device"
+    run("run_pretraining", init_checkpoint=undropped, output_dir=folder, **PRETRAINING)
+    return folder

@@ -18,6 +18,14 @@ MICRO = GOLDEN / "micro"
 SHARED = ROOT.parent / "shared"
 TINY = "uncased_L-2_H-128_A-2"
 MICRO_FILES = {"vocab_file": MICRO / "vocab.txt", "bert_config_file": MICRO / "bert_config.json"}
+PRETRAINING = {
+    "input_file": MICRO / "records.tfrecord",
+    "do_train": True,
+    "train_batch_size": 16,
+    "num_train_steps": 4,
+    "num_warmup_steps": 1,
+    "learning_rate": 1e-3,
+}
 
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="needs the reference data in ../shared"

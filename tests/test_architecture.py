@@ -5,6 +5,7 @@ from tests.support import ROOT
 PACKAGES = [
     "text",
     "data",
+    "corpus",
     "model",
     "tasks",
     "inference",

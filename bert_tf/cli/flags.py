@@ -52,6 +52,12 @@ def parse(job: type[J], arguments: Sequence[str]) -> J:
     return parsed
 
 
+def check_globs(*patterns: str | None) -> None:
+    for pattern in patterns:
+        if pattern and not storage.is_remote(pattern):
+            storage.matching(pattern)
+
+
 def describe(job: type[Job]) -> str:
     """The job's flags, under the heading of each group."""
     width = min(shutil.get_terminal_size().columns, 100)

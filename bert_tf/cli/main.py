@@ -10,7 +10,15 @@ from types import ModuleType
 from bert_tf.cli import console, flags
 from bert_tf.errors import Interrupted, UserError
 
-COMMANDS = ("run_classifier", "predict", "export", "serve")
+COMMANDS = (
+    "run_classifier",
+    "predict",
+    "export",
+    "serve",
+    "create_pretraining_data",
+    "run_pretraining",
+    "build_vocab",
+)
 
 
 def main(command: str | None = None) -> None:

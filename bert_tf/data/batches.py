@@ -68,16 +68,22 @@ def planned_batches(
 
     def batch(numbers: tf.Tensor) -> packing.Batch:
         chosen = {name: tf.gather(v, tf.maximum(numbers, 0)) for name, v in windows.items()}
-        grouped = {}
-        for name, value in pad(chosen, shape[1] if shape else None).items():
-            if name == "input_mask" or name.endswith(WEIGHTS):
-                real = tf.reshape(numbers >= 0, [-1] + [1] * (value.shape.rank - 1))
-                value *= tf.cast(real, value.dtype)
-            grouped[name] = regroup(value, groups, size)
-        return packing.pack(grouped, shape)
+        padded = without_fillers(pad(chosen, shape[1] if shape else None), numbers >= 0)
+        return packing.pack({name: regroup(v, groups, size) for name, v in padded.items()}, shape)
 
     own = plan[:, own_replicas(context)].reshape(-1, groups * size)
     return tf.data.Dataset.from_tensor_slices(own).map(batch).prefetch(2)
+
+
+def without_fillers(batch: packing.Batch, real: tf.Tensor) -> packing.Batch:
+    """Takes the tokens and the weights from windows that are there only to fill a shape."""
+
+    def cleared(value: tf.Tensor) -> tf.Tensor:
+        by_window = real[(..., *[None] * (value.shape.rank - real.shape.rank))]
+        return value * tf.cast(by_window, value.dtype)
+
+    names = [name for name in batch if name == "input_mask" or name.endswith(WEIGHTS)]
+    return batch | {name: cleared(batch[name]) for name in names}
 
 
 def regroup(value: tf.Tensor, groups: int, size: int) -> tf.Tensor:

@@ -72,14 +72,12 @@ def pack(groups: Batch, shape: tuple[int, int] | None = None) -> Batch:
 
 
 def unpacked(batch: Batch) -> Batch:
-    """What `pack_one` gives, but with every window left in a row of its own."""
-    shape = tf.shape(batch["input_ids"])
-    places = tf.reshape(tf.range(shape[0] * shape[1]), shape)
-    return batch | {
-        "position_ids": places % shape[1],
-        "places": places,
-        "is_real": batch["input_mask"],
-    }
+    """What `pack` or `pack_one` gives, but with every window left in a row of its own."""
+    zeros = tf.zeros_like(batch["input_ids"])
+    height, width = tf.shape(zeros)[-2], tf.shape(zeros)[-1]
+    positions = zeros + tf.range(width)
+    places = tf.ensure_shape(positions + width * tf.range(height)[:, None], zeros.shape)
+    return batch | {"position_ids": positions, "places": places, "is_real": batch["input_mask"]}
 
 
 def pack_one(batch: Batch, shape: tuple[int, int] | None = None) -> Batch:

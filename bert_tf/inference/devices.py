@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import os
 from collections.abc import Callable, Iterator
@@ -14,6 +15,8 @@ from bert_tf.data.batches import Split
 from bert_tf.errors import UserError
 from bert_tf.inference.options import DeviceOptions
 
+_first_compilation = tf.function(tf.negative, jit_compile=True)
+
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
@@ -23,6 +26,7 @@ class Devices:
     is_tpu: bool = False
     steps_per_call: int = 1
     is_chief: bool = True  # Of several workers, only the chief writes files.
+    rehearsed_cores: int | None = None  # In a dry run, how many the TPU would have.
 
     @property
     def static(self) -> bool:
@@ -35,7 +39,12 @@ class Devices:
 
     @property
     def replicas(self) -> int:
-        return self.strategy.num_replicas_in_sync
+        return self.rehearsed_cores or self.strategy.num_replicas_in_sync
+
+    @property
+    def is_one_cpu(self) -> bool:
+        is_alone = self.strategy is tf.distribute.get_strategy()
+        return is_alone and not tf.config.list_logical_devices("GPU")
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True, autograph=False) if self.xla else function
@@ -46,26 +55,38 @@ class Devices:
 
     def anyone(self, flag: bool) -> bool:
         """Whether the flag is set on any worker. All of them must ask."""
+        return self._mean(flag) > 0
+
+    def agree_on(self, value: int) -> bool:
+        return not self.anyone(self._mean(value) != value)
+
+    def _mean(self, value: int) -> float:
         if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
-            return flag
-        votes = self.strategy.experimental_distribute_values_from_function(
-            lambda _: tf.constant(float(flag))
+            return value
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda _: tf.constant(float(value), tf.float64)
         )
-        return bool(self.strategy.reduce("SUM", votes, axis=None))
+        return float(self.strategy.reduce("SUM", values, axis=None)) / self.replicas
 
 
 def connect(options: DeviceOptions) -> Devices:
     """Call this before any other use of TensorFlow."""
     if options.tpu_dry_run:
-        return Devices(precision=options.precision, xla=True, steps_per_call=3)
+        connect(DeviceOptions())
+        return Devices(
+            precision=options.precision, is_tpu=True, rehearsed_cores=options.num_tpu_cores or 8
+        )
     if options.wants_tpu:
         strategy = _tpu_strategy(options)
         devices = Devices(strategy, options.precision, False, True, options.iterations_per_loop)
     else:
         with _without_native_notices():
-            strategy = _strategy(options)
-            tf.function(tf.negative, jit_compile=True)(tf.zeros([]))
-        is_chief = strategy.extended.should_checkpoint if _is_cluster(options) else True
+            strategy = _strategy(options.distribution_strategy, options.num_cpu_devices)
+            _first_compilation(tf.zeros([]))
+        is_chief = (
+            options.distribution_strategy != "multi_worker_mirrored"
+            or strategy.extended.should_checkpoint
+        )
         devices = Devices(strategy, options.precision, options.xla, is_chief=is_chief)
     if devices.replicas > 1:
         logging.info("%d replicas under %s.", devices.replicas, type(strategy).__name__)
@@ -86,23 +107,21 @@ def _without_native_notices() -> Iterator[None]:
             os.dup2(original.fileno(), 2)
 
 
-def _is_cluster(options: DeviceOptions) -> bool:
-    return options.distribution_strategy == "multi_worker_mirrored"
-
-
-def _strategy(options: DeviceOptions) -> tf.distribute.Strategy:
+@functools.cache  # Two strategies in one process would mix up their collective ops.
+def _strategy(kind: str | None, num_cpu_devices: int) -> tf.distribute.Strategy:
     from official.common import distribute_utils
 
-    if options.num_cpu_devices > 1:
-        _split_cpu(options.num_cpu_devices)
-    if _is_cluster(options):
+    if num_cpu_devices > 1:
+        _split_cpu(num_cpu_devices)
+    if kind == "multi_worker_mirrored":
         if not tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().jobs:
             raise UserError("multi_worker_mirrored needs TF_CONFIG. Set it on every worker.")
         return distribute_utils.get_distribution_strategy("multi_worker_mirrored")
-    if options.num_cpu_devices > 1:
-        return tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(options.num_cpu_devices)])
+    if num_cpu_devices > 1:
+        cpus = [f"CPU:{number}" for number in range(num_cpu_devices)]
+        return tf.distribute.MirroredStrategy(cpus, tf.distribute.ReductionToOneDevice())
     gpus = len(tf.config.list_physical_devices("GPU"))
-    if gpus > 1 or options.distribution_strategy == "mirrored":
+    if gpus > 1 or kind == "mirrored":
         return distribute_utils.get_distribution_strategy("mirrored", num_gpus=gpus)
     return tf.distribute.get_strategy()
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from absl import logging
 
@@ -21,11 +21,11 @@ def build_model(
     network: Network,
     devices: Devices,
     *,
-    new_head: bool = False,
+    fresh: Sequence[str] = (),
     seed: int = 0,
     recompute: bool = False,
 ) -> TaskModel:
-    """`seed` decides the weights that the source does not supply."""
+    """Head weights whose names start with one of `fresh` are not loaded. `seed` decides them."""
     with devices.strategy.scope(), _seeded(seed):
         encoder = Encoder(source.config, not devices.static, recompute, dtype=devices.policy)
         model = TaskModel(encoder, network.build_head(encoder))
@@ -33,8 +33,8 @@ def build_model(
         logging.warning("There is no --init_checkpoint: all weights start random.")
         return model
     source.fill(encoder)
-    if not new_head:
-        checkpoint.restore(model.head.named_weights(), source.tensors, source.origin)
+    head = {n: w for n, w in model.head.named_weights().items() if not n.startswith(tuple(fresh))}
+    checkpoint.restore(head, source.tensors, source.origin)
     return model
 
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_tf import progress
 from bert_tf.data import batches
 from bert_tf.data.example import Example
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import Devices
-from bert_tf.inference.runner import Runner
+from bert_tf.inference.runner import Feed, Runner
 from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.encoding import encode
 from bert_tf.tasks.task import Reader, Task
@@ -73,19 +72,19 @@ class ModelPredictor(Predictor):
         return to_arrays(self.task.decode(self.outputs(windows, batch_size, title), windows))
 
     def outputs(self, windows: Features, batch_size: int, title: str | None) -> dict[str, Any]:
-        devices, size = self.runner.devices, batches.count(windows)
-        plan = batches.ordered_plan(size, devices.split(batch_size))
-        shape = None
+        split = self.runner.devices.split(batch_size)
+        arrays = self.runner.run(
+            self.feed(windows, batch_size), batches.count(windows), split, title
+        )
+        return {name: tf.constant(array) for name, array in arrays.items()}
+
+    def feed(self, windows: Features, batch_size: int) -> Feed:
+        devices, shape = self.runner.devices, None
+        plan = batches.ordered_plan(batches.count(windows), devices.split(batch_size))
         if devices.static:
             shape = batches.fixed_shape(windows, plan, self.task.max_seq_length)
         inputs = {name: windows[name] for name in _INPUTS}
-        feed = functools.partial(batches.planned_batches, inputs, plan, shape)
-        parts = []
-        with progress.bar(title, size, "examples", transient=True) as bar:
-            for part in self.runner.run(feed, len(plan)):
-                parts.append(part)
-                bar.update(min(len(next(iter(part.values()))), size - bar.n))
-        return {n: tf.constant(np.concatenate([p[n] for p in parts])[:size]) for n in parts[0]}
+        return functools.partial(batches.planned_batches, inputs, plan, shape)
 
 
 def evaluate(

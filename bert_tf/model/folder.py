@@ -13,7 +13,7 @@ from bert_tf.model import checkpoint, huggingface
 from bert_tf.model.config import BertConfig, read_json
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.locate import Location, locate
-from bert_tf.model.names import POOLER, encoder_weights
+from bert_tf.model.names import FINAL_NORM, POOLER, encoder_weights
 from bert_tf.model.options import ModelOptions
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
@@ -69,6 +69,17 @@ def open_source(options: ModelOptions, fallback: Source | None = None) -> Source
     return Source("A new model", config, {}, _tokenizer(vocabulary, config, None, options), {})
 
 
+def open_tokenizer(options: ModelOptions) -> Tokenizer:
+    """The tokenizer of a model, or of a vocabulary alone."""
+    if options.init_checkpoint:
+        return open_source(options).require_tokenizer()
+    if not options.vocab_file:
+        raise UserError("Give --vocab_file, or --init_checkpoint to use a model's vocabulary.")
+    vocabulary = Vocabulary.read(options.vocab_file)
+    stored = read_notes(os.path.dirname(options.vocab_file)).get("do_lower_case")
+    return Tokenizer(vocabulary, _choose_casing(vocabulary, stored, options))
+
+
 def describe(folder: str, source: Source, notes: dict[str, Any]) -> None:
     """Writes everything in a model folder but its weights."""
     source.config.write(os.path.join(folder, CONFIG))
@@ -116,6 +127,9 @@ def _read(location: Location, options: ModelOptions, fallback: Source | None) ->
         notes = {"task": huggingface.describe_head(values, tensors)}
         notes["has_pooler"] = f"{POOLER}/kernel" in tensors
 
+    if f"{FINAL_NORM}/gamma" in tensors:  # Whichever config is given, the weights show it.
+        config = dataclasses.replace(config, pre_layer_norm=True)
+
     vocab_file = options.vocab_file or beside(VOCABULARY)
     vocabulary = (
         Vocabulary.read(vocab_file) if vocab_file else huggingface.read_vocabulary(location.folder)
@@ -136,7 +150,7 @@ def _read_config(path: str, location: Location | None = None) -> BertConfig:
     return BertConfig.from_dict(values, path)
 
 
-def choose_casing(vocabulary: Vocabulary, stored: bool | None, options: ModelOptions) -> bool:
+def _choose_casing(vocabulary: Vocabulary, stored: bool | None, options: ModelOptions) -> bool:
     """Lower-cases as the model was trained: as stored, or else as its vocabulary shows."""
     needed = not vocabulary.is_cased if stored is None else stored
     if options.do_lower_case in (None, needed):
@@ -163,4 +177,4 @@ def _tokenizer(
             f"vocab_size is {config.vocab_size:,}. Add words with `bert-tf build_vocab "
             "--init_checkpoint=MODEL --words_file=WORDS`, which grows the embedding table."
         )
-    return Tokenizer(vocabulary, choose_casing(vocabulary, casing, options))
+    return Tokenizer(vocabulary, _choose_casing(vocabulary, casing, options))

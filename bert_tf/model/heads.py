@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.model.encoder import Encoder
-from bert_tf.model.layers import Part, dropout, split_seed
-from bert_tf.model.names import encoder_weights
+from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, Part, dropout, split_seed
+from bert_tf.model.names import encoder_weights, layer_weights
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -47,6 +47,44 @@ class ClassifierHead(Head):
 
     def named_weights(self) -> dict[str, Any]:
         return {weight.name: weight for weight in self.linear.weights}
+
+
+class PretrainingHead(Head):
+    """Predicts masked words through the encoder's own embedding table, and the pair's label."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(dtype=encoder.dtype_policy)
+        self.config, size = encoder.config, encoder.config.hidden_size
+        self.words = encoder.embeddings.words
+        self.transform = Dense(size, size, self.config.initializer_range, dtype=self.dtype_policy)
+        self.norm = LayerNorm(size, dtype=self.dtype_policy)
+        self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias", autocast=False)
+        self.sentence = Output(size, 2, self.config.initializer_range)
+
+    def read(self, batch: Tensors) -> tf.Tensor:
+        positions = tf.pad(batch["masked_lm_positions"], [[0, 0], [1, 0]])
+        return tf.gather(batch["places"], positions, batch_dims=1)
+
+    def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
+        masked = encoded["sequence_output"][:, 1:]  # [W, K - 1, H]
+        vectors = self.transform(tf.reshape(masked, [-1, self.config.hidden_size]))
+        vectors = self.norm(ACTIVATIONS[self.config.hidden_act](vectors))
+        logits = tf.matmul(vectors, tf.cast(self.words.value, vectors.dtype), transpose_b=True)
+        logits = tf.nn.bias_add(tf.cast(logits, tf.float32), self.bias.value)
+        return {
+            "masked_lm": tf.reshape(
+                logits, [*batch["masked_lm_ids"].shape, self.config.vocab_size]
+            ),
+            "next_sentence": self.sentence(encoded["pooled_output"]),
+        }
+
+    def named_weights(self) -> dict[str, Any]:
+        layers = {
+            "cls/predictions/transform/dense": self.transform,
+            "cls/predictions/transform/LayerNorm": self.norm,
+            "cls/seq_relationship": self.sentence,
+        }
+        return layer_weights(layers) | {"cls/predictions/output_bias": self.bias}
 
 
 class MeanHead(Head):

@@ -6,6 +6,7 @@ from typing import Any
 from bert_tf.model.encoder import Encoder
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+FINAL_NORM = "bert/encoder/LayerNorm"  # Only with pre-LayerNorm.
 POOLER = "bert/pooler/dense"
 
 
@@ -33,7 +34,7 @@ def encoder_weights(encoder: Encoder) -> dict[str, Any]:
             f"{scope}/output/LayerNorm": block.output_norm,
         }
     if encoder.final_norm is not None:
-        layers["bert/encoder/LayerNorm"] = encoder.final_norm
+        layers[FINAL_NORM] = encoder.final_norm
     layers[POOLER] = encoder.pooler
     return {
         WORD_EMBEDDINGS: encoder.embeddings.words,

@@ -54,7 +54,7 @@ class Classification:
         logits, labels = outputs["logits"], batch["label_ids"]
         if self.is_regression:
             return {"label": tf.square(logits[:, 0] - labels)}
-        return {"label": -tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=1)}
+        return {"label": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)}
 
     def decode(self, outputs: Tensors, windows: Features) -> dict[str, tf.Tensor]:
         logits = outputs["logits"]

@@ -48,6 +48,10 @@ def _report(
     )
     if empty := np.sum(a == 0):
         logging.warning(f"{name}: {empty:,} of the texts are empty. They are kept.")
+    warn_of_unknown_pieces(name, rate)
+
+
+def warn_of_unknown_pieces(name: str, rate: float) -> None:
     if rate > HIGH_UNK_RATE:
         logging.warning(
             f"{name}: {rate:.0%} of the pieces are [UNK]. Check that the model is for this "

@@ -51,9 +51,13 @@ class Tokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.vocabulary, self.do_lower_case)
 
+    def words(self, text: str) -> list[str]:
+        """The normalised words of a text, before they are cut into pieces."""
+        return self._spaced(text).split()
+
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without [CLS] and [SEP]."""
-        return list(itertools.chain.from_iterable(map(self._word_ids, self._spaced(text).split())))
+        return list(itertools.chain.from_iterable(map(self._word_ids, self.words(text))))
 
     def tokenize(self, text: str) -> list[Token]:
         """The same ids as `encode`, each with its piece and its place in the raw text."""

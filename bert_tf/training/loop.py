@@ -27,7 +27,7 @@ def train(
 ) -> Scores | None:
     """Evaluates after each epoch, or with no epochs at each checkpoint. Returns the last scores."""
     schedule, options, devices = trainer.schedule, trainer.options, trainer.devices
-    step, scores = int(trainer.global_step), None
+    step, scores = int(trainer.global_step.numpy()), None
     saved = f"the checkpoint of step {step}" if step else "no checkpoint"
     evaluation_steps = schedule.steps_per_epoch or options.save_checkpoints_steps
 
@@ -35,6 +35,7 @@ def train(
         return min(math.ceil((step // interval + 1) * interval), schedule.steps)
 
     with (
+        _explained_failures(),
         _caught_signals() as signals,
         _summaries(folder, devices.is_chief) as record,
         progress.bar("Training", schedule.steps, "steps", done=step) as bar,
@@ -69,6 +70,22 @@ def train(
                 shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
                 logging.info("Step %d: %s", step, shown)
     return scores
+
+
+@contextlib.contextmanager
+def _explained_failures() -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        remedy = "Raise --gradient_accumulation_steps, or add --recompute_activations."
+        if "No space left" in error.message:
+            raise UserError("The disk is full. Make room, then run the same command.") from None
+        raise UserError(f"The device ran out of memory. {remedy}") from None
+    except (tf.errors.UnavailableError, tf.errors.AbortedError):
+        raise UserError(
+            "A worker or a TPU host stopped answering. Run the same command on all of them to go "
+            "on from the last checkpoint."
+        ) from None
 
 
 @contextlib.contextmanager

@@ -38,6 +38,14 @@ class EpochOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True)
+class StepOptions(Options):
+    """Schedule"""
+
+    num_train_steps: int = option(100_000, "Updates in the whole run.", minimum=1)
+    num_warmup_steps: int = option(10_000, "Updates over which the rate rises.", minimum=0)
+
+
+@dataclasses.dataclass(frozen=True)
 class Schedule:
     steps: int
     warmup_steps: int

@@ -38,6 +38,7 @@ class Trainer(orbit.StandardTrainer):
             self.scale = LossScale(devices.precision == "float16")
             self.global_step = orbit.utils.create_global_step()
             self._tally = tf.Variable(tf.zeros(3), trainable=False)  # Loss, steps, bad steps.
+        self.feed = feed
         self._gradients = devices.compile(self.gradients)
         super().__init__(
             devices.strategy.distribute_datasets_from_function(feed),
@@ -60,6 +61,13 @@ class Trainer(orbit.StandardTrainer):
             and (name in source.tensors or not name.startswith((POOLER, "loss_scale/")))
         }
         checkpoint.restore(wanted, source.tensors, source.origin)
+
+    def train(self, num_steps: tf.Tensor) -> float:
+        # TensorFlow adds three or more gradients in an order that depends on which is ready
+        # first. Ops that run one at a time, each on all the cores, repeat bit for bit.
+        executor = "SINGLE_THREADED_EXECUTOR" if self.devices.is_one_cpu else ""
+        with tf.experimental.function_executor_type(executor):
+            return super().train(num_steps)
 
     def train_loop_begin(self) -> None:
         self._tally.assign(tf.zeros(3))

@@ -23,7 +23,7 @@ from bert_tf.training import run_folder
 from bert_tf.training.options import Schedule
 from bert_tf.training.run_folder import Start
 from bert_tf.training.trainer import Trainer
-from bert_tf.workflows import classifier_task, results, training
+from bert_tf.workflows import classifier_task, dry_run, results, training
 from bert_tf.workflows.jobs import ClassifierJob
 
 _RECORDS = {"train": "train.tf_record", "dev": "eval.tf_record", "test": "predict.tf_record"}
@@ -62,6 +62,11 @@ def run(job: ClassifierJob, given: Mapping[str, Sequence[Example]] | None = None
         predictor, scores, step = _train(job, start, task, examples, windows, devices)
     else:
         predictor = build_predictor(source, task, devices)
+    if devices.rehearsed_cores:
+        sizes = {"dev": job.run.eval_batch_size, "test": job.prediction.predict_batch_size}
+        for split in filter(windows.__contains__, sizes):
+            dry_run.rehearse_answers(predictor, windows[split], sizes[split])
+        return predictor
     if job.evaluates and scores is None:
         scores = evaluate(predictor, task, examples["dev"], windows["dev"], job.run.eval_batch_size)
     answers = None
@@ -116,7 +121,7 @@ def _train(
         source,
         task,
         devices,
-        new_head=new_head,
+        fresh=["output_"] * new_head,
         seed=options.seed,
         recompute=options.recompute_activations,
     )

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+from bert_tf.corpus.options import CorpusOptions, InstanceOptions, ShardOptions, VocabularyOptions
 from bert_tf.data import splits
 from bert_tf.data.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.errors import UserError
@@ -11,9 +12,9 @@ from bert_tf.inference.options import DeviceOptions
 from bert_tf.model.options import ModelOptions, TrainedModelOptions
 from bert_tf.options import Options
 from bert_tf.serving.options import ExportOptions, FormatOptions, ServerOptions
-from bert_tf.tasks.options import ClassifierOptions
-from bert_tf.training.options import EpochOptions, TrainOptions
-from bert_tf.workflows.options import PredictOptions, RunOptions, StreamOptions
+from bert_tf.tasks.options import ClassifierOptions, PretrainingOptions
+from bert_tf.training.options import EpochOptions, StepOptions, TrainOptions
+from bert_tf.workflows.options import PredictOptions, RecordOptions, RunOptions, StreamOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,3 +110,56 @@ class ClassifierJob(Job):
         dev = self.evaluates or (self.trains and splits.find_split("dev", self.files))
         wanted = {"train": self.trains, "dev": dev, "test": self.predicts}
         return [split for split, is_wanted in wanted.items() if is_wanted]
+
+
+@dataclasses.dataclass(frozen=True)
+class PretrainingJob(Job):
+    run: RunOptions
+    model: ModelOptions
+    records: RecordOptions
+    objective: PretrainingOptions
+    train: TrainOptions
+    steps: StepOptions
+    export: ExportOptions
+    devices: DeviceOptions
+
+    def __post_init__(self) -> None:
+        if not (self.run.do_train or self.run.do_eval):
+            raise UserError("There is nothing to do. Give --do_train or --do_eval.")
+        if not self.run.output_dir:
+            raise UserError("--output_dir is required. Name a folder for the results.")
+        if not self.records.input_file and (self.run.do_train or not self.records.eval_file):
+            raise UserError("--input_file is required. Make records with create_pretraining_data.")
+
+
+@dataclasses.dataclass(frozen=True)
+class PretrainingDataJob(Job):
+    corpus: CorpusOptions
+    model: ModelOptions
+    instances: InstanceOptions
+    shards: ShardOptions
+
+    def __post_init__(self) -> None:
+        if not self.corpus.input_file:
+            raise UserError("--input_file is required. Name the files of the corpus.")
+        if self.instances.original_order and self.shards.beam_runner:
+            raise UserError("--original_order runs in one process. Drop it, or --beam_runner.")
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabularyJob(Job):
+    vocabulary: VocabularyOptions
+    corpus: CorpusOptions
+    model: ModelOptions
+
+    def __post_init__(self) -> None:
+        options, has_corpus = self.vocabulary, bool(self.corpus.input_file)
+        if self.model.init_checkpoint:
+            is_whole = options.output_dir and has_corpus != bool(options.words_file)
+        else:
+            is_whole = options.output_file and has_corpus and not options.words_file
+        if not is_whole or (options.output_file and options.output_dir):
+            raise UserError(
+                "To learn a vocabulary, give --input_file and --output_file. To add words, give "
+                "--init_checkpoint, --output_dir, and either --words_file or --input_file."
+            )

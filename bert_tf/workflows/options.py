@@ -20,6 +20,21 @@ class RunOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True)
+class RecordOptions(Options):
+    """Records"""
+
+    input_file: str | None = option(None, "Comma-separated record files or globs.")
+    eval_file: str | None = option(
+        None, "Held-out records. Each is evaluated once, at every checkpoint and by --do_eval."
+    )
+    max_eval_steps: int = option(
+        100, "Without --eval_file, the batches of --input_file to evaluate.", minimum=1
+    )
+    max_seq_length: int | None = option(None, "Read from the records; checked if given.")
+    max_predictions_per_seq: int | None = option(None, "Read from the records; checked if given.")
+
+
+@dataclasses.dataclass(frozen=True)
 class PredictOptions(Options):
     """Prediction"""
 

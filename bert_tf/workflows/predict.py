@@ -11,12 +11,15 @@ from bert_tf import progress, storage
 from bert_tf.data.example import Example
 from bert_tf.data.lines import STANDARD_INPUT
 from bert_tf.data.readers import read_examples, remembering
+from bert_tf.errors import UserError
 from bert_tf.inference.devices import connect
 from bert_tf.inference.loading import build_predictor
-from bert_tf.inference.predictor import Predictor, to_rows
+from bert_tf.inference.options import DeviceOptions
+from bert_tf.inference.predictor import ModelPredictor, Predictor, to_rows
 from bert_tf.model.folder import open_source
 from bert_tf.serving import versions
-from bert_tf.workflows import results
+from bert_tf.tasks.encoding import encode
+from bert_tf.workflows import dry_run, results
 from bert_tf.workflows.classifier_task import check_pairs, trained_task
 from bert_tf.workflows.jobs import LoadJob, PredictJob
 
@@ -25,8 +28,13 @@ CHUNK = 512  # Examples held in memory at a time.
 
 def open_model(job: LoadJob) -> tuple[Predictor, dict[str, Any]]:
     """An export or a trained checkpoint, and its notes."""
+    version = versions.find(job.model.model_dir)
+    if version and job.devices != DeviceOptions():
+        raise UserError(
+            f"{version} is an export, which runs as it is. For device flags, name the run folder."
+        )
     devices = connect(job.devices)
-    if version := versions.find(job.model.model_dir):
+    if version:
         from bert_tf.serving.exported import open_export
 
         export = open_export(version)
@@ -40,6 +48,10 @@ def run(job: PredictJob) -> None:
     model, notes = open_model(job)
     stream = job.stream
     examples = _examples(job, notes.get("run", {}).get("columns"))
+    if job.devices.tpu_dry_run and isinstance(model, ModelPredictor):
+        windows = encode(model.task, model.tokenizer, list(itertools.islice(examples, CHUNK)))
+        dry_run.rehearse_answers(model, windows, stream.predict_batch_size)
+        return
     with contextlib.ExitStack() as stack:
         output = sys.stdout.buffer
         if stream.output_file:

@@ -13,6 +13,7 @@ from bert_tf.training import loop, run_folder
 from bert_tf.training.options import Schedule, TrainOptions
 from bert_tf.training.run_folder import Start
 from bert_tf.training.trainer import Trainer
+from bert_tf.workflows import dry_run
 
 
 def split_batch(options: TrainOptions, replicas: int) -> Split:
@@ -43,7 +44,14 @@ def train_in_folder(
     evaluate: Callable[[], loop.Scores] | None,
 ) -> loop.Scores | None:
     """`notes` describe the run's data. They are stored beside the task."""
-    is_chief = trainer.devices.is_chief
+    devices, is_chief = trainer.devices, trainer.devices.is_chief
+    if devices.rehearsed_cores:
+        dry_run.rehearse("Training", trainer.replica_step, trainer.feed, trainer.model, devices)
+        return None
+    if not devices.agree_on(start.step):
+        raise UserError(
+            f"The workers see different steps in {output_dir}. Put it on shared storage."
+        )
     with run_folder.claim(output_dir) if is_chief else contextlib.nullcontext() as check_claim:
         if start.resumes:
             trainer.resume(start.source)

@@ -55,7 +55,7 @@ def test_any_text_gets_the_same_words_and_ids(texts):
     tokenizer, encode = both(MICRO)
     assert encode(tf.constant(texts)).to_list() == list(map(tokenizer.encode, texts))
     words = GraphTokenizer(tokenizer).words(tf.constant(texts)).values.numpy()
-    assert list(map(bytes.decode, words)) == tokenizer._spaced(" ".join(texts)).split()
+    assert list(map(bytes.decode, words)) == tokenizer.words(" ".join(texts))
 
 
 @given(st.binary())
@@ -75,7 +75,7 @@ def test_only_recent_code_points_can_differ(micro_tokenizer, lower):
     different = [
         text[1]
         for text, served in zip(texts, found, strict=True)
-        if served.decode().split(" ") != tokenizer._spaced(text).split()
+        if served.decode().split(" ") != tokenizer.words(text)
     ]
     known = {character for character in different if unicodedata.category(character) != "Cn"}
     assert known <= (NEW_CAPITALS if lower else set())

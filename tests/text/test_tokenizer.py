@@ -33,7 +33,7 @@ def test_every_assigned_character_splits_words_as_in_the_model_garden(micro_toke
     characters = map(chr, range(sys.maxunicode + 1))
     assigned = [c for c in characters if unicodedata.category(c) not in ("Cn", "Co", "Cs")]
     text = " ".join(f"A{character}b" for character in assigned)
-    words = Tokenizer(micro_tokenizer.vocabulary, lower)._spaced(text).split()
+    words = Tokenizer(micro_tokenizer.vocabulary, lower).words(text)
     assert words == BasicTokenizer(lower).tokenize(text)
 
 

@@ -1,0 +1,1 @@
+workspace(name = "bert_tf_workspace")

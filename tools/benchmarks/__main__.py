@@ -1,0 +1,54 @@
+"""Measures bert-tf beside a peer, in one run.
+
+python -m tools.benchmarks fine_tuning --data_dir=glue/MRPC
+python -m tools.benchmarks records --corpus='bbc/*/*.txt,wiki_00' --vocab_file=vocab.txt
+"""
+
+import tempfile
+
+from absl import app, flags
+
+from bert_tf import storage
+from bert_tf.corpus.options import CorpusOptions
+from bert_tf.corpus.reading import read_sentences
+from tools.benchmarks.harness import compare
+
+ROUNDS = flags.DEFINE_integer("rounds", 2, "How often to alternate the contenders.")
+MODEL = flags.DEFINE_string("model", "uncased_L-12_H-768_A-12", "fine_tuning: the checkpoint.")
+TASK_NAME = flags.DEFINE_string("task_name", "mrpc", "fine_tuning: the GLUE task.")
+DATA_DIR = flags.DEFINE_string("data_dir", None, "fine_tuning: the task's folder.")
+STEPS = flags.DEFINE_integer("steps", 5, "fine_tuning: timed steps in each round.")
+CORPUS = flags.DEFINE_string("corpus", None, "records: globs of prose; a file is a document.")
+VOCAB_FILE = flags.DEFINE_string("vocab_file", None, "records: an uncased vocabulary.")
+DUPE_FACTOR = flags.DEFINE_integer("dupe_factor", 10, "records: passes over the corpus.")
+
+
+def fine_tuning() -> str:
+    arguments = {flag.name: flag.value for flag in (MODEL, TASK_NAME, DATA_DIR, STEPS)}
+    return compare("fine_tuning", ["bert_tf", "keras_nlp"], arguments, ROUNDS.value, "examples")
+
+
+def records() -> str:
+    """The peer cannot split sentences, so all contenders get them already split."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as corpus:
+        for path in storage.matching(CORPUS.value):
+            is_wiki = storage.read_bytes(path).startswith(b"<doc ")
+            options = CorpusOptions(input_format="wikiextractor" if is_wiki else "files")
+            corpus.write("\n".join(read_sentences(path, options)) + "\n\n")
+        corpus.flush()
+        arguments = {"corpus": corpus.name, **{f.name: f.value for f in (VOCAB_FILE, DUPE_FACTOR)}}
+        contenders = ["bert_tf", "tf_models_official", "bert_tf_on_ten_copies"]
+        return compare("records", contenders, arguments, ROUNDS.value, "instances")
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[1:] == ["fine_tuning"] and DATA_DIR.value:
+        print(fine_tuning())
+    elif arguments[1:] == ["records"] and CORPUS.value and VOCAB_FILE.value:
+        print(records())
+    else:
+        raise app.UsageError("Name a benchmark, and give its flags as above.")
+
+
+if __name__ == "__main__":
+    app.run(main)
