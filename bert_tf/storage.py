@@ -97,10 +97,15 @@ def make_folder(path: str) -> None:
 
 def remove(path: str) -> None:
     """Removes a file or a whole folder, if it is there."""
-    if is_folder(path):
-        (_gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
+    if is_remote(path):
+        for name in reversed(names_in(path)):  # rmtree alone trips over ram://'s listings.
+            remove(os.path.join(path, name))
+        if exists(path):
+            (_gfile().rmtree if is_folder(path) else _gfile().remove)(path)
+    elif is_folder(path):
+        shutil.rmtree(path)
     elif exists(path):
-        (_gfile().remove if is_remote(path) else os.remove)(path)
+        os.remove(path)
 
 
 def rename(source: str, target: str) -> None:

@@ -23,6 +23,8 @@ _DEFINERS: dict[Any, Any] = {
     list[str]: flags.DEFINE_list,
 }
 HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
+# The original took these from absl, so old command lines may hold them.
+_LOGGING_FLAGS = ("logtostderr", "alsologtostderr", "log_dir", "verbosity", "stderrthreshold")
 _INDENT: dict[str, Any] = {"initial_indent": " " * 6, "subsequent_indent": " " * 6}
 
 
@@ -33,13 +35,15 @@ def parse(job: type[J], arguments: Sequence[str]) -> J:
     for field in fields:
         kind = field.type if field.type in _DEFINERS else typing.get_args(field.type)[0]
         _DEFINERS[kind](field.name, field.default, field.metadata["help"], flag_values=values)
+    for name in _LOGGING_FLAGS:
+        values[name] = flags.FLAGS[name]
     try:
         _, *stray = values(["bert-tf", *arguments])
     except flags.Error as error:
         raise UserError(f"{str(error).rstrip('.')}. See --help.") from None
     if stray:
         raise UserError(f"{stray[0]!r} is not a flag. Write flags as --name=value; see --help.")
-    parsed = job.of(values.flag_values_dict())
+    parsed = job.of({field.name: values[field.name].value for field in fields})
 
     for field in fields:
         path = values[field.name].value

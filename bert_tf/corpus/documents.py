@@ -80,7 +80,7 @@ class Documents:
     def in_memory(cls, sentences: Iterable[Sentence]) -> Self:
         tokens, *ends = array.array("i"), array.array("q"), array.array("q")
         _write(sentences, tokens.extend, *(values.extend for values in ends))
-        return cls(lambda start, end: tokens[start:end], *map(memoryview, ends))
+        return cls(lambda start, end: tokens[start:end], *(memoryview(values) for values in ends))
 
     @staticmethod
     def save(sentences: Iterable[Sentence], folder: str) -> None:

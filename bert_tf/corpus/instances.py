@@ -71,7 +71,8 @@ class RecordMaker:
     ) -> dict[int, int]:
         """Masks `ids` in place, and returns what was at each masked position."""
         wanted = max(1, round(len(ids) * self.options.masked_lm_prob))
-        budget, masked = min(self.options.max_predictions_per_seq, wanted), {}
+        budget = min(self.options.max_predictions_per_seq, wanted)
+        masked: dict[int, int] = {}
         shuffled = _shuffled if self.options.original_order else _lazily_shuffled
         for word in shuffled(words, rng) if words else ([n] for n in shuffled(candidates, rng)):
             if len(masked) + len(word) > budget:

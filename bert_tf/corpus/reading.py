@@ -14,17 +14,17 @@ END = ""  # In a stream of sentences, the end of a document.
 
 
 def read_corpus(
-    paths: Iterable[str], options: CorpusOptions, join_files: bool = False
+    paths: Iterable[str], options: CorpusOptions, as_original: bool = False
 ) -> Iterator[str]:
-    """A file's end is a document's end too, unless `join_files` asks for the original's way."""
+    """In the original, a file's end does not end a document, and a lone CR ends no line."""
     for path in paths:
-        yield from read_sentences(path, options)
-        if not join_files or options.input_format == "files":
+        yield from read_sentences(path, options, as_original)
+        if not as_original or options.input_format == "files":
             yield END
 
 
-def read_sentences(path: str, options: CorpusOptions) -> Iterator[str]:
-    numbered = read_lines(path, options.encoding, only_lf=True)
+def read_sentences(path: str, options: CorpusOptions, as_original: bool = False) -> Iterator[str]:
+    numbered = read_lines(path, options.encoding, only_lf=as_original)
     lines = itertools.dropwhile(
         lambda line: not line[1], ((n, text.strip()) for n, text in numbered)
     )

@@ -72,7 +72,14 @@ def planned_batches(
         return packing.pack({name: regroup(v, groups, size) for name, v in padded.items()}, shape)
 
     own = plan[:, own_replicas(context)].reshape(-1, groups * size)
-    return tf.data.Dataset.from_tensor_slices(own).map(batch).prefetch(2)
+    return prefetched(tf.data.Dataset.from_tensor_slices(own).map(batch))
+
+
+def prefetched(batches: tf.data.Dataset) -> tf.data.Dataset:
+    # There is nothing to tune, and a dropped iterator can wait a minute for the tuner to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.prefetch(2).with_options(options)
 
 
 def without_fillers(batch: packing.Batch, real: tf.Tensor) -> packing.Batch:

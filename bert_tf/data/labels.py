@@ -2,6 +2,7 @@
 
 import collections
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from absl import logging
@@ -13,7 +14,7 @@ MAX_LABELS = 50_000
 
 
 def _folded(label: str) -> str:
-    return "".join(label.casefold().split())
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".。")
 
 
 def _label_of(example: Example) -> str:
@@ -23,7 +24,7 @@ def _label_of(example: Example) -> str:
 
 
 def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
-    """The classes, in sorted order. Spellings that differ by case or spacing are one class."""
+    """The classes, in sorted order. Spellings that differ only in form are one class."""
     counts = collections.Counter(map(_label_of, examples))
     usual: dict[str, str] = {}
     for label, _ in counts.most_common():
@@ -39,8 +40,8 @@ def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
         )
     if len(usual) < 2:
         raise UserError(f"{file} has only the label {examples[0].label!r}. Add other classes.")
-    as_numbers = all(label.isdecimal() for label in usual.values())
-    return tuple(sorted(usual.values(), key=int if as_numbers else str))  # type: ignore[arg-type]
+    order = sorted(usual, key=int) if all(map(str.isdecimal, usual)) else sorted(usual)
+    return tuple(usual[key] for key in order)
 
 
 def label_ids(examples: Iterable[Example], labels: Sequence[str]) -> list[int]:

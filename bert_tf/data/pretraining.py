@@ -26,6 +26,7 @@ class Lengths(NamedTuple):
 class Survey(NamedTuple):
     """What the first records of every file show."""
 
+    paths: Sequence[str]
     lengths: Lengths
     records: int
     labels: set[int]
@@ -56,7 +57,7 @@ def survey(paths: Sequence[str], vocab_size: int, every_record: bool = False) ->
             has_pairs |= any(features["segment_ids"].int64_list.value)
     if not found:
         raise UserError(f"{paths[0]} has no records. Make them with create_pretraining_data.")
-    return Survey(next(iter(found)), records, labels, has_pairs)
+    return Survey(paths, next(iter(found)), records, labels, has_pairs)
 
 
 def _records(path: str) -> Iterator[dict[str, tf.train.Feature]]:

@@ -26,8 +26,20 @@ _PAIRS = {
     "text": "text_pair",
 }
 _TEXTS = ("text", "sentence", "text_a", "sentence1", "review", "content", "文本", "内容")
-_LABELS = ("label", "labels", "gold_label", "class", "category", "target", "sentiment", "score")
-_LABELS += ("quality", "is_duplicate", "标签", "类别")
+_LABELS = (
+    "label",
+    "labels",
+    "gold_label",
+    "class",
+    "category",
+    "target",
+    "sentiment",
+    "score",
+    "quality",
+    "is_duplicate",
+    "标签",
+    "类别",
+)
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 T = TypeVar("T")
 

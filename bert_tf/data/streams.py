@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from bert_tf.data import packing
-from bert_tf.data.batches import Split, regroup, without_fillers
+from bert_tf.data.batches import Split, prefetched, regroup, without_fillers
 from bert_tf.data.packing import Batch
 from bert_tf.data.pretraining import Lengths, parse
 
@@ -48,9 +48,9 @@ class Stream:
         if not by_file:
             batches = self._own(batches, context)
         if pack:
-            return batches.map(lambda _, rows: self._packed(rows)).prefetch(2)
+            return prefetched(batches.map(lambda _, rows: self._packed(rows)))
         salt = host if by_file else 0
-        return batches.map(lambda n, raw: self._unpacked(self._parsed(n, raw, salt))).prefetch(2)
+        return prefetched(batches.map(lambda n, raw: self._unpacked(self._parsed(n, raw, salt))))
 
     def for_evaluation(self, records: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """The first so many records, in order, starting over if need be; then fillers."""
@@ -61,7 +61,7 @@ class Stream:
             return self._unpacked(without_fillers(self._parsed(number, raw, 0), real))
 
         stream = tf.data.TFRecordDataset(self.paths).repeat().batch(size, drop_remainder=True)
-        return self._own(stream.enumerate(), context).map(batch).prefetch(2)
+        return prefetched(self._own(stream.enumerate(), context).map(batch))
 
     def _own(
         self, batches: tf.data.Dataset, context: tf.distribute.InputContext

@@ -72,12 +72,13 @@ class BertConfig:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], origin: str = "config") -> Self:
         """Reads the original's keys and ignores others, as the original does."""
-        known = {key: values[key] for key in (*LIMITS, *_FRACTIONS) if key in values}
+        known: dict[str, Any] = {"vocab_size": None}
+        known |= {key: values[key] for key in (*LIMITS, *_FRACTIONS) if key in values}
         activation = str(values.get("hidden_act", "gelu") or "linear").lower()
         known["hidden_act"] = activation.removesuffix(PRE_LAYER_NORM)
         known["pre_layer_norm"] = activation.endswith(PRE_LAYER_NORM)
         try:
-            return cls(**{"vocab_size": None, **known})
+            return cls(**known)
         except UserError as error:
             raise UserError(f"{origin}: {error}") from None
 

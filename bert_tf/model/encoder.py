@@ -117,7 +117,7 @@ class Encoder(Part):
         self.skip_padding, self.recompute = skip_padding, recompute
         size, dtype = self.config.hidden_size, self.dtype_policy
         self.embeddings = Embeddings(self.config, dtype=dtype)
-        self.blocks = [
+        self.blocks: list[Any] = [
             Block(self.config, dtype=dtype) for _ in range(self.config.num_hidden_layers)
         ]
         self.final_norm = LayerNorm(size, dtype=dtype) if self.config.pre_layer_norm else None

@@ -4,8 +4,8 @@ Keras's optimizers do not fit: they correct Adam's bias, and clip each replica's
 the replicas' are summed.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -62,7 +62,7 @@ class Optimizer:
         self, weights: Mapping[str, tf.Variable], options: TrainOptions, fuse: bool = True
     ) -> None:
         self.weights, self.options = weights, options
-        self._update = _fused_update if fuse else _update
+        self._update: Callable[..., Any] = _fused_update if fuse else _update
         self.slots = {
             f"{name}/{slot}": tf.Variable(tf.zeros(weight.shape), trainable=False)
             for name, weight in weights.items()

@@ -25,7 +25,7 @@ def digest(parts: Iterable[Any]) -> str:
     """A short fingerprint of some arrays."""
     hasher = hashlib.sha256()
     for part in parts:
-        hasher.update(np.ascontiguousarray(part))
+        hasher.update(np.ascontiguousarray(part).data)
     return hasher.hexdigest()[:16]
 
 

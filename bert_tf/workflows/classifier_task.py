@@ -53,7 +53,12 @@ def choose_task(
             f"{source.origin} does not store its label names. Give --task_name, or --labels in "
             "the order that it was trained with."
         )
-    task = Classification(**values | {"labels": tuple(values["labels"])})
+    if values.get("label_type") == "multi":
+        raise UserError(
+            f"{source.origin} is multi-label, which is not supported. Train a new head."
+        )
+    values["labels"] = tuple(values["labels"])
+    task = Classification(**values)
     check_length(task.max_seq_length, source)
     if task.takes_pairs and source.config.type_vocab_size < 2:
         raise UserError(f"{source.origin} has type_vocab_size 1, so it cannot take pairs of texts.")

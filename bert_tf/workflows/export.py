@@ -45,7 +45,7 @@ def run(job: ExportJob) -> str:
         dev = remembering(lambda t: splits.read_split("dev", job.files, t), job.table, columns)
     predictor = build_predictor(source, _task(source, job, dev), devices)
 
-    notes = {"task": predictor.task.describe(), "run": {"columns": columns}}
+    notes: dict[str, Any] = {"task": predictor.task.describe(), "run": {"columns": columns}}
     notes |= {"do_lower_case": predictor.tokenizer.do_lower_case, "quantize": job.format.quantize}
     path = os.path.join(export_dir, str(max(versions.numbers_in(export_dir), default=0) + 1))
     with storage.draft_of(path) as draft:

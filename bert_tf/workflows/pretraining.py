@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
@@ -12,12 +11,12 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.data import masking
 from bert_tf.data.packing import Batch
-from bert_tf.data.pretraining import Lengths, survey
+from bert_tf.data.pretraining import Survey, survey
 from bert_tf.data.streams import Stream
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import Devices, connect
 from bert_tf.inference.loading import build_model, check_length
-from bert_tf.inference.runner import Runner
+from bert_tf.inference.runner import Feed, Runner
 from bert_tf.model.folder import Source
 from bert_tf.model.heads import TaskModel
 from bert_tf.serving import versions
@@ -35,48 +34,41 @@ _Evaluate = Callable[[], dict[str, float]]
 
 
 def run(job: PretrainingJob) -> None:
-    devices, folder, options = connect(job.devices), str(job.run.output_dir), job.records
+    devices, folder = connect(job.devices), str(job.run.output_dir)
     start = _open_start(job)
-    source = start.source
+    source, task = start.source, _task(job, start)
     if job.export.export_dir:
         versions.check_folder(job.export.export_dir)
     if job.export.export_dir or job.objective.dynamic_masking:
         source.require_tokenizer()
-    paths, held_out = (
-        storage.matching(files or "") for files in (options.input_file, options.eval_file)
-    )
-    lengths = _lengths(job, paths, source) if paths else None
-    stored = source.notes.get("task") or {}
-    objective = job.objective.sentence_objective
-    if objective is None and (start.resumes or not job.run.do_train):
-        objective = stored.get("sentence_objective")
-    task = Pretraining(objective or "next_sentence")
-    if paths and job.run.do_train:
-        _check_labels(paths, source, task)
 
-    fresh = _missing_heads(source, task, job.run.do_train)
-    recompute = job.train.recompute_activations
+    paths = storage.matching(job.records.input_file or "")
+    held_out = storage.matching(job.records.eval_file or "")
+    found = _survey(job, paths or held_out, source, every_record=not paths)
+    to_evaluate = _survey(job, held_out, source, every_record=True) if paths and held_out else found
     model = build_model(
-        source, task, devices, fresh=fresh, seed=job.train.seed, recompute=recompute
+        source,
+        task,
+        devices,
+        fresh=_missing_heads(source, task, job.run.do_train),
+        seed=job.train.seed,
+        recompute=job.train.recompute_activations,
     )
-    evaluate = _evaluation(job, task, model, source, devices, held_out or paths)
+    evaluate = _evaluation(job, task, model, source, devices, to_evaluate)
+
     scores, step = None, source.step
+    schedule = Schedule(job.steps.num_train_steps, job.steps.num_warmup_steps)
     with _naming_bad_files([*paths, *held_out], source):
-        if job.run.do_train and lengths:
-            split = training.split_batch(job.train, devices.replicas)
-            prepare = functools.partial(_prepare, job, task, source, job.objective.dynamic_masking)
-            stream = Stream(paths, lengths, split, prepare, job.train.seed)
-            feed = functools.partial(stream.for_training, start.step, job.objective.pack_records)
-            schedule = Schedule(job.steps.num_train_steps, job.steps.num_warmup_steps)
-            if training.has_steps_left(start, schedule, folder, "num_train_steps"):
-                trainer = Trainer(model, task, feed, schedule, job.train, devices)
-                notes = {"input_file": list(map(os.path.basename, paths[:3]))}
-                scores = training.train_in_folder(
-                    folder, start, trainer, notes, evaluate if held_out else None
-                )
-                step = schedule.steps
+        if job.run.do_train and training.has_steps_left(start, schedule, folder, "num_train_steps"):
+            _check_labels(found, task)
+            feed = _training_feed(job, task, start, devices, found)
+            trainer = Trainer(model, task, feed, schedule, job.train, devices)
+            each_checkpoint = evaluate if held_out else None
+            scores = training.train_in_folder(folder, start, trainer, {}, each_checkpoint)
+            step = schedule.steps
         if job.run.do_eval:
             scores = scores or evaluate()
+
     if devices.is_chief and scores:
         results.write_scores(folder, scores, step)
     if devices.is_chief and job.export.export_dir and not devices.rehearsed_cores:
@@ -84,6 +76,23 @@ def run(job: PretrainingJob) -> None:
 
         trained = folder if job.run.do_train or start.resumes else str(job.model.init_checkpoint)
         export.after_training(trained, job.export, embedding_only=True, **vars(job.model))
+
+
+def _task(job: PretrainingJob, start: Start) -> Pretraining:
+    """A run goes on, and is evaluated, with the objective that it had."""
+    objective = job.objective.sentence_objective
+    if objective is None and (start.resumes or not job.run.do_train):
+        objective = (start.source.notes.get("task") or {}).get("sentence_objective")
+    return Pretraining(objective or "next_sentence")
+
+
+def _training_feed(
+    job: PretrainingJob, task: Pretraining, start: Start, devices: Devices, found: Survey
+) -> Feed:
+    split = training.split_batch(job.train, devices.replicas)
+    prepare = functools.partial(_prepare, job, task, start.source, job.objective.dynamic_masking)
+    stream = Stream(found.paths, found.lengths, split, prepare, job.train.seed)
+    return functools.partial(stream.for_training, start.step, job.objective.pack_records)
 
 
 def _open_start(job: PretrainingJob) -> Start:
@@ -108,17 +117,18 @@ def _open_start(job: PretrainingJob) -> Start:
     return dataclasses.replace(start, source=dataclasses.replace(source, config=config))
 
 
-def _lengths(job: PretrainingJob, paths: Sequence[str], source: Source) -> Lengths:
-    lengths = survey(paths, source.config.vocab_size).lengths
-    for name, value in lengths._asdict().items():
+def _survey(
+    job: PretrainingJob, paths: Sequence[str], source: Source, every_record: bool
+) -> Survey:
+    found = survey(paths, source.config.vocab_size, every_record)
+    for name, value in found.lengths._asdict().items():
         if getattr(job.records, name) not in (None, value):
-            raise UserError(f"{paths[0]} has {lengths}. Drop --{name}: the records give it.")
-    check_length(lengths.max_seq_length, source)
-    return lengths
+            raise UserError(f"{paths[0]} has {found.lengths}. Drop --{name}: the records give it.")
+    check_length(found.lengths.max_seq_length, source)
+    return found
 
 
-def _check_labels(paths: Sequence[str], source: Source, task: Pretraining) -> None:
-    found = survey(paths, source.config.vocab_size)
+def _check_labels(found: Survey, task: Pretraining) -> None:
     needed = {"next_sentence": {0, 1}, "sentence_order": {0}, "none": set()}[
         task.sentence_objective
     ]
@@ -167,18 +177,16 @@ def _evaluation(
     model: TaskModel,
     source: Source,
     devices: Devices,
-    paths: Sequence[str],
+    found: Survey,
 ) -> _Evaluate:
     """Held-out records once each, or else the original's fixed number of training batches."""
     size, is_held_out = job.run.eval_batch_size, bool(job.records.eval_file)
-    found = survey(paths, source.config.vocab_size, every_record=is_held_out)
-    check_length(found.lengths.max_seq_length, source)
     records = found.records if is_held_out else job.records.max_eval_steps * size
     mask_id = (
         source.tokenizer.vocabulary.ids.get(MASK) if source.tokenizer and is_held_out else None
     )
     prepare = functools.partial(_prepare, job, task, source, False)
-    stream = Stream(paths, found.lengths, devices.split(size), prepare, seed=0)
+    stream = Stream(found.paths, found.lengths, devices.split(size), prepare, seed=0)
     runner = Runner(lambda batch: task.measure(model(batch), batch, mask_id), devices)
 
     def evaluate() -> dict[str, float]:

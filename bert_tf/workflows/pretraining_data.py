@@ -25,7 +25,7 @@ def run(job: PretrainingDataJob) -> Tally:
     if clash := set(map(os.path.realpath, paths)) & set(map(os.path.realpath, job.shards.paths)):
         raise UserError(f"{clash.pop()} is both input and output. Write the records elsewhere.")
     tokenizer = open_tokenizer(job.model)
-    sentences = read_corpus(paths, job.corpus, join_files=options.original_order)
+    sentences = read_corpus(paths, job.corpus, as_original=options.original_order)
     first = next(filter(tokenizer.encode, read_corpus(paths, job.corpus)), None)
     if first is None:
         raise UserError(f"{job.corpus.input_file} holds no text. Check the files.")

@@ -40,7 +40,7 @@ def test_help_is_grouped(capsys):
         ("--learning_rat=1", "Did you mean: learning_rate"),
         ("--train_batch_size=0", "must be at least 1"),
         ("--do_train true", "'true' is not a flag"),
-        ("--output_dir=x", "nothing to do"),
+        ("--output_dir=x --alsologtostderr", "nothing to do"),
         ("--do_train", "--output_dir is required"),
         ("--test_file=gone.csv", "--test_file=gone.csv: no such file"),
         ("--do_eval --task_name=imdb", "is not one of cola"),

@@ -205,6 +205,7 @@ PARAGRAPHS = ["Dr. Ada paid $3.50 at R&D. She left!", "我在北京。你在上�
     ("kind", "content"),
     [
         ("paragraphs", "{0}\n\n{1}\n"),
+        ("paragraphs", "{0}\r\r{1}\r"),
         ("auto", '<doc id="1" title="A">\nA\n\n{0}\n\n</doc>\n<doc id="2">\nB\n\n{1}\n</doc>\n'),
         ("auto", '{{"text": {2}}}\n\n{{"id": 2, "Text": {3}}}\n'),
     ],

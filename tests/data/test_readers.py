@@ -161,9 +161,9 @@ def labelled(*names):
 
 
 def test_labels_that_differ_by_case_or_spacing_are_one_class(caplog):
-    examples = labelled("very good", "Very  good", "very good", "bad")
+    examples = labelled("very good", "Very  good", "very good", "bad", "ｂａｄ.")
     assert labels.find_labels(examples) == ("bad", "very good")
-    assert labels.label_ids(examples, ("bad", "very good")) == [1, 1, 1, 0]
+    assert labels.label_ids(examples, ("bad", "very good")) == [1, 1, 1, 0, 0]
     assert "dev.tsv:2: reading label 'Very  good' as 'very good'" in caplog.text
 
 

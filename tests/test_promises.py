@@ -1,0 +1,53 @@
+"""What programs and stored models rely on. Entries may be added here, but never changed."""
+
+import dataclasses
+import importlib
+import inspect
+import json
+
+import numpy as np
+import pytest
+
+import bert_tf
+from bert_tf.cli import main
+from tests.support import ROOT
+
+PINNED = json.loads((ROOT / "tests/data/flags.json").read_text())
+PARAMETERS = {
+    "BertConfig": "vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size",
+    "Encoder": "config skip_padding recompute",
+    "Encoder.call": "self inputs all_layers training",
+    "Example": "text pair label",
+    "Predictor.predict": "self texts pairs batch_size",
+    "Tokenizer.encode": "self text",
+    "Tokenizer.tokenize": "self text",
+    "fine_tune": "init_checkpoint output_dir train dev",
+    "from_keras_nlp": "backbone",
+    "load": "model",
+    "load_encoder": "model bert_config_file",
+    "load_tokenizer": "model",
+    "to_keras_nlp": "encoder",
+}
+
+
+def test_the_public_names_and_their_leading_parameters():
+    assert set(bert_tf.__all__) == {name.split(".")[0] for name in PARAMETERS} | {"UserError"}
+    for name, parameters in PARAMETERS.items():
+        owner, _, method = name.partition(".")
+        target = getattr(bert_tf, owner)
+        found = list(inspect.signature(getattr(target, method) if method else target).parameters)
+        assert found[: len(parameters.split())] == parameters.split(), name
+
+
+@pytest.mark.parametrize("command", main.COMMANDS)
+def test_the_flags_and_their_defaults(command):
+    groups = importlib.import_module(f"bert_tf.cli.{command}").JOB.groups().values()
+    fields = [field for group in groups for field in dataclasses.fields(group)]
+    assert {field.name: field.default for field in fields} == PINNED[command]
+
+
+def test_a_folder_of_format_version_1_opens():
+    predictor = bert_tf.load(ROOT / "tests/data/format_1")
+    (answer,) = predictor.predict(["Ada lifted the RED kettle."])
+    assert (answer["label"], answer["labels"]) == ("红", ["old", "shiny", "红"])
+    np.testing.assert_allclose(answer["probabilities"], [0, 0, 1], atol=1e-5)
