@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 
 from bert_tf.data.packing import Batch
 from bert_tf.errors import UserError
+from bert_tf.text.windows import TOKEN_INPUTS
 
-_BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 _SAMPLED_RECORDS = 2000
 
@@ -66,7 +66,7 @@ def _records(path: str) -> Iterator[dict[str, tf.train.Feature]]:
         for record in tf.compat.v1.io.tf_record_iterator(path):
             features = tf.train.Example.FromString(record).features.feature
             if lacking := [
-                n for n in (*_BY_TOKEN, *_BY_MASK, "next_sentence_labels") if n not in features
+                n for n in (*TOKEN_INPUTS, *_BY_MASK, "next_sentence_labels") if n not in features
             ]:
                 raise UserError(
                     f"{path}: record {number} has no {lacking[0]}. Give records that "
@@ -86,7 +86,7 @@ def parse(records: tf.Tensor, lengths: Lengths) -> Batch:
     size, masks = lengths
     fixed = tf.io.FixedLenFeature
     schema = {
-        **dict.fromkeys(_BY_TOKEN, fixed([size], tf.int64)),
+        **dict.fromkeys(TOKEN_INPUTS, fixed([size], tf.int64)),
         **dict.fromkeys(_BY_MASK, fixed([masks], tf.int64)),
         "masked_lm_weights": fixed([masks], tf.float32),
         "next_sentence_labels": fixed([], tf.int64),

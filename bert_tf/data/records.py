@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from bert_tf import storage
-from bert_tf.text.windows import Features, pad
+from bert_tf.text.windows import TOKEN_INPUTS, Features, pad
 
 _CHUNK = 1024
 
@@ -33,7 +33,7 @@ def write_classifier_records(path: str, windows: Features, width: int) -> None:
         for start in range(0, int(windows["input_ids"].nrows()), _CHUNK):
             batch = pad({name: v[start : start + _CHUNK] for name, v in windows.items()}, width)
             one = tf.ones_like(batch["input_ids"][:, :1])
-            columns = {name: batch[name] for name in ("input_ids", "input_mask", "segment_ids")}
+            columns = {name: batch[name] for name in TOKEN_INPUTS}
             columns["label_ids"] = tf.reshape(batch.get("label_ids", one * 0), [len(one), -1])
             columns["is_real_example"] = one
             for row in zip(*(value.numpy().tolist() for value in columns.values()), strict=True):

@@ -1,11 +1,9 @@
 """Connects to the devices that the flags name."""
 
-import contextlib
 import dataclasses
 import functools
 import importlib.util
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +12,7 @@ from absl import logging
 from bert_tf.data.batches import Split
 from bert_tf.errors import UserError
 from bert_tf.inference.options import DeviceOptions
+from bert_tf.quiet import without_native_notices
 
 _first_compilation = tf.function(tf.negative, jit_compile=True)
 
@@ -80,7 +79,7 @@ def connect(options: DeviceOptions) -> Devices:
         strategy = _tpu_strategy(options)
         devices = Devices(strategy, options.precision, False, True, options.iterations_per_loop)
     else:
-        with _without_native_notices():
+        with without_native_notices():
             strategy = _strategy(options.distribution_strategy, options.num_cpu_devices)
             _first_compilation(tf.zeros([]))
         is_chief = (
@@ -89,22 +88,10 @@ def connect(options: DeviceOptions) -> Devices:
         )
         devices = Devices(strategy, options.precision, options.xla, is_chief=is_chief)
     if devices.replicas > 1:
+        # Our batches are always full. Allowing for partial ones would hide their static shapes.
+        strategy.extended.experimental_enable_get_next_as_optional = False
         logging.info("%d replicas under %s.", devices.replicas, type(strategy).__name__)
     return devices
-
-
-@contextlib.contextmanager
-def _without_native_notices() -> Iterator[None]:
-    """The first use of a device, and of XLA, writes to stderr despite TF_CPP_MIN_LOG_LEVEL."""
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
-        yield
-        return
-    with open(os.dup(2), "wb") as original, open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original.fileno(), 2)
 
 
 @functools.cache  # Two strategies in one process would mix up their collective ops.

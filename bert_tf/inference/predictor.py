@@ -1,14 +1,16 @@
 """Texts in, answers out."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from bert_tf import progress
 from bert_tf.data import batches
 from bert_tf.data.example import Example
+from bert_tf.data.packing import Batch, pack_one
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import Devices
 from bert_tf.inference.runner import Feed, Runner
@@ -16,7 +18,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.encoding import encode
 from bert_tf.tasks.task import Reader, Task
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.windows import Features
+from bert_tf.text.windows import TOKEN_INPUTS, Features, pad
 
 _INPUTS = ("input_ids", "first_length")
 _as_text = np.vectorize(bytes.decode, otypes=[object])
@@ -30,6 +32,16 @@ def to_arrays(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
 def to_rows(arrays: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     rows = zip(*(array.tolist() for array in arrays.values()), strict=True)
     return [dict(zip(arrays, row, strict=True)) for row in rows]
+
+
+def on_token_ids(model: TaskModel) -> Callable[..., Batch]:
+    """The model as one traced function of the original's three inputs, of any shape."""
+
+    def run(*inputs: tf.Tensor) -> Batch:
+        return model(pack_one(dict(zip(TOKEN_INPUTS, inputs, strict=True))))
+
+    specs = [tf.TensorSpec([None, None], tf.int32)] * len(TOKEN_INPUTS)
+    return tf.function(run, input_signature=specs, autograph=False)
 
 
 class Predictor:
@@ -61,7 +73,7 @@ class ModelPredictor(Predictor):
         self, model: TaskModel, task: Reader, tokenizer: Tokenizer, devices: Devices
     ) -> None:
         self.model, self.task, self.tokenizer = model, task, tokenizer
-        self.runner = Runner(model, devices)
+        self.runner, self.network = Runner(model, devices), on_token_ids(model)
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         return self.answer_windows(encode(self.task, self.tokenizer, examples), batch_size)
@@ -72,11 +84,24 @@ class ModelPredictor(Predictor):
         return to_arrays(self.task.decode(self.outputs(windows, batch_size, title), windows))
 
     def outputs(self, windows: Features, batch_size: int, title: str | None) -> dict[str, Any]:
-        split = self.runner.devices.split(batch_size)
+        devices = self.runner.devices
+        if devices.replicas == 1 and not devices.static:
+            return self._outputs_here(windows, batch_size, title)
+        split = devices.split(batch_size)
         arrays = self.runner.run(
             self.feed(windows, batch_size), batches.count(windows), split, title
         )
         return {name: tf.constant(array) for name, array in arrays.items()}
+
+    def _outputs_here(self, windows: Features, batch_size: int, title: str | None) -> Batch:
+        """One device needs no input pipeline, which would be traced anew for every call."""
+        size, parts = batches.count(windows), []
+        with progress.bar(title, size, "examples", transient=True) as bar:
+            for start in range(0, size, batch_size):
+                batch = pad({name: windows[name][start : start + batch_size] for name in _INPUTS})
+                parts.append(self.network(*(batch[name] for name in TOKEN_INPUTS)))
+                bar.update(min(batch_size, size - start))
+        return {name: tf.concat([part[name] for part in parts], axis=0) for name in parts[0]}
 
     def feed(self, windows: Features, batch_size: int) -> Feed:
         devices, shape = self.runner.devices, None

@@ -64,8 +64,8 @@ class LayerNorm(Part):
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
         centred = tf.cast(tokens, tf.float32)
         centred -= tf.reduce_mean(centred, axis=-1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True)
-        normal = centred * tf.math.rsqrt(variance + 1e-12)
+        # ONNX Runtime fuses this spelling, with a power and a division, into one kernel.
+        normal = centred / tf.sqrt(tf.reduce_mean(centred**2, axis=-1, keepdims=True) + 1e-12)
         return tf.cast(normal * self.gamma + self.beta, tokens.dtype)
 
 

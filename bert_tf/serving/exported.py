@@ -13,14 +13,14 @@ from bert_tf.errors import UserError
 from bert_tf.inference.predictor import Predictor, to_arrays
 from bert_tf.model.folder import VOCABULARY
 from bert_tf.serving import versions
-from bert_tf.serving.saved_model import TOKEN_INPUTS, text_inputs
+from bert_tf.serving.saved_model import text_inputs
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.encoding import encode
 from bert_tf.tasks.task import Reader
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.text.windows import pad
+from bert_tf.text.windows import TOKEN_INPUTS, pad
 
 Arrays = dict[str, np.ndarray]
 

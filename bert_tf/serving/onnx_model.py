@@ -4,6 +4,7 @@ import os
 import tempfile
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from bert_tf import storage
@@ -11,12 +12,14 @@ from bert_tf.data.packing import Batch, unpacked
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.folder import VOCABULARY
-from bert_tf.serving.saved_model import TOKEN_INPUTS
+from bert_tf.quiet import without_native_notices
 from bert_tf.serving.versions import ONNX_MODEL
+from bert_tf.text.windows import TOKEN_INPUTS
 
 try:
     import onnxruntime
     import tf2onnx
+    from onnx import numpy_helper
     from onnxruntime import quantization
 except ImportError:
     raise UserError('ONNX needs the extra: pip install ".[onnx]" in bert-tf\'s folder.') from None
@@ -25,12 +28,26 @@ _OPSET = 17
 
 
 def write(predictor: ModelPredictor, path: str) -> None:
-    def network(*inputs: tf.Tensor) -> Batch:
-        return predictor.model(unpacked(dict(zip(TOKEN_INPUTS, inputs, strict=True))))
+    weights = predictor.model.named_weights()
 
+    def network(*inputs: tf.Tensor) -> Batch:
+        tokens, values = inputs[: len(TOKEN_INPUTS)], inputs[len(TOKEN_INPUTS) :]
+        with keras.StatelessScope(list(zip(weights.values(), values, strict=True))):
+            return predictor.model(unpacked(dict(zip(TOKEN_INPUTS, tokens, strict=True))))
+
+    # tf2onnx copies its graph many times, so the weights are inputs to it and are put in after.
+    named = {name.replace("/", "."): weight for name, weight in weights.items()}
     specs = [tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS]
+    specs += [tf.TensorSpec(weight.shape, tf.float32, name) for name, weight in named.items()]
     function = tf.function(network, autograph=False)
-    model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
+    with without_native_notices():
+        model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
+    for given in list(model.graph.input):
+        if given.name in named:
+            model.graph.initializer.append(
+                numpy_helper.from_array(named[given.name].numpy(), given.name)
+            )
+            model.graph.input.remove(given)
     with storage.writing(os.path.join(path, ONNX_MODEL)) as file:
         file.write(model.SerializeToString())
     predictor.tokenizer.vocabulary.write(os.path.join(path, VOCABULARY))

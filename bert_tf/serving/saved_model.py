@@ -8,17 +8,16 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from bert_tf.data import records
-from bert_tf.data.packing import Batch, pack_one
-from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.data.packing import Batch
+from bert_tf.inference.predictor import ModelPredictor, on_token_ids
 from bert_tf.model.heads import TaskModel
 from bert_tf.serving.versions import EXTRA_ASSETS
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.task import Reader
 from bert_tf.text.graph_tokenizer import GraphTokenizer
 from bert_tf.text.vocabulary import CLS, SEP
-from bert_tf.text.windows import pad
+from bert_tf.text.windows import TOKEN_INPUTS, pad
 
-TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 WARM_UP_FILE = os.path.join(EXTRA_ASSETS, "tf_serving_warmup_requests")
 
 
@@ -37,8 +36,8 @@ class _Signatures:
         self.tokenize = tf.function(self.tokenizer.encode, input_signature=texts)
         self.embedding = Embedding(self.task.max_seq_length)
         encoder = predictor.model.encoder
-        self.run_model = _on_token_ids(predictor.model)
-        self.run_mean = _on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
+        self.run_model = predictor.network
+        self.run_mean = on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
 
     def serving_default(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Batch:
         return self._answer(self.task, self.run_model, text, text_pair)
@@ -91,16 +90,6 @@ class _Signatures:
             )
             for signature, specs in inputs.items()
         }
-
-
-def _on_token_ids(model: TaskModel) -> Callable[..., Batch]:
-    """One traced copy of the network, for all the signatures that use it."""
-
-    def run(ids: tf.Tensor, mask: tf.Tensor, segments: tf.Tensor) -> Batch:
-        return model(pack_one(dict(zip(TOKEN_INPUTS, (ids, mask, segments), strict=True))))
-
-    specs = [tf.TensorSpec([None, None], tf.int32)] * 3
-    return tf.function(run, input_signature=specs, autograph=False)
 
 
 def write(predictor: ModelPredictor, path: str, model_name: str) -> None:

@@ -11,6 +11,7 @@ from bert_tf.text.vocabulary import CLS, SEP, Vocabulary
 
 # Named tensors that share their first axis. Ragged ones are padded when they become a batch.
 Features = dict[str, tf.Tensor | tf.RaggedTensor]
+TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
 def encode_all(tokenizer: Tokenizer, texts: Iterable[str]) -> tf.RaggedTensor:

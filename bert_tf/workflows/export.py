@@ -109,7 +109,7 @@ def _measure(name: str, model: Predictor, size: int, dev: Sequence[Example]) -> 
         answers = model.answer(examples, _BATCH_SIZE)
         return time.perf_counter() - start, answers
 
-    timed(dev[:1])  # The first call traces.
+    timed(dev[:_BATCH_SIZE])  # The first call traces, and allocates.
     latency = statistics.median(timed([example])[0] for example in dev[:_TIMED_REQUESTS])
     seconds, answers = timed(dev)
     speed = {"ms for one text": 1000 * latency, "texts a second": len(dev) / seconds}

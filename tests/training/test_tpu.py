@@ -151,7 +151,7 @@ def test_steps_compile_whole_and_once_and_run_many_to_a_call(
             if t.dtype == tf.string or re.search("PyFunc|Ragged|^Where$", t.op.type)
         ]
         assert (tf.bfloat16 in {t.dtype for t in tensors}) == (precision == "bfloat16")
-        assert {t.dtype for t in tensors if re.search("Softmax|^Rsqrt$", t.op.type)} == {tf.float32}
+        assert {t.dtype for t in tensors if re.search("Softmax|^Sqrt$", t.op.type)} == {tf.float32}
 
 
 def test_a_dry_run_reports_and_writes_nothing(cloud, task, tmp_path, capsys):

@@ -101,6 +101,7 @@ def test_held_out_records_count_once_each_on_any_number_of_replicas(pretrained, 
     assert held_out["mask_token_loss"] != held_out["masked_lm_loss"]
 
 
+@pytest.mark.slow
 def test_a_new_model_learns_with_every_option_and_feeds_the_classifier(colour_flags, tmp_path):
     records = make_records(
         tmp_path / "records",
