@@ -9,6 +9,8 @@ EXTRAS = {
     "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
 }
 TOOLS = ["hypothesis", "mypy", "psutil", "pytest", "ruff", "selenium", "setuptools"]
+# A dependency of tf-models-official asks for this. pip refuses 1.3 on Python 3.11; uv would lock it.
+TOOLS += ["backports.strenum<1.3"]
 
 setuptools.setup(
     name="bert-tf",
