@@ -9,7 +9,7 @@ EXTRAS = {
     "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
 }
 TOOLS = ["hypothesis", "mypy", "psutil", "pytest", "ruff", "selenium", "setuptools"]
-# A dependency of tf-models-official asks for this. pip refuses 1.3 on Python 3.11; uv would lock it.
+# tf-models-official brings this in. uv would lock 1.3, which pip refuses on Python 3.11.
 TOOLS += ["backports.strenum<1.3"]
 
 setuptools.setup(
