@@ -145,6 +145,13 @@ def draft_of(path: str) -> Iterator[str]:
         remove(draft)
 
 
+def remove_drafts(folder: str, endings: tuple[str, ...] = ("",)) -> None:
+    """Clears what a killed process left half written."""
+    for name in names_in(folder):
+        if name.startswith(DRAFT_MARK) and name.endswith(endings):
+            remove(os.path.join(folder, name))
+
+
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
     """Opens a file that appears under its name only once it is whole."""

@@ -72,6 +72,8 @@ def generate(
 ) -> Tally:
     """`identity` describes the input. A killed run's work is reused only if it is the same."""
     scratch = _scratch_folder(shards.paths, [identity, vars(options), tokenizer.do_lower_case])
+    for folder in set(map(os.path.dirname, shards.paths)):
+        storage.remove_drafts(folder or ".", tuple(map(os.path.basename, shards.paths)))
     with pool_of(_Worker(scratch, tokenizer, options), shards.num_workers) as in_parallel:
         tally = _once(scratch, "corpus", lambda: _plan(sentences, scratch, options, in_parallel))
         total, count = tally.pop("plans"), len(shards.paths)

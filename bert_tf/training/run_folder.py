@@ -96,9 +96,7 @@ def claim(output_dir: str) -> Iterator[Callable[[], None]]:
                 stack.enter_context(filelock.FileLock(path, timeout=0))
             except filelock.Timeout:
                 raise busy from None
-        for name in storage.names_in(output_dir):
-            if name.startswith(storage.DRAFT_MARK):  # Left by a run that was killed.
-                storage.remove(os.path.join(output_dir, name))
+        storage.remove_drafts(output_dir)
         yield check
 
 

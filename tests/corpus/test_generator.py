@@ -143,6 +143,7 @@ def test_finished_shards_are_not_made_again(tmp_path, monkeypatch):
     def dying(path, *arguments):
         written.append(path[-10])
         if len(written) == 3:
+            (tmp_path / ".draft-0-cut-00002-of-00004").touch()  # As a kill would leave it.
             raise KeyboardInterrupt
         return write(path, *arguments)
 
@@ -152,6 +153,7 @@ def test_finished_shards_are_not_made_again(tmp_path, monkeypatch):
         run("create_pretraining_data", output_file=tmp_path / "cut", num_shards=4, **FLAGS)
     run("create_pretraining_data", output_file=tmp_path / "cut", num_shards=4, **FLAGS)
     assert written == list("01223")
+    assert not list(tmp_path.glob(".*"))
     cut, whole = (
         [p.read_bytes() for p in sorted(tmp_path.glob(f"{n}-*"))] for n in ("cut", "whole")
     )
