@@ -72,6 +72,7 @@ def colour_flags(pretrained, colours):
         "train_batch_size": 8,
         "learning_rate": 2e-3,
         "num_train_epochs": 20,
+        "seed": 12345,
     }
 
 

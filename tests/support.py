@@ -25,6 +25,7 @@ PRETRAINING = {
     "num_train_steps": 4,
     "num_warmup_steps": 1,
     "learning_rate": 1e-3,
+    "seed": 12345,
 }
 
 needs_shared = pytest.mark.skipif(

@@ -23,7 +23,7 @@ class TrainOptions(Options):
     )
     save_checkpoints_steps: int = option(1000, "Steps between checkpoints.", minimum=1)
     seed: int = option(
-        12345, "Decides new weights, the order of data, and dropout.", minimum=0, maximum=2**31 - 1
+        1, "Decides new weights, the order of data, and dropout.", minimum=0, maximum=2**31 - 1
     )
 
 

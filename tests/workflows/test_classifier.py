@@ -117,7 +117,7 @@ def test_other_labels_get_a_new_head_and_regression_learns(trained, tmp_path, ca
     values = {"red": 0.5, "old": 2.0, "shiny": 3.5}
     examples = [Example(f"Ada lifted the {w} kettle.", label=str(v)) for w, v in values.items()]
     options = {"label_type": "regression", "learning_rate": 3e-3, "num_train_epochs": 20}
-    bert_tf.fine_tune(trained, tmp_path, train=examples * 64, dev=examples, **options)
+    bert_tf.fine_tune(trained, tmp_path, train=examples * 64, dev=examples, seed=12345, **options)
     assert "training a new head" in caplog.text
     assert scores_in(tmp_path)["eval_spearman"] == 1
     answers = bert_tf.load(tmp_path).predict([example.text for example in examples])
@@ -164,9 +164,14 @@ def test_bad_input_is_found_before_anything_is_written(colour_flags, tmp_path):
 
 @needs_shared
 @pytest.mark.slow
-def test_tiny_learns_sst2(tmp_path):
-    data = {"task_name": "sst-2", "data_dir": SHARED / "data/glue/SST-2", "max_seq_length": 64}
+def test_tiny_learns_sst2_in_float32_and_as_well_in_bfloat16(tmp_path):
+    options = {"task_name": "sst-2", "data_dir": SHARED / "data/glue/SST-2", "max_seq_length": 64}
+    options |= {"learning_rate": 1e-4, "num_train_epochs": 2}
+    bert_tf.fine_tune(release_folder(TINY), tmp_path / "full", **options)
+    # Without XLA, a CPU that has no bfloat16 instructions is very slow at it.
     bert_tf.fine_tune(
-        release_folder(TINY), tmp_path, learning_rate=1e-4, num_train_epochs=2, **data
+        release_folder(TINY), tmp_path / "half", precision="bfloat16", xla=True, **options
     )
-    assert scores_in(tmp_path)["eval_accuracy"] >= 0.81
+    full, half = (scores_in(tmp_path / name)["eval_accuracy"] for name in ("full", "half"))
+    assert full >= 0.81
+    assert half == pytest.approx(full, abs=0.01)
