@@ -78,7 +78,7 @@ def test_every_layer_and_its_attention(pretrained):
     np.testing.assert_allclose(np.sum(on_real_tokens, axis=-1), np.ones((4, 3)), atol=1e-6)
 
 
-@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_it_fits_and_saves_inside_a_users_model(pretrained, tmp_path, jit):
     keras.utils.set_random_seed(0)
     encoder = bert_tf.load_encoder(pretrained, skip_padding=not jit)

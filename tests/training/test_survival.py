@@ -83,6 +83,7 @@ def test_two_runs_cannot_share_a_folder(colour_flags, tmp_path):
             older()
 
 
+@pytest.mark.slow
 def test_every_path_may_be_in_a_bucket(colour_flags, pretrained):
     for path in (*pretrained.iterdir(), MICRO / "corpus.txt", colour_flags["train_file"]):
         with storage.writing(f"ram://bucket/in/{path.name}") as file:

@@ -111,7 +111,7 @@ def task(request, colour_flags, pretrained):
     return request.param, flags[request.param]
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def test_steps_compile_whole_and_once_and_run_many_to_a_call(
     task, precision, tmp_path, monkeypatch
 ):
