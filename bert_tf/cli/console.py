@@ -6,6 +6,7 @@ import sys
 import warnings
 
 import tqdm
+from absl import logging as absl_logging
 
 
 class _Handler(logging.Handler):
@@ -22,7 +23,7 @@ def set_up() -> None:
     """Call before TensorFlow loads. Setting TF_CPP_MIN_LOG_LEVEL brings its messages back."""
     logger = logging.getLogger("absl")
     logger.handlers, logger.propagate = [_Handler()], False
-    logger.setLevel(logging.INFO)
+    absl_logging.set_verbosity(absl_logging.INFO)
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")

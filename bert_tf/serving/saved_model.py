@@ -34,16 +34,21 @@ class _Signatures:
         self.tokenizer = GraphTokenizer(predictor.tokenizer)
         texts = [tf.TensorSpec([None], tf.string)]
         self.tokenize = tf.function(self.tokenizer.encode, input_signature=texts)
+        self.answer = tf.function(  # One copy, for serving_default and classify.
+            lambda *given: self._answer(self.task, self.run_model, *given),
+            input_signature=texts * len(text_inputs(self.task.takes_pairs)),
+            autograph=False,
+        )
         self.embedding = Embedding(self.task.max_seq_length)
         encoder = predictor.model.encoder
         self.run_model = predictor.network
         self.run_mean = on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
 
     def serving_default(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Batch:
-        return self._answer(self.task, self.run_model, text, text_pair)
+        return self.answer(*([text] if text_pair is None else [text, text_pair]))
 
     def embed(self, text: tf.Tensor) -> Batch:
-        return self._answer(self.embedding, self.run_mean, text, None)
+        return self._answer(self.embedding, self.run_mean, text)
 
     def token_ids(
         self, input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor
@@ -67,7 +72,11 @@ class _Signatures:
         return {"classes": answers["labels"], "scores": answers["probabilities"]}
 
     def _answer(
-        self, task: Reader, model: Callable[..., Batch], text: tf.Tensor, pair: tf.Tensor | None
+        self,
+        task: Reader,
+        model: Callable[..., Batch],
+        text: tf.Tensor,
+        pair: tf.Tensor | None = None,
     ) -> Batch:
         first = self.tokenize(text)
         second = first[:, :0] if pair is None else self.tokenize(pair)

@@ -28,6 +28,20 @@ def _patterns() -> dict[Kind, str]:
     return {kind: f"[{text}]" for kind, text in spans.items()}
 
 
+class _Numbering(tf.lookup.KeyValueTensorInitializer):
+    """Numbers the keys as the table loads, so that an export need not store the numbers."""
+
+    def __init__(self, keys: list[str]) -> None:
+        super().__init__(keys, tf.zeros(0, tf.int64))
+        self.keys = tf.constant(keys)
+
+    def initialize(self, table: tf.lookup.StaticHashTable) -> tf.Operation:
+        numbers = tf.range(tf.size(self.keys, tf.int64))
+        return tf.raw_ops.LookupTableImportV2(
+            table_handle=table.resource_handle, keys=self.keys, values=numbers
+        )
+
+
 class GraphTokenizer(tf.Module):
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._do_lower_case = tokenizer.do_lower_case
@@ -36,10 +50,7 @@ class GraphTokenizer(tf.Module):
         keys = [f" {number}" for number in range(len(vocabulary))]
         for piece, number in vocabulary.ids.items():
             keys[number] = piece
-        numbers = tf.range(len(keys), dtype=tf.int64)
-        self.table = tf.lookup.StaticHashTable(
-            tf.lookup.KeyValueTensorInitializer(keys, numbers), -1
-        )
+        self.table = tf.lookup.StaticHashTable(_Numbering(keys), -1)
         self._longest_piece = max(map(len, keys))
 
     def words(self, texts: tf.Tensor) -> tf.RaggedTensor:

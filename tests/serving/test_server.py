@@ -127,3 +127,18 @@ def test_the_page_in_a_browser(server, expected):
         rows = WebDriverWait(browser, 60).until(lambda b: b.find_elements("tag name", "tr"))
         assert len(rows) == 3
         assert rows[0].text.split() == ["红", f"{max(expected[0]):.1%}"]
+
+
+@pytest.mark.slow
+def test_a_run_folder_is_exported_on_the_spot_and_its_address_is_printed(trained):
+    line = command_line("serve", model_dir=trained, port=0)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=environment()) as process:
+        try:
+            loading, exported, serving = (process.stderr.readline() for _ in range(3))
+            assert (loading.split()[0], exported.split()[0]) == ("Loading", "Exported")
+            server = Server(process, re.findall(r"http://127.0.0.1:\d+", serving)[0])
+            assert (
+                server.ask(PREDICT, {"instances": TEXTS[:1]})[1]["predictions"][0]["label"] == "红"
+            )
+        finally:
+            process.terminate()
