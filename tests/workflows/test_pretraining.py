@@ -124,6 +124,7 @@ def test_a_new_model_learns_with_every_option_and_feeds_the_classifier(colour_fl
         learning_rate=0.03,
         train_batch_size=8,
         num_train_steps=150,
+        seed=12345,
         num_warmup_steps=5,
         **options | MICRO_FILES,
     )
