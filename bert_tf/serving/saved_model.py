@@ -34,6 +34,7 @@ class _Signatures:
         self.tokenizer = GraphTokenizer(predictor.tokenizer)
         texts = [tf.TensorSpec([None], tf.string)]
         self.tokenize = tf.function(self.tokenizer.encode, input_signature=texts)
+        self.run_model = predictor.network
         self.answer = tf.function(  # One copy, for serving_default and classify.
             lambda *given: self._answer(self.task, self.run_model, *given),
             input_signature=texts * len(text_inputs(self.task.takes_pairs)),
@@ -41,7 +42,6 @@ class _Signatures:
         )
         self.embedding = Embedding(self.task.max_seq_length)
         encoder = predictor.model.encoder
-        self.run_model = predictor.network
         self.run_mean = on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
 
     def serving_default(self, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Batch:
