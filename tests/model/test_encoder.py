@@ -79,8 +79,10 @@ def test_every_layer_and_its_attention(pretrained):
 
 
 @pytest.mark.parametrize("jit", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_it_fits_and_saves_inside_a_users_model(pretrained, tmp_path, jit):
+def test_it_fits_and_saves_inside_a_users_model(pretrained, tmp_path, jit, request):
     keras.utils.set_random_seed(0)
+    # tf.data mixes the global seed into its shuffles, so later runs would differ from a command's.
+    request.addfinalizer(lambda: tf.random.set_seed(None))
     encoder = bert_tf.load_encoder(pretrained, skip_padding=not jit)
     before = encoder.embeddings.words.numpy()
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS}
