@@ -21,7 +21,7 @@ setuptools.setup(
     license="Apache-2.0",
     python_requires=">=3.11,<3.14",
     packages=setuptools.find_packages(include=["bert_tf*"]),
-    package_data={"bert_tf": ["py.typed", "serving/*.html"]},
+    package_data={"bert_tf": ["py.typed", "**/*.html"]},
     entry_points={"console_scripts": ["bert-tf = bert_tf.cli.main:main"]},
     install_requires=[
         "absl-py>=1.4",
@@ -30,8 +30,10 @@ setuptools.setup(
         "flask>=3.1",
         "huggingface-hub>=1.0",
         "jieba>=0.42",
+        "jinja2>=3.1",
         "keras>=3.15.1,<3.16",  # keras-nlp 0.32 does not import under 3.16.
         "keras-nlp~=0.32.0",
+        "matplotlib>=3.9",
         "numpy>=2",
         "openpyxl>=3.1",
         "pyarrow>=15",
@@ -39,6 +41,7 @@ setuptools.setup(
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "sentencex>=1.0",
+        "seqeval>=1.2",
         "tabulate>=0.9",
         "tensorflow~=2.20.0",  # tf-models-official and tensorflow-tpu stop at 2.20.
         "tensorflow-serving-api~=2.20.0",

@@ -4,16 +4,23 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from bert_tf.data.example import Example
 from bert_tf.errors import UserError
+from bert_tf.inference import attention
+from bert_tf.inference.cloze import Cloze
 from bert_tf.inference.predictor import Predictor
 from bert_tf.model.encoder import Encoder
-from bert_tf.model.folder import open_source
+from bert_tf.model.folder import Source, open_source
 from bert_tf.model.options import ModelOptions
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.workflows import classifier
-from bert_tf.workflows.jobs import ClassifierJob, LoadJob
+from bert_tf.workflows import classifier, squad, tagger
+from bert_tf.workflows.fine_tuning_jobs import ClassifierJob, SquadJob, TaggerJob
+from bert_tf.workflows.index import Embedder, Index
+from bert_tf.workflows.jobs import LoadJob
 from bert_tf.workflows.predict import open_model
+from bert_tf.workflows.tool_options import SENTENCE_MODEL
 
 Path = str | os.PathLike[str]
 
@@ -24,14 +31,20 @@ def fine_tune(
     *,
     train: Sequence[Example] = (),
     dev: Sequence[Example] = (),
+    task: str = "classifier",
     **options: Any,
 ) -> Predictor:
-    """Trains a classifier as `run_classifier` does, on Examples or on the files in `options`."""
+    """Trains as `run_classifier`, `run_tagger` or `run_squad` does. The first takes Examples."""
     given = {split: examples for split, examples in (("train", train), ("dev", dev)) if examples}
-    steps = {"do_train": True, "do_predict": "test_file" in options}
+    if task not in (("classifier",) if given else ("classifier", "tagger", "squad")):
+        raise UserError("task must be classifier, tagger or squad. Only the first takes Examples.")
+    steps = {"do_train": True, "do_predict": bool({"test_file", "predict_file"} & set(options))}
     values = _flags(steps | options, init_checkpoint=init_checkpoint, output_dir=output_dir)
-    has_dev = bool(dev) or "dev" in ClassifierJob.of(values).splits()
-    return classifier.run(ClassifierJob.of({"do_eval": has_dev, **values}), given)
+    if task == "squad":
+        return squad.run(SquadJob.of(values))
+    job = (TaggerJob if task == "tagger" else ClassifierJob).of(values)
+    job = job.of({"do_eval": bool(dev or job.dev_fraction) or "dev" in job.splits(), **values})
+    return tagger.run(job) if isinstance(job, TaggerJob) else classifier.run(job, given)
 
 
 def load(model: Path, **options: Any) -> Predictor:
@@ -50,12 +63,41 @@ def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: 
 
 def load_tokenizer(model: Path, **options: Any) -> Tokenizer:
     """The tokenizer that a model was trained with, casing included."""
-    return open_source(ModelOptions(**_flags(options, init_checkpoint=model))).require_tokenizer()
+    return _open(model, options).require_tokenizer()
+
+
+def embed(
+    texts: Sequence[str], model: Path = SENTENCE_MODEL, *, pooling: str | None = None
+) -> np.ndarray:
+    """A vector of length 1 for each text, so that dot products are cosines."""
+    return Embedder(ModelOptions(init_checkpoint=os.fspath(model)), pooling)(texts)
+
+
+def build_index(
+    texts: Sequence[str], model: Path = SENTENCE_MODEL, *, pooling: str | None = None
+) -> Index:
+    return Index(Embedder(ModelOptions(init_checkpoint=os.fspath(model)), pooling), texts)
+
+
+def fill_mask(model: Path, text: str, pair: str | None = None, *, top_k: int = 5) -> dict[str, Any]:
+    """`masks`, the candidates for each [MASK]; and `next_sentence`, the pair's probability."""
+    return Cloze(_open(model, {})).fill(text, pair, top_k)
+
+
+def show_attention(
+    model: Path, text: str, pair: str | None = None, *, output_file: Path = "attention.html"
+) -> None:
+    attention.write_page(_open(model, {}), text, pair, os.fspath(output_file))
+
+
+def _open(model: Path, options: Mapping[str, Any]) -> Source:
+    return open_source(ModelOptions(**_flags(options, init_checkpoint=model)))
 
 
 def _flags(options: Mapping[str, Any], **named: Any) -> dict[str, Any]:
-    if isinstance(options.get("labels"), str):
-        raise UserError('labels must be a list, such as ["no", "yes"].')
+    for name in ("labels", "label_words", "student_layers"):
+        if isinstance(options.get(name), str):
+            raise UserError(f"{name} must be a list, not a string.")
     if options.get("tpu_dry_run"):
         raise UserError("A dry run gives no model. Add --tpu_dry_run to a command instead.")
     values = {**options, **named}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -23,6 +24,11 @@ def option(
     return dataclasses.field(default=default, metadata={"help": help, "exists": exists, **rules})
 
 
+def refuse_overwriting(source: str | None, output_file: str | None) -> None:
+    if source and output_file and os.path.realpath(source) == os.path.realpath(output_file):
+        raise UserError(f"--output_file would overwrite the input, {source}. Name another file.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """A group of options. Its docstring is its heading in `--help`."""
@@ -38,6 +44,11 @@ class Options:
             if isinstance(value, int | float) and not low <= value <= high:
                 bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
                 raise UserError(f"--{field.name}={value} must be {bounds}.")
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        fields = dataclasses.fields(self)
+        return {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:

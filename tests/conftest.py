@@ -1,9 +1,11 @@
+import json
 import logging
 import os
 import shutil
 
 import hypothesis
 import pytest
+from selenium import webdriver
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -74,6 +76,66 @@ def colour_flags(pretrained, colours):
         "num_train_epochs": 20,
         "seed": 12345,
     }
+
+
+@pytest.fixture(scope="session")
+def tagger_flags(pretrained, tmp_path_factory):
+    """People, and things of two words, in IOB1. The dev sentences need several windows."""
+    folder = tmp_path_factory.mktemp("tagged")
+    sentences = [
+        f"{person} I-PER\nlifted O\nthe O\n{word} I-THING\n{thing} I-THING\n. O\n"
+        for person in ("Ada", "Boris", "Chen", "Émile")
+        for word in ("red", "old", "shiny")
+        for thing in ("lantern", "basket", "ladder", "kettle")
+    ]
+    long = ["".join(sentences[start::8]) for start in range(8)]
+    (folder / "train.txt").write_text("\n".join(sentences[::2] + long))
+    (folder / "dev.txt").write_text("\n".join(long))
+    files = {"train_file": folder / "train.txt", "dev_file": folder / "dev.txt"}
+    rates = {"train_batch_size": 8, "learning_rate": 3e-3, "num_train_epochs": 12}
+    return {"init_checkpoint": pretrained, "max_seq_length": 24, **files, **rates}
+
+
+@pytest.fixture(scope="session")
+def squad_flags(pretrained, tmp_path_factory):
+    """Whatever is asked, the answer is the one person in a passage of two windows."""
+    paragraphs = [
+        {
+            "context": (before := "the old kettle . " * n)
+            + person
+            + " lifted the basket ." * (5 - n),
+            "qas": [
+                {
+                    "id": f"{person}{n}",
+                    "question": "Who?",
+                    "answers": [{"text": person, "answer_start": len(before)}],
+                }
+            ],
+        }
+        for person in ("Ada", "Boris", "Chen", "Émile")
+        for n in range(6)
+    ]
+    path = tmp_path_factory.mktemp("questions") / "questions.json"
+    path.write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+    rates = {"train_batch_size": 8, "learning_rate": 3e-3, "num_train_epochs": 50}
+    lengths = {"max_seq_length": 24, "doc_stride": 12, "max_query_length": 6}
+    return (
+        {"init_checkpoint": pretrained, "train_file": path, "predict_file": path} | rates | lengths
+    )
+
+
+@pytest.fixture(scope="session")
+def browser():
+    if not (driver := shutil.which("chromedriver")):
+        pytest.skip("needs chromedriver")
+    options = webdriver.ChromeOptions()
+    switches = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    switches += " disable-component-update disable-sync" + " no-sandbox" * (os.geteuid() == 0)
+    for switch in switches.split():
+        options.add_argument(f"--{switch}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

@@ -33,6 +33,7 @@ def parse(job: type[J], arguments: Sequence[str]) -> J:
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for field in fields:
+        # Of a union, the first type is the one that is parsed.
         kind = field.type if field.type in _DEFINERS else typing.get_args(field.type)[0]
         _DEFINERS[kind](field.name, field.default, field.metadata["help"], flag_values=values)
     for name in _LOGGING_FLAGS:
@@ -49,7 +50,7 @@ def parse(job: type[J], arguments: Sequence[str]) -> J:
         path = values[field.name].value
         if not isinstance(path, str) or not path or storage.is_remote(path) or path == "-":
             continue
-        if field.name in ("init_checkpoint", "model_dir"):
+        if field.name in ("init_checkpoint", "model_dir", "teacher"):
             repository_of(path)
         elif field.metadata["exists"] and not storage.exists(path):
             raise UserError(f"--{field.name}={path}: no such file or folder. Check the path.")

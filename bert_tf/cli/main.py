@@ -12,9 +12,16 @@ from bert_tf.errors import Interrupted, UserError
 
 COMMANDS = (
     "run_classifier",
+    "run_tagger",
+    "run_squad",
+    "augment",
     "predict",
     "export",
     "serve",
+    "extract_features",
+    "search",
+    "fill_mask",
+    "show_attention",
     "create_pretraining_data",
     "run_pretraining",
     "build_vocab",

@@ -5,17 +5,13 @@
   bert-tf run_classifier --init_checkpoint=run --test_file=new.csv
 """
 
-from bert_tf import storage
-from bert_tf.data.splits import require_split
-from bert_tf.workflows.jobs import ClassifierJob
+from bert_tf.workflows.fine_tuning_jobs import ClassifierJob
 
 JOB = ClassifierJob
 
 
 def run(job: ClassifierJob) -> None:
-    if not storage.is_remote(job.files.data_dir or ""):
-        for split in job.splits():
-            require_split(split, job.files)
+    job.check_files()
 
     from bert_tf.workflows import classifier
 

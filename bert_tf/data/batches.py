@@ -65,6 +65,7 @@ def planned_batches(
 ) -> tf.data.Dataset:
     """One host's share: for each step, one packed batch for each of its replicas."""
     groups, size = plan.shape[2:]
+    windows = {name: value for name, value in windows.items() if value.dtype != tf.string}
 
     def batch(numbers: tf.Tensor) -> packing.Batch:
         chosen = {name: tf.gather(v, tf.maximum(numbers, 0)) for name, v in windows.items()}

@@ -1,17 +1,29 @@
 """One row of a user's data."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """`text[start:end]`: a word with its tag, or an answer with its text."""
+
+    start: int
+    end: int
+    label: str
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
-    """A text or a pair of texts, with its label if it has one."""
+    """A text or a pair of texts, with its label or labels if it has any."""
 
     text: str
     pair: str | None = None
-    label: str | None = None
+    label: str | Sequence[str] | None = None
     file: str = "example"
-    line: int = 0
+    line: int | str = 0  # Or an id, in a file whose lines mean nothing.
+    spans: Sequence[Span] | None = None
+    is_made: bool = False  # By `augment`, from the last row before it that was not.
 
     @property
     def where(self) -> str:

@@ -1,6 +1,7 @@
 """Label names, and their numbers."""
 
 import collections
+import dataclasses
 import math
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -11,16 +12,61 @@ from bert_tf.data.example import Example
 from bert_tf.errors import UserError
 
 MAX_LABELS = 50_000
+_PATH_SEPARATORS = ">:/|,._-"
 
 
-def _folded(label: str) -> str:
+def folded(label: str) -> str:
     return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".。")
 
 
 def _label_of(example: Example) -> str:
-    if not example.label:
+    parts = parts_of(example, None)
+    if len(parts) > 1:
+        raise UserError(
+            f"{example.where}: the row has {len(parts)} labels. Give --label_type=multi or "
+            "--label_type=hierarchical."
+        )
+    if not parts:
         raise UserError(f"{example.where}: the label is empty. Add one, or remove the row.")
-    return example.label
+    return parts[0]
+
+
+def parts_of(example: Example, separator: str | None) -> list[str]:
+    """The several labels of a row, or the levels of its one."""
+    label = "" if example.label is None else example.label
+    if isinstance(label, str):
+        label = label.split(separator) if separator else [label]
+    elif not isinstance(label, Iterable):
+        label = [label]
+    return [name for part in label if (name := str(part).strip())]
+
+
+def each_label(examples: Iterable[Example], separator: str) -> list[Example]:
+    """A copy of each row for each of its labels."""
+    return [
+        dataclasses.replace(example, label=part)
+        for example in examples
+        for part in parts_of(example, separator)
+    ]
+
+
+def as_paths(examples: Iterable[Example], separator: str) -> list[Example]:
+    """The rows, with the levels of each label joined in one way."""
+    return [dataclasses.replace(e, label=separator.join(parts_of(e, separator))) for e in examples]
+
+
+def path_separator(examples: Sequence[Example]) -> str:
+    """What divides the levels of most labels."""
+    if not isinstance(examples[0].label, str):
+        return _PATH_SEPARATORS[0]
+    labels = {str(example.label) for example in examples}
+    for separator in _PATH_SEPARATORS:
+        if 2 * sum(separator in label for label in labels) >= len(labels):
+            return separator
+    raise UserError(
+        f"{examples[0].where}: labels such as {examples[0].label!r:.40} show no levels. Give "
+        "--label_separator, or name a column for each level: --label_column=coarse,fine."
+    )
 
 
 def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
@@ -28,7 +74,7 @@ def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
     counts = collections.Counter(map(_label_of, examples))
     usual: dict[str, str] = {}
     for label, _ in counts.most_common():
-        if (chosen := usual.setdefault(_folded(label), label)) != label:
+        if (chosen := usual.setdefault(folded(label), label)) != label:
             where = next(example.where for example in examples if example.label == label)
             logging.warning("%s: reading label %r as %r.", where, label, chosen)
     file = examples[0].file
@@ -40,17 +86,23 @@ def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
         )
     if len(usual) < 2:
         raise UserError(f"{file} has only the label {examples[0].label!r}. Add other classes.")
+    if joined := next((key for key in usual if {*key.split(",")} <= usual.keys() - {key}), None):
+        logging.warning(
+            "%s: %r is read as one class. If it is several, give --label_type=multi.",
+            file,
+            usual[joined],
+        )
     order = sorted(usual, key=int) if all(map(str.isdecimal, usual)) else sorted(usual)
     return tuple(usual[key] for key in order)
 
 
 def label_ids(examples: Iterable[Example], labels: Sequence[str]) -> list[int]:
     exact = {label: number for number, label in enumerate(labels)}
-    folded = {_folded(label): number for label, number in exact.items()}
+    loose = {folded(label): number for label, number in exact.items()}
 
     def number_of(example: Example) -> int:
         label = _label_of(example)
-        if (number := exact.get(label, folded.get(_folded(label)))) is None:
+        if (number := exact.get(label, loose.get(folded(label)))) is None:
             known = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
             raise UserError(
                 f"{example.where}: label {label!r:.60} is not one of {known}. Correct the row or "
@@ -63,8 +115,9 @@ def label_ids(examples: Iterable[Example], labels: Sequence[str]) -> list[int]:
 
 def label_values(examples: Iterable[Example]) -> list[float]:
     def value_of(example: Example) -> float:
+        label = _label_of(example)
         try:
-            if math.isfinite(value := float(example.label or "")):
+            if math.isfinite(value := float(label)):
                 return value
         except ValueError:
             pass

@@ -26,20 +26,20 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def read_lines(
-    path: str, encoding: str | None = None, *, only_lf: bool = False
+    path: str, encoding: str | None = None, *, only_lf: bool = False, limit: int | None = None
 ) -> Iterator[tuple[int, str]]:
     """Streams numbered lines without their ends. `only_lf` drops every CR, as the original does."""
-    number = 0
+    number, limit = 0, limit or MAX_LINE_LENGTH
     try:
         with _open(path) as file:
             encoding = encoding or _detect(file.peek(_SAMPLE_BYTES), path)
             text = io.TextIOWrapper(file, encoding, "surrogateescape", "\n" if only_lf else None)
             for number in itertools.count(1):
-                if not (line := text.readline(MAX_LINE_LENGTH + 1)):
+                if not (line := text.readline(limit + 1)):
                     return
-                if len(line) > MAX_LINE_LENGTH:
+                if len(line) > limit:
                     raise UserError(
-                        f"{path}:{number}: the line is over {MAX_LINE_LENGTH:,} characters. "
+                        f"{path}:{number}: the line is over {limit:,} characters. "
                         "Put one record on each line."
                     )
                 if not line.isascii() and _UNDECODED.search(line):

@@ -50,6 +50,25 @@ class FileOptions(DevOptions):
         None, "TSV, CSV, JSON Lines, xlsx, Parquet, or a folder per class.", exists=True
     )
     test_file: str | None = option(None, "Examples to predict.", exists=True)
+    dev_fraction: float = option(
+        0.0, "With no dev file, hold out this share of each class.", minimum=0, maximum=0.9
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class QuestionOptions(Options):
+    """Data files"""
+
+    train_file: str | None = option(None, "Questions with answers, in SQuAD's JSON.", exists=True)
+    predict_file: str | None = option(
+        None, "Questions to answer. If it has their answers, it is scored too.", exists=True
+    )
+    encoding: str | None = option(None, "The files' encoding. Detected by default.")
+    verbose_logging: bool = option(False, "Name every training answer that could not be found.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_encoding(self.encoding)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +77,9 @@ class TableOptions(Options):
 
     text_column: str | None = option(None, "The text's column: a name or a 0-based number.")
     pair_column: str | None = option(None, "The second text's column; 'none' to ignore it.")
-    label_column: str | None = option(None, "The label's column.")
+    label_column: str | None = option(
+        None, "The label's column; or one for each label or level, comma-separated."
+    )
     header: bool = option(True, "Whether the table has a row of column names.")
     column_separator: str | None = option(
         None,

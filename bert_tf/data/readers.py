@@ -12,20 +12,22 @@ from bert_tf import storage
 from bert_tf.data.example import Example
 from bert_tf.data.lines import read_lines
 from bert_tf.data.options import TableOptions
-from bert_tf.data.tables import SAMPLE_ROWS, Row, Table, read_table
+from bert_tf.data.tables import SAMPLE_ROWS, Parts, Row, Table, read_table
 from bert_tf.errors import UserError
 
-_PAIRS = {
-    "text_a": "text_b",
-    "sentence1": "sentence2",
-    "text1": "text2",
-    "premise": "hypothesis",
-    "question1": "question2",
-    "#1 string": "#2 string",
-    "question": "sentence",
-    "text": "text_pair",
-}
+_PAIRS = (
+    ("text_a", "text_b"),
+    ("sentence1", "sentence2"),
+    ("text1", "text2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("#1 string", "#2 string"),
+    ("question", "sentence"),
+    ("question", "context"),
+    ("text", "text_pair"),
+)
 _TEXTS = ("text", "sentence", "text_a", "sentence1", "review", "content", "文本", "内容")
+_FIRSTS = {*_TEXTS, *dict(_PAIRS)}
 _LABELS = (
     "label",
     "labels",
@@ -40,6 +42,9 @@ _LABELS = (
     "标签",
     "类别",
 )
+MADE_BY = "made_by"  # The column in which `augment` marks its rows.
+_MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "x": True}
+_MARKS |= dict.fromkeys(("0", "0.0", "false", "no", ""), False)
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 T = TypeVar("T")
 
@@ -51,7 +56,12 @@ class ColumnError(UserError):
 class _Columns(NamedTuple):
     text: int
     pair: int | None
-    label: int | None
+    label: tuple[int, ...]
+    are_marks: bool  # Whether each label column is named after a label, and says yes or no.
+
+    @property
+    def used(self) -> list[int]:
+        return [n for n in (self.text, self.pair, *self.label) if n is not None]
 
 
 def read_examples(path: str, options: TableOptions, labelled: bool) -> Iterator[Example]:
@@ -59,15 +69,15 @@ def read_examples(path: str, options: TableOptions, labelled: bool) -> Iterator[
     if storage.is_folder(path):
         return _folder_examples(path, options.encoding, labelled)
     wanted = {_key(name) for name in (options.text_column, options.label_column) if name}
-    table = read_table(path, options, {*wanted, *_TEXTS, *_PAIRS})
+    table = read_table(path, options, wanted | _FIRSTS)
     sample = list(itertools.islice(table.rows, SAMPLE_ROWS))
     if not any(_is_filled(cells) for _, cells in sample):
         raise UserError(f"{path} has no rows. Check that it is the right file.")
     start, names = _find_header(sample, table, options)
-    columns = _find_columns(names, options, labelled, path)
-    if start and not table.is_keyed and columns.label is not None:
-        _check_header(sample[start - 1 :], columns.label, path)
-    used = zip(columns._fields, columns, strict=True)
+    columns = _find_columns(names, _marked(sample[start:], names), options, labelled, path)
+    if start and not table.is_keyed and columns.label:
+        _check_header(sample[start - 1 :], columns.label[0], path)
+    used = [("text", columns.text), ("pair", columns.pair), *(("label", n) for n in columns.label)]
     found = (f"{role} = {names[n] or f'column {n}'}" for role, n in used if n is not None)
     if names != [""]:
         logging.info("%s: %s", path, ", ".join(found))
@@ -80,8 +90,7 @@ def remembering(
     """Reads with the columns that a model was trained on, where flags name none and they fit."""
     if not stored or options.text_column:
         return read(options)
-    given = {n: v for n, v in vars(options).items() if v != getattr(TableOptions(), n)}
-    remembered = TableOptions.pick(stored | {"encoding": None} | given)
+    remembered = TableOptions.pick(stored | {"encoding": None} | options.given())
     # A name is surely the same column. A number is only a last resort.
     by_name = not (remembered.text_column or "0").isdecimal()
     first, second = (remembered, options) if by_name else (options, remembered)
@@ -108,7 +117,7 @@ def _find_header(sample: list[Row], table: Table, options: TableOptions) -> tupl
     if not options.header:
         return 0, [""] * width
     named = _key(options.text_column or "0")
-    wanted = {*_TEXTS, *_PAIRS} if named.isdecimal() else {named}
+    wanted = _FIRSTS if named.isdecimal() else {named}
     for index, cells in filled[: 1 if table.is_plain else 20]:  # A title may come first.
         if wanted & set(map(_key, cells)) and (len(cells) > 1 or width == 1):
             return index + 1, cells
@@ -118,7 +127,22 @@ def _find_header(sample: list[Row], table: Table, options: TableOptions) -> tupl
     return index + 1, cells
 
 
-def _find_columns(names: list[str], options: TableOptions, labelled: bool, path: str) -> _Columns:
+def _marked(rows: list[Row], names: list[str]) -> list[int]:
+    """The named columns that hold only yes and no."""
+    return [
+        number
+        for number, name in enumerate(names)
+        if name
+        and _key(name) != MADE_BY
+        and all(
+            _key("".join(filter(None, cells[number : number + 1]))) in _MARKS for _, cells in rows
+        )
+    ]
+
+
+def _find_columns(
+    names: list[str], marked: list[int], options: TableOptions, labelled: bool, path: str
+) -> _Columns:
     keys = [_key(name) for name in names]
 
     def find(flag: str, given: str | None, usual: tuple[str, ...]) -> int:
@@ -136,18 +160,25 @@ def _find_columns(names: list[str], options: TableOptions, labelled: bool, path:
             "the first row is data, and --column_separator if the columns were not told apart."
         )
 
+    pairs = {first: second for first, second in _PAIRS if second in keys}
     if keys == [""] and not options.text_column:
         text = 0
     else:
-        paired = tuple(first for first, second in _PAIRS.items() if second in keys)
-        text = find("text_column", options.text_column, paired + _TEXTS)
+        text = find("text_column", options.text_column, (*pairs, *_TEXTS))
     pair = None
-    if options.pair_column != "none" and (options.pair_column or _PAIRS.get(keys[text]) in keys):
-        pair = find("pair_column", options.pair_column or _PAIRS[keys[text]], ())
-    label = find("label_column", options.label_column, _LABELS) if labelled else None
-    if label == text:
+    if options.pair_column != "none" and (options.pair_column or keys[text] in pairs):
+        pair = find("pair_column", options.pair_column or pairs[keys[text]], ())
+    given = options.label_column
+    if not labelled:
+        label = []
+    elif not given and len(marked) > 1 and not {*_LABELS} & {*keys}:
+        label = marked
+    else:
+        several = given.split(",") if given and _key(given) not in keys else [given or ""]
+        label = [find("label_column", name.strip(), _LABELS) for name in several]
+    if text in label:
         raise UserError(f"{path}: --text_column and --label_column name the same column.")
-    return _Columns(text, pair, label)
+    return _Columns(text, pair, tuple(label), len(label) > 1 and {*label} <= {*marked})
 
 
 def _check_header(rows: list[Row], label: int, path: str) -> None:
@@ -163,7 +194,8 @@ def _examples(
     rows: Iterator[Row], names: list[str], columns: _Columns, path: str
 ) -> Iterator[Example]:
     named = max((n + 1 for n, name in enumerate(names) if name), default=len(names))
-    needed = max(named, *(column + 1 for column in columns if column is not None))
+    needed = max(named, max(columns.used) + 1)
+    made_by = next((n for n, name in enumerate(names) if _key(name) == MADE_BY), None)
     blanks: list[Example] = []
     for line, cells in rows:
         if not _is_filled(cells):
@@ -177,13 +209,28 @@ def _examples(
                 f"{path}:{line}: expected {len(names)} columns, found {len(cells)}. Add the "
                 "missing cell, or put quotes round a text that holds the separator."
             )
-        if lacking := [names[n] for n in columns if n is not None and cells[n] is None]:
+        if lacking := [names[n] for n in columns.used if cells[n] is None]:
             raise UserError(f"{path}:{line}: the record has no {lacking[0]!r}. Add it.")
         pair = None if columns.pair is None else cells[columns.pair]
-        label = None if columns.label is None else cells[columns.label].strip()
+        label = _label(cells, names, columns, f"{path}:{line}")
+        is_made = made_by is not None and _is_filled([cells[made_by]])
         yield from blanks
         blanks.clear()
-        yield Example(cells[columns.text], pair, label, path, line)
+        yield Example(cells[columns.text], pair, label, path, line, is_made=is_made)
+
+
+def _label(
+    cells: list[str], names: list[str], columns: _Columns, where: str
+) -> str | tuple[str, ...] | None:
+    if len(columns.label) == 1:
+        cell = cells[columns.label[0]]
+        return cell.parts if isinstance(cell, Parts) else cell.strip()
+    if not columns.are_marks:
+        return tuple(cells[n] for n in columns.label) or None
+    for n in columns.label:
+        if _key(cells[n]) not in _MARKS:
+            raise UserError(f"{where}: {names[n]} is {cells[n]!r:.40}. Write 1 or 0.")
+    return tuple(names[n].strip() for n in columns.label if _MARKS[_key(cells[n])])
 
 
 def _folder_examples(folder: str, encoding: str | None, labelled: bool) -> Iterator[Example]:

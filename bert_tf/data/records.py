@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from bert_tf import storage
-from bert_tf.text.windows import TOKEN_INPUTS, Features, pad
+from bert_tf.text.windows import Features, pad, tokens_of
 
 _CHUNK = 1024
 
@@ -27,14 +27,12 @@ def writing(path: str) -> Iterator[Callable[[bytes], None]]:
         yield writer.write
 
 
-def write_classifier_records(path: str, windows: Features, width: int) -> None:
-    """The original's `train.tf_record` and its kin. Windows with no label get label 0."""
+def write_windows(path: str, windows: Features, columns: Features, width: int) -> None:
+    """The original's `train.tf_record` and its kin: the tokens, and some further columns."""
+    features = tokens_of(windows) | columns
     with writing(path) as write:
         for start in range(0, int(windows["input_ids"].nrows()), _CHUNK):
-            batch = pad({name: v[start : start + _CHUNK] for name, v in windows.items()}, width)
-            one = tf.ones_like(batch["input_ids"][:, :1])
-            columns = {name: batch[name] for name in TOKEN_INPUTS}
-            columns["label_ids"] = tf.reshape(batch.get("label_ids", one * 0), [len(one), -1])
-            columns["is_real_example"] = one
-            for row in zip(*(value.numpy().tolist() for value in columns.values()), strict=True):
-                write(serialize(dict(zip(columns, row, strict=True))))
+            batch = pad({name: v[start : start + _CHUNK] for name, v in features.items()}, width)
+            lists = [tf.reshape(v, [len(v), -1]).numpy().tolist() for v in batch.values()]
+            for row in zip(*lists, strict=True):
+                write(serialize(dict(zip(batch, row, strict=True))))

@@ -1,7 +1,9 @@
 """Finds and reads the train, dev and test examples that a command's flags name."""
 
 import os
+import random
 import re
+from collections.abc import Sequence
 
 from bert_tf import storage
 from bert_tf.data import glue
@@ -60,3 +62,24 @@ def read_split(split: str, files: DevOptions, table: TableOptions) -> list[Examp
         hint = " and --xnli_language" if "xnli" in (files.task_name or "").lower() else ""
         raise UserError(f"{path} has no examples. Check the file{hint}.")
     return examples
+
+
+def hold_out(examples: Sequence[Example], fraction: float) -> tuple[list[Example], list[Example]]:
+    """Train and dev, with each label in proportion. The split is the same under every seed.
+
+    Rows that `augment` made never reach dev, and those made from a dev row are dropped.
+    """
+    order = [number for number, example in enumerate(examples) if not example.is_made]
+    random.Random(0).shuffle(order)
+    order.sort(key=lambda number: str(examples[number].label))
+    if not 0 < (size := round(len(order) * fraction)) < len(order):
+        raise UserError(
+            f"--dev_fraction={fraction} of {len(order)} rows leaves {size} for dev. Change it."
+        )
+    held = {order[int((n + 0.5) * len(order) / size)] for n in range(size)}
+    train, origin = [], -1
+    for number, example in enumerate(examples):
+        origin = origin if example.is_made else number
+        if origin not in held:
+            train.append(example)
+    return train, [examples[number] for number in sorted(held)]

@@ -17,6 +17,12 @@ _SEPARATORS = {"tab": "\t", "space": " ", "none": None}
 Row = tuple[int, list[Any]]  # A line number and its cells. A field that a record lacks is None.
 
 
+class Parts(str):
+    """A cell that held a list."""
+
+    parts: tuple[str, ...]
+
+
 class Table(NamedTuple):
     rows: Iterator[Row]
     is_keyed: bool = False  # The format has names of its own. They are the first row.
@@ -64,7 +70,9 @@ def _has_names(sample: list[tuple[int, str]], separator: str | None, names: set[
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(map(_cell, value))
+        cell = Parts(",".join(parts := tuple(map(_cell, value))))
+        cell.parts = parts
+        return cell
     if isinstance(value, bool | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)

@@ -1,6 +1,7 @@
 """Texts in, answers out."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,11 +17,10 @@ from bert_tf.inference.devices import Devices
 from bert_tf.inference.runner import Feed, Runner
 from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.encoding import encode
-from bert_tf.tasks.task import Reader, Task
+from bert_tf.tasks.task import Reader
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.windows import TOKEN_INPUTS, Features, pad
+from bert_tf.text.windows import TOKEN_INPUTS, Features, pad, tokens_of
 
-_INPUTS = ("input_ids", "first_length")
 _as_text = np.vectorize(bytes.decode, otypes=[object])
 
 
@@ -32,6 +32,17 @@ def to_arrays(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
 def to_rows(arrays: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     rows = zip(*(array.tolist() for array in arrays.values()), strict=True)
     return [dict(zip(arrays, row, strict=True)) for row in rows]
+
+
+def answer_rows(answers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """As `to_rows`, but an output named X_json is parsed and given as X."""
+    return [
+        {
+            n.removesuffix("_json"): json.loads(v) if n.endswith("_json") else v
+            for n, v in row.items()
+        }
+        for row in to_rows(answers)
+    ]
 
 
 def on_token_ids(model: TaskModel) -> Callable[..., Batch]:
@@ -60,7 +71,7 @@ class Predictor:
         if len(texts) and self.task.takes_pairs not in (None, pairs is not None):
             raise UserError(f"This model takes {'pairs of' if pairs is None else 'single'} texts.")
         examples = list(map(Example, texts, [None] * len(texts) if pairs is None else pairs))
-        return to_rows(self.answer(examples, batch_size)) if examples else []
+        return answer_rows(self.answer(examples, batch_size)) if examples else []
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         raise NotImplementedError
@@ -76,14 +87,12 @@ class ModelPredictor(Predictor):
         self.runner, self.network = Runner(model, devices), on_token_ids(model)
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
-        return self.answer_windows(encode(self.task, self.tokenizer, examples), batch_size)
+        windows = encode(self.task, self.tokenizer, examples)
+        return to_arrays(self.task.decode(self.outputs(windows, batch_size), windows))
 
-    def answer_windows(
+    def outputs(
         self, windows: Features, batch_size: int, title: str | None = None
-    ) -> dict[str, np.ndarray]:
-        return to_arrays(self.task.decode(self.outputs(windows, batch_size, title), windows))
-
-    def outputs(self, windows: Features, batch_size: int, title: str | None) -> dict[str, Any]:
+    ) -> dict[str, Any]:
         devices = self.runner.devices
         if devices.replicas == 1 and not devices.static:
             return self._outputs_here(windows, batch_size, title)
@@ -98,7 +107,9 @@ class ModelPredictor(Predictor):
         size, parts = batches.count(windows), []
         with progress.bar(title, size, "examples", transient=True) as bar:
             for start in range(0, size, batch_size):
-                batch = pad({name: windows[name][start : start + batch_size] for name in _INPUTS})
+                batch = pad(
+                    {name: v[start : start + batch_size] for name, v in tokens_of(windows).items()}
+                )
                 parts.append(self.network(*(batch[name] for name in TOKEN_INPUTS)))
                 bar.update(min(batch_size, size - start))
         return {name: tf.concat([part[name] for part in parts], axis=0) for name in parts[0]}
@@ -108,24 +119,4 @@ class ModelPredictor(Predictor):
         plan = batches.ordered_plan(batches.count(windows), devices.split(batch_size))
         if devices.static:
             shape = batches.fixed_shape(windows, plan, self.task.max_seq_length)
-        inputs = {name: windows[name] for name in _INPUTS}
-        return functools.partial(batches.planned_batches, inputs, plan, shape)
-
-
-def evaluate(
-    predictor: ModelPredictor,
-    task: Task,
-    examples: Sequence[Example],
-    windows: Features,
-    batch_size: int,
-) -> dict[str, float]:
-    """The lines of `eval_results.txt`, but for the step."""
-    outputs = predictor.outputs(windows, batch_size, "Evaluating")
-    scores = task.score(examples, to_arrays(task.decode(outputs, windows)))
-    losses = sum(task.losses(outputs, windows).values(), tf.zeros(1)).numpy()
-    parts = np.split(losses, range(batch_size, len(losses), batch_size))
-    return {
-        **{f"eval_{name}": float(value) for name, value in scores.items()},
-        "eval_loss": float(losses.mean()),
-        "loss": float(np.mean([part.mean() for part in parts])),  # As the original has it.
-    }
+        return functools.partial(batches.planned_batches, tokens_of(windows), plan, shape)

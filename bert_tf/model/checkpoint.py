@@ -96,16 +96,20 @@ def write(prefix: str, tensors: Mapping[str, Any]) -> None:
         _remove_files(draft)
 
 
-def save_step(folder: str, step: int, tensors: Mapping[str, Any]) -> None:
-    """Adds `model.ckpt-STEP` to a run folder, and drops all but the newest few."""
-    newest = f"model.ckpt-{step}"
-    write(os.path.join(folder, newest), tensors)
+def step_prefix(folder: str, step: int) -> str:
+    return os.path.join(folder, f"model.ckpt-{step}")
+
+
+def list_steps(folder: str, newest: int, best: int | None = None) -> None:
+    """Makes the best step, or else the newest, the folder's model, and drops old checkpoints."""
+    last, chosen = step_prefix("", newest), step_prefix("", best or newest)
     names = [os.path.basename(prefix) for prefix in checkpoints_in(folder)]
-    names = [name for name in names if name.startswith("model.ckpt-") and name != newest] + [newest]
-    lines = [f'model_checkpoint_path: "{newest}"\n']
-    lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in names[-KEPT_CHECKPOINTS:]]
+    names = [name for name in names if name.startswith("model.ckpt-") and name != last] + [last]
+    kept = [name for name in names if name == chosen or name in names[-KEPT_CHECKPOINTS:]]
+    lines = [f'model_checkpoint_path: "{chosen}"\n']
+    lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in kept]
     storage.write_text(os.path.join(folder, "checkpoint"), "".join(lines))
-    for name in names[:-KEPT_CHECKPOINTS]:
+    for name in set(names) - set(kept):
         _remove_files(os.path.join(folder, name))
 
 

@@ -30,8 +30,16 @@ class Embeddings(Part):
         self.positions = table("positions", config.max_position_embeddings)
         self.norm = LayerNorm(config.hidden_size, dtype=self.dtype_policy)
 
-    def call(self, words: tf.Tensor, segments: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    def call(
+        self,
+        words: tf.Tensor,
+        segments: tf.Tensor,
+        positions: tf.Tensor,
+        offset: tf.Tensor | None = None,
+    ) -> tf.Tensor:
         tokens = tf.gather(self.words.value, words) + tf.gather(self.segments.value, segments)
+        if offset is not None:
+            tokens += tf.cast(offset, tokens.dtype)
         return self.norm(tokens + tf.gather(self.positions.value, positions))  # [N, H]
 
 
@@ -131,6 +139,7 @@ class Encoder(Part):
         training: bool = False,
         read: tf.Tensor | None = None,
         seed: tf.Tensor | None = None,
+        offset: tf.Tensor | None = None,
     ) -> dict[str, Any]:
         """Encodes a batch.
 
@@ -142,6 +151,7 @@ class Encoder(Part):
             read: [W, K] places in the flattened grid, each row starting with a [CLS]. The last
                 block computes only these, and the outputs are [W, K, H] and [W, H].
             seed: Turns dropout on and decides its masks. Two integers.
+            offset: [R, T, H], added to the word embeddings.
 
         Returns:
             `sequence_output`, [R, T, H], and `pooled_output`, [R, H]. Values at padding are
@@ -159,7 +169,8 @@ class Encoder(Part):
         layout = Layout(mask, self.skip_padding, 16 if fuse else 1)
         wanted = None if read is None else layout.rank(tf.reshape(read, [-1]))
 
-        tokens = self.embeddings(*map(layout.to_list, (ids, segments, positions)))
+        offset = None if offset is None else layout.to_list(offset, self.config.hidden_size)
+        tokens = self.embeddings(*map(layout.to_list, (ids, segments, positions)), offset=offset)
         tokens = dropout(tokens, self.config.hidden_dropout_prob, seeds.pop())
         layers, attentions = [], []
         for block, block_seed in zip(self.blocks, seeds, strict=True):

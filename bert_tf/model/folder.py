@@ -124,7 +124,10 @@ def _read(location: Location, options: ModelOptions, fallback: Source | None) ->
     else:
         tensors = huggingface.read_tensors(location.folder)
         values = read_json(path) if (path := beside("config.json")) else {}
-        notes = {"task": huggingface.describe_head(values, tensors)}
+        notes = {
+            "task": huggingface.describe_head(values, tensors)
+            or huggingface.describe_pooling(location.folder)
+        }
         notes["has_pooler"] = f"{POOLER}/kernel" in tensors
 
     if f"{FINAL_NORM}/gamma" in tensors:  # Whichever config is given, the weights show it.

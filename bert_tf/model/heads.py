@@ -1,15 +1,22 @@
-"""What sits on the encoder. Axes: W windows, K positions read in each, H hidden size."""
+"""What sits on the encoder.
 
-from collections.abc import Mapping
+Axes: W windows, L their length, K positions read in each, H hidden size, V vocabulary, C classes.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, Part, dropout, split_seed
 from bert_tf.model.names import encoder_weights, layer_weights
+from bert_tf.model.pooling import Pooling
+from bert_tf.text.windows import TOKEN_INPUTS
 
 Tensors = Mapping[str, tf.Tensor]
+NEVER = -10000.0  # The logit of padding.
 
 
 class Output(Part):
@@ -24,77 +31,166 @@ class Output(Part):
         return tf.matmul(vectors, self.kernel, transpose_b=True) + self.bias
 
 
+class Words(Part):
+    """Predicts masked words through the encoder's own embedding table."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(dtype=encoder.dtype_policy)
+        self.config, size = encoder.config, encoder.config.hidden_size
+        self.table = encoder.embeddings.words
+        self.transform = Dense(size, size, self.config.initializer_range, dtype=self.dtype_policy)
+        self.norm = LayerNorm(size, dtype=self.dtype_policy)
+        self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias", autocast=False)
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        """[..., H] to a list of logits, [N, V]."""
+        vectors = self.transform(tf.reshape(tokens, [-1, self.config.hidden_size]))
+        vectors = self.norm(ACTIVATIONS[self.config.hidden_act](vectors))
+        logits = tf.matmul(vectors, tf.cast(self.table.value, vectors.dtype), transpose_b=True)
+        return tf.nn.bias_add(tf.cast(logits, tf.float32), self.bias.value)
+
+    def named_weights(self) -> dict[str, Any]:
+        scope = "cls/predictions/transform"
+        layers = {f"{scope}/dense": self.transform, f"{scope}/LayerNorm": self.norm}
+        return layer_weights(layers) | {"cls/predictions/output_bias": self.bias}
+
+
 class Head(Part):
     """Called with the encoder's outputs, the batch and a dropout seed; gives tensors by window."""
 
+    reads_layers = False
+
     def read(self, batch: Tensors) -> tf.Tensor | None:
         """The places of the tokens that it looks at, [W, K], starting with [CLS]; None for all."""
-        return batch["places"][:, :1]
+        return None
 
     def named_weights(self) -> dict[str, Any]:
         """The head's weights under the original's names."""
         return {}
 
 
-class ClassifierHead(Head):
-    def __init__(self, hidden_size: int, outputs: int, rate: float = 0.1) -> None:
+class EmbeddingHead(Head):
+    def __init__(self, size: int, pooling: str) -> None:
         super().__init__(dtype="float32")
-        self.rate = rate
-        self.linear = Output(hidden_size, outputs)
+        self.pooling = Pooling(pooling, size)
+
+    def read(self, batch: Tensors) -> tf.Tensor | None:
+        return None if self.pooling.reads_all else batch["places"][:, :1]
 
     def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
-        return {"logits": self.linear(dropout(encoded["pooled_output"], self.rate, seed))}
+        return {"pooled": self.pooling(encoded, batch["is_real"])}
+
+
+class ClassifierHead(EmbeddingHead):
+    """Gives the logits of each level, side by side. A level also sees the last one's prediction."""
+
+    def __init__(self, size: int, pooling: str, levels: Sequence[int], rate: float) -> None:
+        super().__init__(size, pooling)
+        self.rate = rate
+        self.levels = list(map(Output, [size + above for above in (0, *levels[:-1])], levels))
+
+    def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
+        pooled = dropout(self.pooling(encoded, batch["is_real"]), self.rate, seed)
+        logits = [self.levels[0](pooled)]
+        for level in self.levels[1:]:
+            logits.append(level(tf.concat([pooled, tf.nn.softmax(logits[-1])], axis=1)))
+        return {"logits": tf.concat(logits, axis=1)}
 
     def named_weights(self) -> dict[str, Any]:
-        return {weight.name: weight for weight in self.linear.weights}
+        if self.pooling.kind == "cls" and len(self.levels) == 1:
+            return {weight.name: weight for weight in self.levels[0].weights}
+        # The original would compute another thing with these, so it must not find them.
+        levels = {f"head/level_{number}": level for number, level in enumerate(self.levels)}
+        return layer_weights({"head/pooling": self.pooling, **levels})
+
+
+class TokenHead(Head):
+    """Logits for every position of a full window, so that all batches give one shape."""
+
+    def __init__(self, size: int, outputs: int, width: int, rate: float, scope: str = "") -> None:
+        super().__init__(dtype="float32")
+        self.width, self.rate, self.scope = width, rate, scope
+        self.linear = Output(size, outputs)
+
+    def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
+        logits = self.linear(dropout(encoded["sequence_output"], self.rate, seed))
+        logits = tf.where(batch["is_real"][..., None] > 0, logits, NEVER)
+        return {"logits": _widened(logits, self.width, NEVER)}  # [W, width, C]
+
+    def named_weights(self) -> dict[str, Any]:
+        return {self.scope + weight.name: weight for weight in self.linear.weights}
+
+
+class LayersHead(Head):
+    """Gives some of the blocks' outputs as they are."""
+
+    reads_layers = True
+
+    def __init__(self, numbers: Sequence[int], width: int) -> None:
+        super().__init__(dtype="float32")
+        self.numbers, self.width = tuple(numbers), width
+
+    def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
+        chosen = [_widened(encoded["layer_outputs"][n], self.width, 0.0) for n in self.numbers]
+        return {"layers": tf.stack(chosen, axis=2)}  # [W, width, layers, H]
 
 
 class PretrainingHead(Head):
-    """Predicts masked words through the encoder's own embedding table, and the pair's label."""
+    """Predicts the masked words, and the pair's label."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(dtype=encoder.dtype_policy)
-        self.config, size = encoder.config, encoder.config.hidden_size
-        self.words = encoder.embeddings.words
-        self.transform = Dense(size, size, self.config.initializer_range, dtype=self.dtype_policy)
-        self.norm = LayerNorm(size, dtype=self.dtype_policy)
-        self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias", autocast=False)
-        self.sentence = Output(size, 2, self.config.initializer_range)
+        self.config, self.words = encoder.config, Words(encoder)
+        self.sentence = Output(self.config.hidden_size, 2, self.config.initializer_range)
 
     def read(self, batch: Tensors) -> tf.Tensor:
         positions = tf.pad(batch["masked_lm_positions"], [[0, 0], [1, 0]])
         return tf.gather(batch["places"], positions, batch_dims=1)
 
     def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
-        masked = encoded["sequence_output"][:, 1:]  # [W, K - 1, H]
-        vectors = self.transform(tf.reshape(masked, [-1, self.config.hidden_size]))
-        vectors = self.norm(ACTIVATIONS[self.config.hidden_act](vectors))
-        logits = tf.matmul(vectors, tf.cast(self.words.value, vectors.dtype), transpose_b=True)
-        logits = tf.nn.bias_add(tf.cast(logits, tf.float32), self.bias.value)
+        shape = [*batch["masked_lm_ids"].shape, self.config.vocab_size]
         return {
-            "masked_lm": tf.reshape(
-                logits, [*batch["masked_lm_ids"].shape, self.config.vocab_size]
-            ),
+            "masked_lm": tf.reshape(self.words(encoded["sequence_output"][:, 1:]), shape),
             "next_sentence": self.sentence(encoded["pooled_output"]),
         }
 
     def named_weights(self) -> dict[str, Any]:
-        layers = {
-            "cls/predictions/transform/dense": self.transform,
-            "cls/predictions/transform/LayerNorm": self.norm,
-            "cls/seq_relationship": self.sentence,
-        }
-        return layer_weights(layers) | {"cls/predictions/output_bias": self.bias}
+        return self.words.named_weights() | layer_weights({"cls/seq_relationship": self.sentence})
 
 
-class MeanHead(Head):
-    def read(self, batch: Tensors) -> None:
-        return None
+class PromptHead(Head):
+    """A class's logit is the mean log probability of its word's pieces, at a run of [MASK]s."""
+
+    def __init__(self, encoder: Encoder, word_ids: Sequence[Sequence[int]], mask_id: int) -> None:
+        super().__init__(dtype=encoder.dtype_policy)
+        self.words, self.mask_id = Words(encoder), mask_id
+        self.masks, size = max(map(len, word_ids)), encoder.config.vocab_size
+        self.pieces = np.zeros((len(word_ids), self.masks), np.int32)  # Places in [K × V].
+        self.shares = np.zeros(self.pieces.shape, np.float32)
+        for number, ids in enumerate(word_ids):
+            self.pieces[number, : len(ids)] = np.arange(len(ids)) * size + ids
+            self.shares[number, : len(ids)] = 1 / len(ids)
+
+    def read(self, batch: Tensors) -> tf.Tensor:
+        places = batch["places"]
+        is_mask = tf.gather(tf.reshape(batch["input_ids"], [-1]), places) == self.mask_id
+        first = tf.reduce_min(tf.where(is_mask & (batch["is_real"] > 0), places, 2**30), 1, True)
+        last = tf.reduce_max(places, axis=1, keepdims=True)
+        return tf.concat([places[:, :1], tf.minimum(first + tf.range(self.masks), last)], axis=1)
 
     def call(self, encoded: Tensors, batch: Tensors, seed: tf.Tensor | None = None) -> Tensors:
-        real = tf.cast(batch["is_real"], tf.float32)[..., None]  # [W, L, 1]
-        total = tf.reduce_sum(encoded["sequence_output"] * real, axis=1)
-        return {"mean": total / tf.maximum(tf.reduce_sum(real, axis=1), 1)}
+        scores = tf.nn.log_softmax(self.words(encoded["sequence_output"][:, 1:]))
+        scores = tf.reshape(scores, [-1, self.masks * scores.shape[1]])
+        return {"logits": tf.reduce_sum(tf.gather(scores, self.pieces, axis=1) * self.shares, 2)}
+
+    def named_weights(self) -> dict[str, Any]:
+        return self.words.named_weights()
+
+
+def _widened(values: tf.Tensor, width: int, filling: float) -> tf.Tensor:
+    spare = tf.maximum(width - tf.shape(values)[1], 0)
+    padded = tf.pad(values, [[0, 0], [0, spare], [0, 0]], constant_values=filling)[:, :width]
+    return tf.ensure_shape(padded, [values.shape[0], width, values.shape[2]])
 
 
 class TaskModel:
@@ -103,15 +199,21 @@ class TaskModel:
     def __init__(self, encoder: Encoder, head: Head) -> None:
         self.encoder, self.head = encoder, head
 
-    def __call__(self, batch: Tensors, seed: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+    def __call__(
+        self, batch: Tensors, seed: tf.Tensor | None = None, offset: tf.Tensor | None = None
+    ) -> dict[str, tf.Tensor]:
         encoder_seed, head_seed = split_seed(seed, 2)
-        names = ("input_ids", "input_mask", "segment_ids", "position_ids")
-        inputs = {name: batch[name] for name in names}
+        inputs = {name: batch[name] for name in (*TOKEN_INPUTS, "position_ids")}
         read = self.head.read(batch)
-        encoded = self.encoder(inputs, read=read, seed=encoder_seed)
+        encoded = self.encoder(
+            inputs, all_layers=self.head.reads_layers, read=read, seed=encoder_seed, offset=offset
+        )
         if read is None:  # From packed rows back to windows.
-            tokens = tf.reshape(encoded["sequence_output"], [-1, self.encoder.config.hidden_size])
-            encoded = {"sequence_output": tf.gather(tokens, batch["places"])}
+            grids = {n: encoded[n] for n in ("sequence_output", "layer_outputs") if n in encoded}
+            encoded = tf.nest.map_structure(
+                lambda grid: tf.gather(tf.reshape(grid, [-1, grid.shape[2]]), batch["places"]),
+                grids,
+            )
         return self.head(encoded, batch, seed=head_seed)
 
     def named_weights(self) -> dict[str, Any]:

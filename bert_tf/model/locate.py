@@ -16,6 +16,7 @@ from bert_tf.errors import UserError
 
 MAX_UNPACKED_BYTES = 20 << 30
 SAFETENSORS = "model.safetensors"
+MODULES, SENTENCE_FILES = "modules.json", ("1_Pooling/config.json", "sentence_bert_config.json")
 RELEASES = {
     "uncased_L-12_H-768_A-12": "google-bert/bert-base-uncased",
     "uncased_L-24_H-1024_A-16": "google-bert/bert-large-uncased",
@@ -133,8 +134,10 @@ def _download(repository: str) -> str:
     logging.info("Downloading %s from huggingface.co, once.", repository)
     try:
         hub.hf_hub_download(repository, "config.json")
-        with contextlib.suppress(hub.errors.EntryNotFoundError):
-            hub.hf_hub_download(repository, "tokenizer_config.json")
+        for names in (["tokenizer_config.json"], [MODULES, *SENTENCE_FILES]):
+            with contextlib.suppress(hub.errors.EntryNotFoundError):
+                for name in names:
+                    hub.hf_hub_download(repository, name)
         try:
             hub.hf_hub_download(repository, "vocab.txt")
         except hub.errors.EntryNotFoundError:

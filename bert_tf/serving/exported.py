@@ -14,13 +14,12 @@ from bert_tf.inference.predictor import Predictor, to_arrays
 from bert_tf.model.folder import VOCABULARY
 from bert_tf.serving import versions
 from bert_tf.serving.saved_model import text_inputs
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.stored import rebuild
 from bert_tf.tasks.task import Reader
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.text.windows import TOKEN_INPUTS, pad
+from bert_tf.text.windows import TOKEN_INPUTS, pad, tokens_of
 
 Arrays = dict[str, np.ndarray]
 
@@ -32,9 +31,7 @@ def as_bytes(text: str) -> bytes:
 def _read(path: str) -> tuple[dict[str, Any], Reader]:
     if not (notes := versions.read_notes(path)):
         raise UserError(f"{path} was not exported by bert-tf. Run `bert-tf export` on the run.")
-    values = dict(notes["task"])
-    kind = {Classification.name: Classification, Embedding.name: Embedding}[values.pop("name")]
-    return notes, kind(**values)
+    return notes, rebuild(notes["task"])
 
 
 def _in_batches(run: Callable[[np.ndarray], Arrays], lengths: np.ndarray, size: int) -> Arrays:
@@ -75,7 +72,7 @@ class OnnxPredictor(Predictor):
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> Arrays:
         windows = encode(self.task, self.tokenizer, examples)
-        padded = to_arrays(pad(windows))
+        padded = to_arrays(pad(tokens_of(windows)))
         lengths = padded["input_mask"].sum(axis=1)
         names = [output.name for output in self._session.get_outputs()]
 

@@ -29,7 +29,10 @@ class FormatOptions(Options):
     """Format"""
 
     format: str | None = option(
-        None, "saved_model, unless --quantize is given.", choices=("saved_model", "onnx")
+        None,
+        "saved_model, unless --quantize is given. huggingface and release write a plain model "
+        "folder, without Adam's slots.",
+        choices=("saved_model", "onnx", "huggingface", "release"),
     )
     quantize: str | None = option(None, "Shrink an ONNX model's weights.", choices=("int8",))
     takes_pairs: bool | None = option(
@@ -43,7 +46,7 @@ class FormatOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.quantize and self.format == "saved_model":
+        if self.quantize and self.format not in (None, "onnx"):
             raise UserError("--quantize=int8 needs --format=onnx.")
 
 

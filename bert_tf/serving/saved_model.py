@@ -15,10 +15,12 @@ from bert_tf.serving.versions import EXTRA_ASSETS
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.task import Reader
 from bert_tf.text.graph_tokenizer import GraphTokenizer
+from bert_tf.text.pieces import Pieces
 from bert_tf.text.vocabulary import CLS, SEP
-from bert_tf.text.windows import TOKEN_INPUTS, pad
+from bert_tf.text.windows import TOKEN_INPUTS, pad, tokens_of
 
 WARM_UP_FILE = os.path.join(EXTRA_ASSETS, "tf_serving_warmup_requests")
+_WINDOWS_AT_ONCE = 32
 
 
 def text_inputs(takes_pairs: bool | None) -> tuple[str, ...]:
@@ -40,7 +42,8 @@ class _Signatures:
             input_signature=texts * len(text_inputs(self.task.takes_pairs)),
             autograph=False,
         )
-        self.embedding = Embedding(self.task.max_seq_length)
+        is_own = isinstance(self.task, Embedding)
+        self.embedding = self.task if is_own else Embedding(self.task.max_seq_length)
         encoder = predictor.model.encoder
         self.run_mean = on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
 
@@ -60,6 +63,8 @@ class _Signatures:
         is_first = tf.range(tf.shape(ids)[1]) == 0
         real = is_first | ((mask > 0) & (ids != self.vocabulary.ids[CLS]))
         outputs = self.run_model(ids, tf.cast(real, tf.int32), segments)
+        if self.task.needs_offsets:  # There is no text to point into.
+            return outputs
         return self.task.decode(outputs, {"example": tf.range(tf.shape(ids)[0])})
 
     def classify(self, inputs: tf.Tensor) -> Batch:
@@ -78,11 +83,16 @@ class _Signatures:
         text: tf.Tensor,
         pair: tf.Tensor | None = None,
     ) -> Batch:
-        first = self.tokenize(text)
-        second = first[:, :0] if pair is None else self.tokenize(pair)
+        def pieces(texts: tf.Tensor) -> Pieces:
+            with_offsets = self.tokenizer.with_offsets
+            return with_offsets(texts) if task.needs_offsets else Pieces(self.tokenize(texts))
+
+        first = pieces(text)
+        second = Pieces(first.ids[:, :0]) if pair is None else pieces(pair)
         windows = task.windows(first, second, self.vocabulary)
-        batch = pad(windows)
-        return task.decode(model(*(batch[name] for name in TOKEN_INPUTS)), windows)
+        batch = pad(tokens_of(windows))
+        inputs = [batch[name] for name in TOKEN_INPUTS]
+        return task.decode(model(*inputs) if task.reach else _in_parts(model, inputs), windows)
 
     def traced(self) -> dict[str, Any]:
         texts = dict.fromkeys(text_inputs(self.task.takes_pairs), ([None], tf.string))
@@ -99,6 +109,20 @@ class _Signatures:
             )
             for signature, specs in inputs.items()
         }
+
+
+def _in_parts(model: Any, inputs: list[tf.Tensor]) -> Batch:
+    """A long text has many windows, so memory is bounded by running a few at a time."""
+    logits = model.get_concrete_function().structured_outputs["logits"]
+    parts = tf.TensorArray(logits.dtype, 0, True, infer_shape=False, element_shape=logits.shape)
+
+    def add(start: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        outputs = model(*(value[start : start + _WINDOWS_AT_ONCE] for value in inputs))
+        return start + _WINDOWS_AT_ONCE, parts.write(parts.size(), outputs["logits"])
+
+    count = tf.shape(inputs[0])[0]
+    _, parts = tf.while_loop(lambda start, _: start < count, add, (0, parts), parallel_iterations=1)
+    return {"logits": parts.concat()}
 
 
 def write(predictor: ModelPredictor, path: str, model_name: str) -> None:

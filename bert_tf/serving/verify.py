@@ -32,7 +32,7 @@ def verify(export: Predictor, predictor: ModelPredictor) -> None:
     examples = list(map(Example, HARD_TEXTS, pairs))
     found = export.answer(examples, len(examples))
     for name, expected in predictor.answer(examples, len(examples)).items():
-        if expected.dtype == object:
+        if expected.dtype.kind != "f":
             same = np.array_equal(found[name], expected)
         else:  # Relative to the largest value, where that is above 1, as a probability is not.
             error = np.abs(found[name] - expected).max()

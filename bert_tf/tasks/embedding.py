@@ -1,36 +1,57 @@
-"""A vector for a text: the mean of its tokens in the last layer. There is nothing to train."""
+"""Vectors for a text or for its tokens. There is nothing to train."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import tensorflow as tf
 
 from bert_tf.model.encoder import Encoder
-from bert_tf.model.heads import MeanHead
-from bert_tf.tasks.task import Arrays, Tensors
+from bert_tf.model.heads import EmbeddingHead, Head, LayersHead
+from bert_tf.tasks.task import Arrays, Table, Tensors
+from bert_tf.text.pieces import Pieces
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.windows import Features, truncate
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedding:
+    """The last layer's tokens, pooled. Here `cls` is that token itself, without the pooler."""
+
     name: ClassVar[str] = "embedding"
+    needs_offsets: ClassVar[bool] = False
     takes_pairs: ClassVar[bool] = False
     max_seq_length: int = 128
+    pooling: str = "mean"
+    normalize: bool = False
 
-    def describe(self) -> dict[str, Any]:
-        return {"name": self.name, **dataclasses.asdict(self)}
+    @property
+    def reach(self) -> int:
+        return self.max_seq_length
 
-    def build_head(self, encoder: Encoder) -> MeanHead:
-        return MeanHead(dtype="float32")
+    def build_head(self, encoder: Encoder) -> Head:
+        pooling = "first" if self.pooling == "cls" else self.pooling
+        return EmbeddingHead(encoder.config.hidden_size, pooling)
 
-    def windows(
-        self, first: tf.RaggedTensor, second: tf.RaggedTensor, vocabulary: Vocabulary
-    ) -> Features:
-        return truncate(first, second, self.max_seq_length, vocabulary)
+    def windows(self, first: Pieces, second: Pieces, vocabulary: Vocabulary) -> Features:
+        return truncate(first.ids, second.ids, self.max_seq_length, vocabulary)
 
     def decode(self, outputs: Tensors, windows: Features) -> dict[str, tf.Tensor]:
-        return {"embedding": outputs["mean"]}
+        vectors = outputs["pooled"]
+        return {"embedding": tf.math.l2_normalize(vectors, axis=1) if self.normalize else vectors}
 
-    def table(self, answers: Arrays) -> tuple[list[str], list[list[Any]]]:
+    def table(self, answers: Arrays) -> Table:
         return ["embedding"], [[",".join(map(str, vector))] for vector in answers["embedding"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layers(Embedding):
+    """Every token in some of the layers, unpooled."""
+
+    layers: Sequence[int] = (-1,)
+
+    def build_head(self, encoder: Encoder) -> Head:
+        return LayersHead(self.layers, self.max_seq_length)
+
+    def decode(self, outputs: Tensors, windows: Features) -> dict[str, tf.Tensor]:
+        return {"embedding": outputs["layers"]}

@@ -1,6 +1,7 @@
 """Examples to windows, for any task."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -8,47 +9,65 @@ from absl import logging
 
 from bert_tf.data.example import Example
 from bert_tf.tasks.task import Reader, Task
+from bert_tf.text.pieces import Pieces, encode_all, with_offsets
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import UNK
-from bert_tf.text.windows import Features, encode_all
+from bert_tf.text.windows import Features
 
 HIGH_UNK_RATE = 0.05
 
 
-def encode(
-    task: Reader, tokenizer: Tokenizer, examples: Sequence[Example], report_as: str | None = None
-) -> Features:
-    """The examples' windows. `report_as` logs, under that name, what the model cannot see."""
-    first = encode_all(tokenizer, (example.text for example in examples))
-    second = encode_all(tokenizer, (example.pair or "" for example in examples))
-    with tf.device("CPU:0"):
-        windows = task.windows(first, second, tokenizer.vocabulary)
-    if report_as:
-        _report(report_as, first, second, task.max_seq_length, tokenizer.vocabulary.ids[UNK])
-    return windows
+class Sizes(NamedTuple):
+    """How some examples look to a model."""
+
+    lengths: np.ndarray  # In pieces, with [CLS] and [SEP], before any cut.
+    unknown_rate: float
+
+    def share_over(self, limit: int | None) -> float:
+        return 0.0 if limit is None else float(np.mean(self.lengths > limit))
 
 
-def encode_labelled(
-    task: Task, tokenizer: Tokenizer, examples: Sequence[Example], report_as: str | None = None
-) -> Features:
-    windows = encode(task, tokenizer, examples, report_as)
+def tokenize(
+    tokenizer: Tokenizer, examples: Sequence[Example], offsets: bool = False
+) -> tuple[Pieces, Pieces]:
+    read = with_offsets if offsets else encode_all
+    return read(tokenizer, (e.text for e in examples)), read(
+        tokenizer, (e.pair or "" for e in examples)
+    )
+
+
+def sizes_of(texts: tuple[Pieces, Pieces], tokenizer: Tokenizer) -> Sizes:
+    a, b = (pieces.ids.row_lengths().numpy() for pieces in texts)
+    unknowns = sum(np.sum(p.ids.values.numpy() == tokenizer.vocabulary.ids[UNK]) for p in texts)
+    return Sizes(a + b + 2 + (b > 0), unknowns / max(1, np.sum(a + b)))
+
+
+def encode(task: Reader, tokenizer: Tokenizer, examples: Sequence[Example]) -> Features:
+    return _windows(task, tokenizer, tokenize(tokenizer, examples, task.needs_offsets))
+
+
+def encode_labelled(task: Task, tokenizer: Tokenizer, examples: Sequence[Example]) -> Features:
+    windows = encode(task, tokenizer, examples)
     return windows | task.targets(examples, windows)
 
 
-def _report(
-    name: str, first: tf.RaggedTensor, second: tf.RaggedTensor, limit: int, unknown: int
-) -> None:
-    a, b = first.row_lengths().numpy(), second.row_lengths().numpy()
-    lengths = a + b + 2 + (b > 0)
-    unknowns = np.sum(first.values.numpy() == unknown) + np.sum(second.values.numpy() == unknown)
-    rate = unknowns / max(1, np.sum(a + b))
+def encode_and_report(
+    task: Reader, tokenizer: Tokenizer, examples: Sequence[Example], name: str
+) -> tuple[Features, Sizes]:
+    """Also logs, under that name, what the model cannot see."""
+    texts = tokenize(tokenizer, examples, task.needs_offsets)
+    sizes, limit = sizes_of(texts, tokenizer), task.max_seq_length
+    long = f"{sizes.share_over(task.reach):.1%} cut at {limit}"
+    if task.reach is None:
+        long = f"none cut, {sizes.share_over(limit):.1%} in several windows of {limit}"
     logging.info(
-        f"{name}: {len(a):,} examples of {lengths.mean():.0f} pieces on average; "
-        f"{np.mean(lengths > limit):.1%} cut at {limit}; {rate:.1%} [UNK]."
+        f"{name}: {len(examples):,} examples of {sizes.lengths.mean():.0f} pieces on average; "
+        f"{long}; {sizes.unknown_rate:.1%} [UNK]."
     )
-    if empty := np.sum(a == 0):
+    if empty := np.sum(texts[0].ids.row_lengths() == 0):
         logging.warning(f"{name}: {empty:,} of the texts are empty. They are kept.")
-    warn_of_unknown_pieces(name, rate)
+    warn_of_unknown_pieces(name, sizes.unknown_rate)
+    return _windows(task, tokenizer, texts), sizes
 
 
 def warn_of_unknown_pieces(name: str, rate: float) -> None:
@@ -57,3 +76,8 @@ def warn_of_unknown_pieces(name: str, rate: float) -> None:
             f"{name}: {rate:.0%} of the pieces are [UNK]. Check that the model is for this "
             "language, and check --do_lower_case and --encoding."
         )
+
+
+def _windows(task: Reader, tokenizer: Tokenizer, texts: tuple[Pieces, Pieces]) -> Features:
+    with tf.device("CPU:0"):
+        return task.windows(*texts, tokenizer.vocabulary)

@@ -1,7 +1,7 @@
 """The masked language model, with next-sentence or sentence-order prediction."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -15,9 +15,6 @@ from bert_tf.tasks.task import Arrays, Tensors
 class Pretraining:
     name: ClassVar[str] = "pretraining"
     sentence_objective: str = "next_sentence"
-
-    def describe(self) -> dict[str, Any]:
-        return {"name": self.name, **dataclasses.asdict(self)}
 
     def build_head(self, encoder: Encoder) -> PretrainingHead:
         return PretrainingHead(encoder)

@@ -1,26 +1,12 @@
 """Word pieces to model-sized windows. These are TensorFlow ops, so an export runs them too."""
 
-import array
-from collections.abc import Iterable
-
-import numpy as np
 import tensorflow as tf
 
-from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import CLS, SEP, Vocabulary
 
 # Named tensors that share their first axis. Ragged ones are padded when they become a batch.
 Features = dict[str, tf.Tensor | tf.RaggedTensor]
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
-
-
-def encode_all(tokenizer: Tokenizer, texts: Iterable[str]) -> tf.RaggedTensor:
-    """The ids of many texts, at four bytes a token."""
-    ids, splits = array.array("i"), array.array("q", [0])
-    for text in texts:
-        ids.extend(tokenizer.encode(text))
-        splits.append(len(ids))
-    return tf.RaggedTensor.from_row_splits(np.asarray(ids), np.asarray(splits), validate=False)
 
 
 def kept_lengths(first: tf.Tensor, second: tf.Tensor, limit: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -36,29 +22,84 @@ def take(ids: tf.RaggedTensor, starts: tf.Tensor, lengths: tf.Tensor) -> tf.Ragg
     return places.with_values(tf.gather(ids.values, places.values))
 
 
+def repeated(ids: list[int], times: tf.Tensor) -> tf.RaggedTensor:
+    """A row for each of `times`, which holds the ids that many times."""
+    values = tf.tile(tf.constant(ids, tf.int32), [tf.reduce_sum(times)])
+    return tf.RaggedTensor.from_row_lengths(values, times * len(ids), validate=False)
+
+
 def join(first: tf.RaggedTensor, second: tf.RaggedTensor, vocabulary: Vocabulary) -> Features:
     """Lays out `[CLS] first [SEP] second [SEP]`. An empty second text has no [SEP] of its own."""
-
-    def marker(piece: str, counts: tf.Tensor) -> tf.RaggedTensor:
-        values = tf.fill([tf.reduce_sum(counts)], vocabulary.ids[piece])
-        return tf.RaggedTensor.from_row_lengths(values, counts, validate=False)
-
-    one = tf.ones_like(first.row_lengths())
-    last = marker(SEP, tf.minimum(second.row_lengths(), one))
+    one, start, end = (
+        tf.ones_like(first.row_lengths()),
+        [vocabulary.ids[CLS]],
+        [vocabulary.ids[SEP]],
+    )
+    last = repeated(end, tf.minimum(second.row_lengths(), one))
     return {
-        "input_ids": tf.concat([marker(CLS, one), first, marker(SEP, one), second, last], axis=1),
+        "input_ids": tf.concat([repeated(start, one), first, repeated(end, one), second, last], 1),
         "first_length": tf.cast(first.row_lengths(), tf.int32) + 2,
     }
 
 
+def strides_needed(lengths: tf.Tensor, room: tf.Tensor, stride: tf.Tensor) -> tf.Tensor:
+    """How often a window must advance until it reaches the end of each text."""
+    return (tf.maximum(lengths - room, 0) + stride - 1) // stride
+
+
+def cut(
+    first: tf.RaggedTensor, second: tf.RaggedTensor, limit: int, truncation: str = "head"
+) -> tuple[tf.RaggedTensor, tf.RaggedTensor, tf.Tensor]:
+    """The two texts of each window, and the number of the example that it is from."""
+    texts = first, second
+    rooms = kept_lengths(first.row_lengths(), second.row_lengths(), limit)
+    if truncation != "sliding":
+        first, second = (_kept(*text, truncation) for text in zip(texts, rooms, strict=True))
+        return first, second, tf.range(tf.size(rooms[0]))
+
+    strides = [tf.maximum(room - room // 4, 1) for room in rooms]
+    needed = list(map(strides_needed, (ids.row_lengths() for ids in texts), rooms, strides))
+    numbers = tf.ragged.range(tf.maximum(*needed) + 1)
+    example = numbers.value_rowids()
+
+    def slid(ids: tf.RaggedTensor, room: tf.Tensor, stride: tf.Tensor) -> tf.RaggedTensor:
+        """The last window ends with the text, so none is short."""
+        start, end, room, stride = (
+            tf.gather(v, example) for v in (ids.row_starts(), ids.row_limits(), room, stride)
+        )
+        return take(ids, tf.minimum(start + numbers.values * stride, end - room), room)
+
+    first, second = map(slid, texts, rooms, strides)
+    return first, second, tf.cast(example, tf.int32)
+
+
+def _kept(ids: tf.RaggedTensor, room: tf.Tensor, truncation: str) -> tf.RaggedTensor:
+    if truncation == "head":
+        return take(ids, ids.row_starts(), room)
+    head = room // 4 if truncation == "head_tail" else room * 0
+    tail = take(ids, ids.row_limits() - (room - head), room - head)
+    return tf.concat([take(ids, ids.row_starts(), head), tail], axis=1)
+
+
 def truncate(
-    first: tf.RaggedTensor, second: tf.RaggedTensor, limit: int, vocabulary: Vocabulary
+    first: tf.RaggedTensor,
+    second: tf.RaggedTensor,
+    limit: int,
+    vocabulary: Vocabulary,
+    truncation: str = "head",
 ) -> Features:
-    """One window for each example, holding the start of its texts."""
-    kept = kept_lengths(first.row_lengths(), second.row_lengths(), limit)
-    first = take(first, first.row_starts(), kept[0])
-    second = take(second, second.row_starts(), kept[1])
-    return join(first, second, vocabulary) | {"example": tf.range(tf.size(kept[0]))}
+    first, second, example = cut(first, second, limit, truncation)
+    return join(first, second, vocabulary) | {"example": example}
+
+
+def example_count(windows: Features) -> tf.Tensor:
+    """Every example has at least one window."""
+    return tf.maximum(tf.reduce_max(windows["example"]) + 1, 0)
+
+
+def tokens_of(windows: Features) -> Features:
+    """The features that the model's inputs are made from."""
+    return {name: windows[name] for name in ("input_ids", "first_length")}
 
 
 def pad(windows: Features, width: int | None = None) -> dict[str, tf.Tensor]:

@@ -13,23 +13,27 @@ from absl import logging
 
 from bert_tf import progress
 from bert_tf.errors import Interrupted, UserError
+from bert_tf.model.locate import newest_checkpoint
+from bert_tf.training.history import History
 from bert_tf.training.optimizer import rate_at
 from bert_tf.training.trainer import Trainer
 
 Scores = dict[str, float]
+_POINTS = 200
 
 
 def train(
     trainer: Trainer,
     folder: str,
+    history: History,
     save: Callable[[int], None],
-    evaluate: Callable[[], Scores] | None = None,
-) -> Scores | None:
-    """Evaluates after each epoch, or with no epochs at each checkpoint. Returns the last scores."""
+    evaluate: Callable[[int], Scores] | None,
+    is_over: Callable[[], bool],
+) -> None:
+    """`evaluate` may also save. The history gets about `_POINTS` losses."""
     schedule, options, devices = trainer.schedule, trainer.options, trainer.devices
-    step, scores = int(trainer.global_step.numpy()), None
-    saved = f"the checkpoint of step {step}" if step else "no checkpoint"
-    evaluation_steps = schedule.steps_per_epoch or options.save_checkpoints_steps
+    step, recent = int(trainer.global_step.numpy()), []
+    evaluation_steps = schedule.evaluation_steps or options.save_checkpoints_steps
 
     def next_multiple(interval: Fraction | int) -> int:
         return min(math.ceil((step // interval + 1) * interval), schedule.steps)
@@ -40,13 +44,15 @@ def train(
         _summaries(folder, devices.is_chief) as record,
         progress.bar("Training", schedule.steps, "steps", done=step) as bar,
     ):
-        while step < schedule.steps:
+        while step < schedule.steps and not is_over():
             save_at = next_multiple(options.save_checkpoints_steps)
             evaluate_at = next_multiple(evaluation_steps) if evaluate else schedule.steps
             steps = min(devices.steps_per_call, save_at - step, evaluate_at - step)
             loss = trainer.train(tf.constant(steps))
             step += steps
             if not math.isfinite(loss):
+                saved = (newest_checkpoint(folder) or "").rpartition("-")[2]
+                saved = f"the checkpoint of step {saved}" if saved else "no checkpoint"
                 raise UserError(
                     f"The loss stopped being finite by step {step}; {folder} keeps {saved}. "
                     "Lower --learning_rate, or use --precision=float32."
@@ -56,20 +62,21 @@ def train(
             if steps > 1 or step % 10 == 0 or step == schedule.steps:
                 rate = rate_at(tf.constant(step - 1), options.learning_rate, schedule)
                 record("", step, {"loss": loss, "learning_rate": rate})
+            recent += [loss] * steps
+            if len(recent) * _POINTS >= schedule.steps or step == schedule.steps:
+                history.losses[step], recent = sum(recent) / len(recent), []
 
             must_stop = devices.anyone(bool(signals))
             if step == save_at or must_stop:
                 save(step)
-                saved = f"the checkpoint of step {step}"
-            if must_stop:
-                message = f"Stopped at step {step} and saved. Run the same command to go on."
-                raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
             if evaluate and step == evaluate_at:
-                scores = evaluate()
+                scores = evaluate(step)
                 record("eval", step, scores)
                 shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
                 logging.info("Step %d: %s", step, shown)
-    return scores
+            if must_stop:
+                message = f"Stopped at step {step} and saved. Run the same command to go on."
+                raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,8 @@ from bert_tf.training.options import Schedule, TrainOptions
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-6
 _UNDECAYED = ("LayerNorm", "layer_norm", "bias")
+# Of a weight's name and the step. It scales the update, since Adam cancels a scaled gradient.
+RateFactor = Callable[[str, tf.Tensor], tf.Tensor | float]
 
 
 def rate_at(step: tf.Tensor, peak: float, schedule: Schedule) -> tf.Tensor:
@@ -70,7 +72,12 @@ class Optimizer:
         }
 
     def apply(
-        self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, done: tf.Tensor, scale: tf.Tensor
+        self,
+        gradients: Mapping[str, tf.Tensor],
+        rate: tf.Tensor,
+        done: tf.Tensor,
+        scale: tf.Tensor,
+        factor: RateFactor | None = None,
     ) -> tf.Tensor:
         """Updates from gradients that are `scale` times too large. Returns if they were finite."""
         is_lamb = self.options.optimizer == "lamb"
@@ -87,7 +94,8 @@ class Optimizer:
             decays = not any(part in name for part in _UNDECAYED)
             decay = tf.constant(self.options.weight_decay * decays, tf.float32)
             old = [variable.read_value() for variable in state]
-            new = self._update(*old, gradient, step, decay, is_lamb and decays)
+            own = step._replace(rate=rate * factor(name, done)) if factor else step
+            new = self._update(*old, gradient, own, decay, is_lamb and decays)
             for variable, value in zip(state, new, strict=True):
                 variable.assign(value, read_value=False)
         return step.finite

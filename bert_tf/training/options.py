@@ -49,7 +49,7 @@ class StepOptions(Options):
 class Schedule:
     steps: int
     warmup_steps: int
-    steps_per_epoch: Fraction | None = None
+    evaluation_steps: Fraction | int | None = None  # By default, at each checkpoint.
 
     @classmethod
     def of_epochs(cls, examples: int, batch_size: int, options: EpochOptions) -> "Schedule":

@@ -5,17 +5,18 @@ import dataclasses
 import hashlib
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import filelock
 import numpy as np
 
 from bert_tf import storage
+from bert_tf.data.example import Example
 from bert_tf.errors import UserError
 from bert_tf.model import folder as model_folder
 from bert_tf.model.folder import Source, open_source
-from bert_tf.model.locate import newest_checkpoint
+from bert_tf.model.locate import checkpoints_in, newest_checkpoint
 from bert_tf.model.options import ModelOptions
 
 _LOCK = ".lock"
@@ -27,6 +28,12 @@ def digest(parts: Iterable[Any]) -> str:
     for part in parts:
         hasher.update(np.ascontiguousarray(part).data)
     return hasher.hexdigest()[:16]
+
+
+def digest_of(examples: Iterable[Example]) -> str:
+    """Of the texts and labels, wherever the files are."""
+    rows = (ascii((e.text, e.pair, e.label, e.spans)).encode() for e in examples)
+    return digest(np.frombuffer(row, np.uint8) for row in rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,19 +49,32 @@ class Start:
         return self.source.step if self.resumes else 0
 
 
-def open_start(output_dir: str | None, options: ModelOptions) -> Start:
+def open_start(
+    output_dir: str | None,
+    options: ModelOptions,
+    trains: bool = True,
+    settings: Mapping[str, Any] | None = None,
+) -> Start:
+    """`settings` are keys of the config that flags overrule."""
+
+    def adjusted(source: Source) -> Source:
+        config = dataclasses.replace(source.config, **settings or {})
+        return dataclasses.replace(source, config=config)
+
     if not output_dir or not newest_checkpoint(output_dir):
         source = open_source(options)
-        return Start(source, False, _fingerprint(source))
+        return Start(adjusted(source), False, _fingerprint(source))
 
-    initial = None
+    initial, own = None, output_dir
     if options.init_checkpoint and not _is_inside(options.init_checkpoint, output_dir):
         initial = open_source(options)
-    source = open_source(dataclasses.replace(options, init_checkpoint=output_dir), initial)
+    if trains and model_folder.read_notes(output_dir).get("run", {}).get("best_metric"):
+        own = checkpoints_in(output_dir)[-1]  # The folder's model is its best, not its last.
+    source = adjusted(open_source(dataclasses.replace(options, init_checkpoint=own), initial))
     recorded = source.notes.get("run", {}).get("initial_weights")
     if initial and "run" in source.notes and _fingerprint(initial) != recorded:
         refuse(output_dir, f"that did not start from {options.init_checkpoint}")
-    if source.notes and (options.bert_config_file or options.vocab_file):
+    if source.notes and (options.bert_config_file or options.vocab_file or settings):
         stored = open_source(ModelOptions(init_checkpoint=output_dir))
         check_same(output_dir, _identity(stored), _identity(source))
     return Start(source, True, recorded)

@@ -1,6 +1,8 @@
 """The training step, the same for every task and every kind of device."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import orbit
 import tensorflow as tf
@@ -13,9 +15,29 @@ from bert_tf.model import checkpoint
 from bert_tf.model.folder import Source
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import POOLER
-from bert_tf.tasks.task import Objective
-from bert_tf.training.optimizer import LossScale, Optimizer, rate_at
+from bert_tf.tasks.task import Objective, Tensors
+from bert_tf.training.optimizer import LossScale, Optimizer, RateFactor, rate_at
 from bert_tf.training.options import Schedule, TrainOptions
+
+Losses = Callable[[Tensors, Tensors], dict[str, tf.Tensor]]
+
+
+class Gradients(NamedTuple):
+    loss: tf.Tensor
+    weights: Batch
+    offset: tf.Tensor | None = None
+
+
+Differentiate = Callable[[tf.Tensor | None], Gradients]  # Given an offset to the embeddings.
+
+
+class Recipes(NamedTuple):
+    """Changes to the plain step."""
+
+    losses: Losses | None = None  # In place of the objective's.
+    gradients: Callable[[Differentiate, Batch], Gradients] = lambda at, _: at(None)
+    rate_factor: RateFactor | None = None
+    frozen: Collection[str] = ()
 
 
 class Trainer(orbit.StandardTrainer):
@@ -29,9 +51,10 @@ class Trainer(orbit.StandardTrainer):
         schedule: Schedule,
         options: TrainOptions,
         devices: Devices,
+        recipes: Recipes = Recipes(),  # noqa: B008  It cannot change.
     ) -> None:
         self.model, self.objective, self.schedule = model, objective, schedule
-        self.options, self.devices = options, devices
+        self.options, self.devices, self.recipes = options, devices, recipes
         self.weights = {name: weight.value for name, weight in model.named_weights().items()}
         with devices.strategy.scope():
             self.optimizer = Optimizer(self.weights, options, fuse=not devices.is_tpu)
@@ -93,7 +116,8 @@ class Trainer(orbit.StandardTrainer):
 
         loss, gradients = replica.all_reduce("SUM", self._gradients(groups, totals, seed))
         rate = rate_at(step, self.options.learning_rate, self.schedule)
-        finite = self.optimizer.apply(gradients, rate, step, tf.identity(self.scale.value))
+        scale = tf.identity(self.scale.value)
+        finite = self.optimizer.apply(gradients, rate, step, scale, self.recipes.rate_factor)
         is_good = self.scale.update(finite) & tf.math.is_finite(loss)
         self._tally.assign_add(tf.stack([loss, 1.0, tf.cast(~is_good, tf.float32)]))
 
@@ -104,18 +128,8 @@ class Trainer(orbit.StandardTrainer):
 
         def of_group(index: tf.Tensor | int) -> tuple[tf.Tensor, Batch]:
             batch = {name: value[index] for name, value in groups.items()}
-            with tf.GradientTape() as tape:
-                losses = self.objective.losses(self.model(batch, seeds[index]), batch)
-                loss = sum(
-                    tf.math.divide_no_nan(
-                        tf.reduce_sum(v * batch[n + WEIGHTS]), totals[n + WEIGHTS]
-                    )
-                    for n, v in losses.items()
-                )
-                scaled = loss * self.scale.value
-            found = tape.gradient(scaled, self.weights)
-            # Embedding gradients are sparse, which XLA's all-reduce cannot take.
-            return loss, {n: tf.convert_to_tensor(g) for n, g in found.items() if g is not None}
+            at = functools.partial(self._differentiate, batch, totals, seeds[index])
+            return self.recipes.gradients(at, batch)[:2]
 
         if count == 1:
             return of_group(0)
@@ -127,3 +141,22 @@ class Trainer(orbit.StandardTrainer):
             (tf.zeros([]), {name: tf.zeros(self.weights[name].shape) for name in reached}),
             parallel_iterations=1,
         )
+
+    def _differentiate(
+        self, batch: Batch, totals: Batch, seed: tf.Tensor, offset: tf.Tensor | None
+    ) -> Gradients:
+        sources = {n: w for n, w in self.weights.items() if n not in self.recipes.frozen}
+        sources |= {} if offset is None else {"offset": offset}
+        with tf.GradientTape() as tape:
+            tape.watch([] if offset is None else offset)
+            outputs = self.model(batch, seed, offset)
+            losses = (self.recipes.losses or self.objective.losses)(outputs, batch)
+            loss = sum(
+                tf.math.divide_no_nan(tf.reduce_sum(v * batch[n + WEIGHTS]), totals[n + WEIGHTS])
+                for n, v in losses.items()
+            )
+            scaled = loss * self.scale.value
+        found = tape.gradient(scaled, sources)
+        # Embedding gradients are sparse, which XLA's all-reduce cannot take.
+        found = {name: tf.convert_to_tensor(g) for name, g in found.items() if g is not None}
+        return Gradients(loss, found, found.pop("offset", None))

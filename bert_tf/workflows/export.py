@@ -11,29 +11,34 @@ import tabulate
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.data import splits
+from bert_tf.data import questions, splits, tagged
 from bert_tf.data.example import Example
 from bert_tf.data.readers import remembering
+from bert_tf.errors import UserError
 from bert_tf.inference.devices import connect
-from bert_tf.inference.loading import build_predictor, check_length
+from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.options import DeviceOptions
 from bert_tf.inference.predictor import ModelPredictor, Predictor
 from bert_tf.model.folder import Source, open_source
-from bert_tf.serving import saved_model, tf_serving, versions
+from bert_tf.model.options import ModelOptions
+from bert_tf.serving import folders, saved_model, tf_serving, versions
 from bert_tf.serving.exported import open_export
 from bert_tf.serving.options import ExportOptions
 from bert_tf.serving.verify import verify
+from bert_tf.tasks.answering import Answering
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.encoding import encode_labelled
-from bert_tf.tasks.task import Reader
-from bert_tf.workflows.classifier_task import check_pairs, trained_task
+from bert_tf.tasks.stored import rebuild
+from bert_tf.tasks.tagging import Tagging
+from bert_tf.tasks.task import Reader, describe
+from bert_tf.workflows import stored_head, task_choice
 from bert_tf.workflows.jobs import ExportJob
 
 _BATCH_SIZE, _TIMED_REQUESTS = 32, 30
 
 
-def run(job: ExportJob) -> str:
-    """Returns the new version's folder."""
+def run(job: ExportJob, task: Reader | None = None) -> str:
+    """Returns the new version's folder. Without `task`, it is the model's own."""
     export_dir = str(job.export.export_dir)
     wanted = versions.ONNX_MODEL if job.format.is_onnx else versions.SAVED_MODEL
     versions.check_folder(export_dir, wanted)
@@ -42,10 +47,10 @@ def run(job: ExportJob) -> str:
     columns = source.notes.get("run", {}).get("columns")
     dev: list[Example] = []
     if job.files.dev_file or job.files.data_dir:
-        dev = remembering(lambda t: splits.read_split("dev", job.files, t), job.table, columns)
-    predictor = build_predictor(source, _task(source, job, dev), devices)
+        dev = _dev(job, stored_head.task_name(source), columns)
+    predictor = build_predictor(source, task or _task(source, job, dev), devices)
 
-    notes: dict[str, Any] = {"task": predictor.task.describe(), "run": {"columns": columns}}
+    notes: dict[str, Any] = {"task": describe(predictor.task), "run": {"columns": columns}}
     notes |= {"do_lower_case": predictor.tokenizer.do_lower_case, "quantize": job.format.quantize}
     path = os.path.join(export_dir, str(max(versions.numbers_in(export_dir), default=0) + 1))
     with storage.draft_of(path) as draft:
@@ -65,34 +70,47 @@ def run(job: ExportJob) -> str:
     return path
 
 
-def run_and_explain(job: ExportJob) -> None:
+def run_and_explain(job: ExportJob, task: Reader | None = None) -> None:
     """Also writes TF Serving's configs, and prints how to use the export."""
-    path, export_dir = run(job), str(job.export.export_dir)
+    export_dir = str(job.export.export_dir)
+    if writer := folders.WRITERS.get(job.format.format or ""):
+        connect(DeviceOptions())
+        folders.write(writer, open_source(job.model.as_initial()), export_dir)
+        return
+    path = run(job, task)
     if not job.format.is_onnx:
-        takes_pairs = versions.read_notes(path)["task"].get("takes_pairs")
+        takes_pairs = rebuild(versions.read_notes(path)["task"]).takes_pairs
         lines = tf_serving.write_configs(export_dir, job.export.model_name, bool(takes_pairs))
         print(f"To serve it, and to ask it:\n{lines}")
 
 
-def after_training(model_dir: str, options: ExportOptions, **flags: Any) -> None:
+def after_training(model: ModelOptions, options: ExportOptions, task: Reader) -> None:
     """`--export_dir` on a training command. The model is read back in float32, for one device."""
-    flags.pop("init_checkpoint", None)
-    run_and_explain(ExportJob.of({"model_dir": model_dir, **vars(options), **flags}))
+    flags = {**vars(model), **vars(options)}
+    run_and_explain(ExportJob.of({"model_dir": flags.pop("init_checkpoint"), **flags}), task)
+
+
+def _dev(job: ExportJob, task_name: str | None, columns: dict[str, Any] | None) -> list[Example]:
+    if task_name == Tagging.name:
+        return tagged.read(splits.require_split("dev", job.files), job.table, True, job.task.labels)
+    if task_name == Answering.name:
+        return questions.read(splits.require_split("dev", job.files), job.table.encoding)
+    return remembering(lambda table: splits.read_split("dev", job.files, table), job.table, columns)
 
 
 def _task(source: Source, job: ExportJob, dev: Sequence[Example]) -> Reader:
     if job.format.embedding_only:
-        length = job.task.max_seq_length or min(512, source.config.max_position_embeddings)
-        check_length(length, source)
-        return Embedding(length)
-    task = trained_task(source, job.task, job.files.task_name, job.format.takes_pairs)
+        return task_choice.embedding(source, job.task.max_seq_length, job.task.pooling)
+    task: Any = task_choice.trained(source, job.task, job.files.task_name, job.format.takes_pairs)
     if task.takes_pairs is None:
         task = dataclasses.replace(task, takes_pairs=bool(dev) and dev[0].pair is not None)
         if not dev:
             logging.warning("Exporting for single texts. For pairs, add --takes_pairs.")
     if dev:
-        check_pairs(task, dev[0].file, dev[0].pair is not None)
-        encode_labelled(task, source.require_tokenizer(), dev, "dev")  # Checks the labels.
+        if isinstance(task, Embedding):
+            raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
+        task_choice.check_pairs(task, dev[0].file, dev[0].pair is not None)
+        encode_labelled(task, source.require_tokenizer(), dev)  # Checks the labels.
     return task
 
 

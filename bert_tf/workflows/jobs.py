@@ -1,29 +1,50 @@
 """The options of each command, checked together before TensorFlow loads."""
 
 import dataclasses
+import shlex
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from bert_tf.corpus.options import CorpusOptions, InstanceOptions, ShardOptions, VocabularyOptions
-from bert_tf.data import splits
-from bert_tf.data.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
+from bert_tf.data.options import DevOptions, PublicTaskOptions, TableOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.options import DeviceOptions
 from bert_tf.model.options import ModelOptions, TrainedModelOptions
 from bert_tf.options import Options
 from bert_tf.serving.options import ExportOptions, FormatOptions, ServerOptions
 from bert_tf.tasks.options import ClassifierOptions, PretrainingOptions
-from bert_tf.training.options import EpochOptions, StepOptions, TrainOptions
-from bert_tf.workflows.options import PredictOptions, RecordOptions, RunOptions, StreamOptions
+from bert_tf.training.options import StepOptions, TrainOptions
+from bert_tf.training.recipes.options import AugmentOptions
+from bert_tf.workflows.options import RecordOptions, RunOptions, StreamOptions
+from bert_tf.workflows.tool_options import (
+    FeatureOptions,
+    MaskOptions,
+    PageOptions,
+    SearchOptions,
+    TextOptions,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     """Groups of options, in the order that `--help` shows them."""
 
+    command: ClassVar[str]
+
     @classmethod
     def groups(cls) -> dict[str, type[Options]]:
         return {field.name: field.type for field in dataclasses.fields(cls)}  # type: ignore[misc]
+
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        return {n: v for group in self.groups() for n, v in getattr(self, group).given().items()}
+
+    def command_line(self) -> str:
+        def flag(name: str, value: Any) -> str:
+            value = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+            return f"--{name}" if value is True else f"--{name}={shlex.quote(str(value))}"
+
+        return " ".join(["bert-tf", self.command, *(flag(*item) for item in self.given().items())])
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -70,50 +91,8 @@ class ServeJob(Job):
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassifierJob(Job):
-    run: RunOptions
-    prediction: PredictOptions
-    model: ModelOptions
-    files: FileOptions
-    table: TableOptions
-    task: ClassifierOptions
-    train: TrainOptions
-    epochs: EpochOptions
-    export: ExportOptions
-    devices: DeviceOptions
-
-    def __post_init__(self) -> None:
-        if not (self.trains or self.evaluates or self.predicts):
-            raise UserError("There is nothing to do. Give --do_train, --do_eval or --do_predict.")
-        if self.trains and not self.run.output_dir:
-            raise UserError("--output_dir is required for training. Name a new folder.")
-
-    def _asks(self, flag: bool, file: str | None) -> bool:
-        """With no --do_* flag at all, naming a file asks for its step."""
-        any_flag = self.run.do_train or self.run.do_eval or self.prediction.do_predict
-        return flag if any_flag else bool(file)
-
-    @property
-    def trains(self) -> bool:
-        return self._asks(self.run.do_train, self.files.train_file)
-
-    @property
-    def evaluates(self) -> bool:
-        return self._asks(self.run.do_eval, self.files.dev_file)
-
-    @property
-    def predicts(self) -> bool:
-        return self._asks(self.prediction.do_predict, self.files.test_file)
-
-    def splits(self) -> list[str]:
-        """The data that the job reads. Training evaluates each epoch if it has a dev file."""
-        dev = self.evaluates or (self.trains and splits.find_split("dev", self.files))
-        wanted = {"train": self.trains, "dev": dev, "test": self.predicts}
-        return [split for split, is_wanted in wanted.items() if is_wanted]
-
-
-@dataclasses.dataclass(frozen=True)
 class PretrainingJob(Job):
+    command = "run_pretraining"
     run: RunOptions
     model: ModelOptions
     records: RecordOptions
@@ -163,3 +142,42 @@ class VocabularyJob(Job):
                 "To learn a vocabulary, give --input_file and --output_file. To add words, give "
                 "--init_checkpoint, --output_dir, and either --words_file or --input_file."
             )
+
+
+@dataclasses.dataclass(frozen=True)
+class AugmentJob(Job):
+    augment: AugmentOptions
+    table: TableOptions
+    model: ModelOptions
+
+    def __post_init__(self) -> None:
+        if self.augment.replace_by_model and not self.model.init_checkpoint:
+            raise UserError("--replace_by_model needs --init_checkpoint, such as a release's name.")
+
+
+@dataclasses.dataclass(frozen=True)
+class FeaturesJob(Job):
+    features: FeatureOptions
+    model: ModelOptions
+    devices: DeviceOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchJob(Job):
+    search: SearchOptions
+    model: ModelOptions
+    table: TableOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class FillMaskJob(Job):
+    texts: TextOptions
+    masks: MaskOptions
+    model: ModelOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class AttentionJob(Job):
+    texts: TextOptions
+    page: PageOptions
+    model: ModelOptions

@@ -1,10 +1,9 @@
 """What a command should do, and where its results go."""
 
 import dataclasses
-import os
 
 from bert_tf.errors import UserError
-from bert_tf.options import Options, option
+from bert_tf.options import Options, option, refuse_overwriting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +37,7 @@ class RecordOptions(Options):
 class PredictOptions(Options):
     """Prediction"""
 
-    do_predict: bool = option(False, "Write test_results.tsv and predictions.tsv.")
+    do_predict: bool = option(False, "Write the answers to files.")
     predict_batch_size: int = option(8, "Examples in each prediction step.", minimum=1)
 
 
@@ -68,6 +67,4 @@ class StreamOptions(Options):
             raise UserError("Give --text or --input_file, not both.")
         if self.text_pair is not None and self.text is None:
             raise UserError("--text_pair needs --text. For a file, give --pair_column.")
-        paths = [os.path.realpath(path) for path in (self.input_file, self.output_file) if path]
-        if len(set(paths)) < len(paths):
-            raise UserError("--output_file would overwrite --input_file. Name another file.")
+        refuse_overwriting(self.input_file, self.output_file)

@@ -15,13 +15,13 @@ from bert_tf.errors import UserError
 from bert_tf.inference.devices import connect
 from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.options import DeviceOptions
-from bert_tf.inference.predictor import ModelPredictor, Predictor, to_rows
+from bert_tf.inference.predictor import ModelPredictor, Predictor, answer_rows
 from bert_tf.model.folder import open_source
 from bert_tf.serving import versions
 from bert_tf.tasks.encoding import encode
 from bert_tf.workflows import dry_run, results
-from bert_tf.workflows.classifier_task import check_pairs, trained_task
 from bert_tf.workflows.jobs import LoadJob, PredictJob
+from bert_tf.workflows.task_choice import check_pairs, trained
 
 CHUNK = 512  # Examples held in memory at a time.
 
@@ -40,7 +40,7 @@ def open_model(job: LoadJob) -> tuple[Predictor, dict[str, Any]]:
         export = open_export(version)
         return export, export.notes
     source = open_source(job.model.as_initial())
-    task = trained_task(source, job.task, job.public.task_name)
+    task = trained(source, job.task, job.public.task_name)
     return build_predictor(source, task, devices), source.notes
 
 
@@ -62,9 +62,11 @@ def run(job: PredictJob) -> None:
             check_pairs(model.task, chunk[0].file, chunk[0].pair is not None)
             answers = model.answer(chunk, stream.predict_batch_size)
             if stream.writes_json:
-                text = "".join(f"{json.dumps(r, ensure_ascii=False)}\n" for r in to_rows(answers))
+                text = "".join(
+                    f"{json.dumps(r, ensure_ascii=False)}\n" for r in answer_rows(answers)
+                )
             else:
-                rows = results.answer_rows(model.task, chunk, answers)
+                rows = results.answer_table(model.task, chunk, answers)
                 text = results.as_tsv(rows if is_first else rows[1:])
             output.write(text.encode())
             output.flush()

@@ -23,10 +23,13 @@ from bert_tf.serving import versions
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.vocabulary import MASK
 from bert_tf.training import run_folder
+from bert_tf.training.history import History
 from bert_tf.training.options import Schedule
+from bert_tf.training.report import page
+from bert_tf.training.report.facts import Facts
 from bert_tf.training.run_folder import Start
 from bert_tf.training.trainer import Trainer
-from bert_tf.workflows import dry_run, results, training
+from bert_tf.workflows import dry_run, results, task_choice, training
 from bert_tf.workflows.jobs import PretrainingJob
 
 _HEADS = {"cls/predictions/": "masked-word", "cls/seq_relationship/": "next-sentence"}
@@ -64,18 +67,22 @@ def run(job: PretrainingJob) -> None:
             feed = _training_feed(job, task, start, devices, found)
             trainer = Trainer(model, task, feed, schedule, job.train, devices)
             each_checkpoint = evaluate if held_out else None
-            scores = training.train_in_folder(folder, start, trainer, {}, each_checkpoint)
-            step = schedule.steps
+            history = training.train_in_folder(folder, start, trainer, {}, each_checkpoint)
+            scores, step = history.scores.get(schedule.steps), schedule.steps
         if job.run.do_eval:
             scores = scores or evaluate()
 
-    if devices.is_chief and scores:
+    if not devices.is_chief or devices.rehearsed_cores:
+        return
+    if scores:
         results.write_scores(folder, scores, step)
-    if devices.is_chief and job.export.export_dir and not devices.rehearsed_cores:
+    page.write(folder, Facts(job.command_line(), History.read(folder), step, scores or {}))
+    if job.export.export_dir:
         from bert_tf.workflows import export
 
         trained = folder if job.run.do_train or start.resumes else str(job.model.init_checkpoint)
-        export.after_training(trained, job.export, embedding_only=True, **vars(job.model))
+        model_options = dataclasses.replace(job.model, init_checkpoint=trained)
+        export.after_training(model_options, job.export, task_choice.embedding(source))
 
 
 def _task(job: PretrainingJob, start: Start) -> Pretraining:
@@ -96,7 +103,7 @@ def _training_feed(
 
 
 def _open_start(job: PretrainingJob) -> Start:
-    start = run_folder.open_start(job.run.output_dir, job.model)
+    start = run_folder.open_start(job.run.output_dir, job.model, job.run.do_train)
     source = start.source
     if start.resumes and job.run.do_train:
         wanted = {"name": Pretraining.name, "sentence_objective": job.objective.sentence_objective}

@@ -23,7 +23,15 @@ def write_scores(folder: str, scores: Mapping[str, float], step: int) -> None:
     logging.info("Wrote %s:\n%s", path, text.rstrip())
 
 
-def answer_rows(task: Reader, examples: Sequence[Example], answers: Arrays) -> list[list[Any]]:
+def write_predictions(
+    folder: str, task: Reader, examples: Sequence[Example], answers: Arrays
+) -> None:
+    path = os.path.join(folder, "predictions.tsv")
+    storage.write_text(path, as_tsv(answer_table(task, examples, answers)))
+    logging.info("Wrote %s", os.path.abspath(path))
+
+
+def answer_table(task: Reader, examples: Sequence[Example], answers: Arrays) -> list[list[Any]]:
     """A header, then each answer beside its text."""
     names, rows = task.table(answers)
     texts = 2 if examples[0].pair is not None else 1

@@ -1,6 +1,7 @@
 """Trains in an output folder: what fine-tuning and pre-training share."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,11 @@ from absl import logging
 from bert_tf.data.batches import Split
 from bert_tf.errors import UserError
 from bert_tf.model import checkpoint, folder
+from bert_tf.tasks.task import describe
 from bert_tf.training import loop, run_folder
+from bert_tf.training.history import History
 from bert_tf.training.options import Schedule, TrainOptions
+from bert_tf.training.recipes.stopping import Stopping
 from bert_tf.training.run_folder import Start
 from bert_tf.training.trainer import Trainer
 from bert_tf.workflows import dry_run
@@ -42,12 +46,14 @@ def train_in_folder(
     trainer: Trainer,
     notes: dict[str, Any],
     evaluate: Callable[[], loop.Scores] | None,
-) -> loop.Scores | None:
+    stopping: Stopping = Stopping(),  # noqa: B008  It cannot change.
+) -> History:
     """`notes` describe the run's data. They are stored beside the task."""
     devices, is_chief = trainer.devices, trainer.devices.is_chief
+    history, saved = History.read(output_dir, until=start.step), {start.step}
     if devices.rehearsed_cores:
         dry_run.rehearse("Training", trainer.replica_step, trainer.feed, trainer.model, devices)
-        return None
+        return history
     if not devices.agree_on(start.step):
         raise UserError(
             f"The workers see different steps in {output_dir}. Put it on shared storage."
@@ -56,14 +62,28 @@ def train_in_folder(
         if start.resumes:
             trainer.resume(start.source)
             logging.info("Resuming at step %d.", start.step)
-        run = {"initial_weights": start.initial_weights, **notes}
+        run = {"initial_weights": start.initial_weights, "best_metric": stopping.metric, **notes}
         if is_chief:
-            described = {"task": trainer.objective.describe(), "run": run}
-            folder.describe(output_dir, start.source, described)
+            folder.describe(
+                output_dir, start.source, {"task": describe(trainer.objective), "run": run}
+            )
 
         def save(step: int) -> None:
             if check_claim:
                 check_claim()
-                checkpoint.save_step(output_dir, step, trainer.state())
+                history.write(output_dir)
+                if step not in saved:
+                    checkpoint.write(checkpoint.step_prefix(output_dir, step), trainer.state())
+                    saved.add(step)
+                checkpoint.list_steps(output_dir, step, stopping.best(history))
 
-        return loop.train(trainer, output_dir, save, evaluate)
+        def judge(step: int) -> loop.Scores:
+            history.scores[step] = evaluate() if evaluate else {}
+            if step in (*saved, stopping.best(history)) or stopping.is_over(history):
+                save(step)
+            return history.scores[step]
+
+        is_over = functools.partial(stopping.is_over, history)
+        loop.train(trainer, output_dir, history, save, judge if evaluate else None, is_over)
+    devices.anyone(False)  # The other workers wait until the chief has written.
+    return history

@@ -187,7 +187,8 @@ def test_a_tensor_comes_back_bit_for_bit(tmp_path, value):
 
 def test_the_newest_five_checkpoints_are_kept(tmp_path):
     for step in range(7, 14):
-        checkpoint.save_step(str(tmp_path), step, {"global_step": step})
+        checkpoint.write(checkpoint.step_prefix(str(tmp_path), step), {"global_step": step})
+        checkpoint.list_steps(str(tmp_path), step)
     assert locate.checkpoints_in(str(tmp_path)) == [
         f"{tmp_path}/model.ckpt-{n}" for n in range(9, 14)
     ]

@@ -1,15 +1,12 @@
 import concurrent.futures
 import json
-import os
 import re
-import shutil
 import subprocess
 import urllib.error
 import urllib.request
 
 import psutil
 import pytest
-from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
 import bert_tf
@@ -111,22 +108,13 @@ def test_a_thousand_good_and_bad_requests_from_sixteen_clients(server, expected)
     assert server.process.memory_info().rss < 1.03 * halfway
 
 
-@pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and its driver")
-def test_the_page_in_a_browser(server, expected):
-    options = webdriver.ChromeOptions()
-    switches = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    switches += " disable-component-update disable-sync" + " no-sandbox" * (os.geteuid() == 0)
-    for switch in switches.split():
-        options.add_argument(f"--{switch}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
-    with webdriver.Chrome(options, service) as browser:
-        browser.get(server.url)
-        browser.find_element("name", "text").send_keys(TEXTS[0])
-        browser.find_element("tag name", "button").click()
-        rows = WebDriverWait(browser, 60).until(lambda b: b.find_elements("tag name", "tr"))
-        assert len(rows) == 3
-        assert rows[0].text.split() == ["红", f"{max(expected[0]):.1%}"]
+def test_the_page_in_a_browser(browser, server, expected):
+    browser.get(server.url)
+    browser.find_element("name", "text").send_keys(TEXTS[0])
+    browser.find_element("tag name", "button").click()
+    rows = WebDriverWait(browser, 60).until(lambda b: b.find_elements("tag name", "tr"))
+    assert len(rows) == 3
+    assert rows[0].text.split() == ["红", f"{max(expected[0]):.1%}"]
 
 
 @pytest.mark.slow

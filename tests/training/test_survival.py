@@ -62,12 +62,13 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
 
 
 def test_a_save_that_runs_out_of_room_leaves_the_last_checkpoint(tmp_path):
-    checkpoint.save_step(str(tmp_path), 1, {"weight": tf.ones(10)})
+    checkpoint.write(f"{tmp_path}/model.ckpt-1", {"weight": tf.ones(10)})
+    checkpoint.list_steps(str(tmp_path), 1)
     before, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(UserError, match=r"Could not write .*model.ckpt-2.*intact"):
-            checkpoint.save_step(str(tmp_path), 2, {"weight": tf.zeros(1 << 20)})
+            checkpoint.write(f"{tmp_path}/model.ckpt-2", {"weight": tf.zeros(1 << 20)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert sorted(tmp_path.iterdir()) == before

@@ -12,7 +12,7 @@ from bert_tf.inference import devices
 from bert_tf.inference.options import DeviceOptions
 from bert_tf.inference.runner import Runner
 from bert_tf.training.trainer import Trainer
-from bert_tf.workflows import classifier, pretraining
+from bert_tf.workflows import pretraining, setting
 from tests.support import PRETRAINING, run, scores_in
 
 
@@ -94,11 +94,16 @@ def test_with_no_tpu_there_is_a_remedy_and_no_fallback(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.fixture(params=["run_classifier", "run_pretraining"])
-def task(request, colour_flags, pretrained):
+SLOW_TASKS = [pytest.param(name, marks=pytest.mark.slow) for name in ("run_tagger", "run_squad")]
+
+
+@pytest.fixture(params=["run_classifier", "run_pretraining", *SLOW_TASKS])
+def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
     """Each trainable task, packed, for six steps. A new task adds its command here."""
     flags = {
         "run_classifier": colour_flags | {"num_train_epochs": 0.7},
+        "run_tagger": tagger_flags | {"num_train_epochs": 1, "eval_steps": 9},
+        "run_squad": squad_flags | {"num_train_epochs": 2},
         "run_pretraining": PRETRAINING
         | {
             "init_checkpoint": pretrained,
@@ -129,7 +134,7 @@ def test_steps_compile_whole_and_once_and_run_many_to_a_call(
         return compiled[-1](*args)
 
     strategy = mock.Mock(wraps=like_a_tpu.strategy, run=as_a_tpu_does, num_replicas_in_sync=1)
-    for workflow in (classifier, pretraining):
+    for workflow in (setting, pretraining):
         monkeypatch.setattr(
             workflow, "connect", lambda _: dataclasses.replace(like_a_tpu, strategy=strategy)
         )

@@ -2,6 +2,7 @@
 
 python -m tools.benchmarks fine_tuning --data_dir=glue/MRPC
 python -m tools.benchmarks records --corpus='bbc/*/*.txt,wiki_00' --vocab_file=vocab.txt
+python -m tools.benchmarks techniques --data_dir=data
 """
 
 import tempfile
@@ -11,16 +12,21 @@ from absl import app, flags
 from bert_tf import storage
 from bert_tf.corpus.options import CorpusOptions
 from bert_tf.corpus.reading import read_sentences
+from tools.benchmarks import techniques
 from tools.benchmarks.harness import compare
 
 ROUNDS = flags.DEFINE_integer("rounds", 2, "How often to alternate the contenders.")
 MODEL = flags.DEFINE_string("model", "uncased_L-12_H-768_A-12", "fine_tuning: the checkpoint.")
 TASK_NAME = flags.DEFINE_string("task_name", "mrpc", "fine_tuning: the GLUE task.")
-DATA_DIR = flags.DEFINE_string("data_dir", None, "fine_tuning: the task's folder.")
+DATA_DIR = flags.DEFINE_string(
+    "data_dir", None, "The GLUE task's folder, or that of all the data sets."
+)
 STEPS = flags.DEFINE_integer("steps", 5, "fine_tuning: timed steps in each round.")
 CORPUS = flags.DEFINE_string("corpus", None, "records: globs of prose; a file is a document.")
 VOCAB_FILE = flags.DEFINE_string("vocab_file", None, "records: an uncased vocabulary.")
 DUPE_FACTOR = flags.DEFINE_integer("dupe_factor", 10, "records: passes over the corpus.")
+WORK_DIR = flags.DEFINE_string("work_dir", "runs/techniques", "techniques: keeps finished results.")
+JOBS = flags.DEFINE_integer("jobs", 2, "techniques: processes, of one thread each.")
 
 
 def fine_tuning() -> str:
@@ -44,6 +50,8 @@ def records() -> str:
 def main(arguments: list[str]) -> None:
     if arguments[1:] == ["fine_tuning"] and DATA_DIR.value:
         print(fine_tuning())
+    elif arguments[1:] == ["techniques"] and DATA_DIR.value:
+        print(techniques.table(DATA_DIR.value, WORK_DIR.value, JOBS.value))
     elif arguments[1:] == ["records"] and CORPUS.value and VOCAB_FILE.value:
         print(records())
     else:

@@ -23,7 +23,7 @@ from bert_tf.tasks.options import ClassifierOptions
 from bert_tf.text.windows import pad
 from bert_tf.training.options import Schedule, TrainOptions
 from bert_tf.training.trainer import Trainer
-from bert_tf.workflows.classifier_task import choose_task
+from bert_tf.workflows.task_choice import classification
 
 BATCH_SIZE, LENGTH, WARM_UP_STEPS = 32, 128, 1
 
@@ -33,7 +33,7 @@ def _prepare(model: str, task_name: str, data_dir: str, steps: int) -> tuple[Any
     source = open_source(ModelOptions(init_checkpoint=model))
     files = FileOptions(task_name=task_name, data_dir=data_dir)
     examples = splits.read_split("train", files, TableOptions())
-    task = choose_task(source, ClassifierOptions(max_seq_length=LENGTH), task_name, examples)
+    task = classification(source, ClassifierOptions(max_seq_length=LENGTH), task_name, examples)
     windows = encode_labelled(task, source.require_tokenizer(), examples)
     split = batches.Split(devices.replicas, 1, BATCH_SIZE // devices.replicas)
     plan = batches.shuffled_plan(len(examples), split, WARM_UP_STEPS + steps, seed=0)
@@ -62,7 +62,9 @@ def keras_nlp(steps: int, **data: str) -> list[float]:
     from bert_tf.model.backbone import to_keras_nlp
 
     _, model, task, windows, plan = _prepare(steps=steps, **data)
-    classifier = BertTextClassifier(to_keras_nlp(model.encoder), task.outputs, preprocessor=None)
+    classifier = BertTextClassifier(
+        to_keras_nlp(model.encoder), len(task.labels), preprocessor=None
+    )
     del model
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     classifier.compile(optimizer=keras.optimizers.AdamW(2e-5), loss=loss)

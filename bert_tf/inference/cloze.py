@@ -1,0 +1,84 @@
+"""Fills [MASK]s with a pre-trained model's own heads."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+from bert_tf.inference.devices import Devices
+from bert_tf.inference.loading import build_model
+from bert_tf.model.folder import Source
+from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.vocabulary import MASK
+from bert_tf.text.windows import Features, join, pad
+
+
+def masked_window(tokenizer: Tokenizer, text: str, pair: str | None, limit: int) -> Features:
+    """One uncut window, in which `[MASK]` is the mask rather than plain text."""
+
+    def encode(text: str) -> tf.RaggedTensor:
+        first, *rest = map(tokenizer.encode, text.split(MASK))
+        mask = tokenizer.vocabulary.ids.get(MASK)
+        ids = [*first, *itertools.chain.from_iterable([mask, *part] for part in rest)]
+        return tf.RaggedTensor.from_row_lengths(tf.constant(ids, tf.int32), [len(ids)])
+
+    if MASK not in tokenizer.vocabulary.ids and MASK in text + (pair or ""):
+        raise UserError(f"The model's vocabulary has no {MASK}. Use a pre-trained release.")
+    window = join(encode(text), encode(pair or ""), tokenizer.vocabulary)
+    if (length := len(window["input_ids"].values)) > limit:
+        raise UserError(f"The text has {length:,} word pieces. Shorten it to {limit}.")
+    return window
+
+
+class Cloze:
+    def __init__(self, source: Source) -> None:
+        self.tokenizer, self.limit = (
+            source.require_tokenizer(),
+            source.config.max_position_embeddings,
+        )
+        if (
+            "cls/predictions/output_bias" not in source.tensors
+            or MASK not in self.tokenizer.vocabulary.ids
+        ):
+            raise UserError(f"{source.origin} has no masked-word head. Use a pre-trained release.")
+        objective = (source.notes.get("task") or {}).get("sentence_objective", "next_sentence")
+        has_head = "cls/seq_relationship/output_bias" in source.tensors
+        self.knows_next_sentence = has_head and objective == "next_sentence"
+        self._model: Any = build_model(
+            source, Pretraining(), Devices(), fresh=["cls/seq_"] * (not has_head)
+        )
+        spec = tf.TensorSpec([None, None], tf.int32)
+        signature = [dict.fromkeys(("input_ids", "input_mask", "segment_ids"), spec)]
+        self._run = tf.function(self._predict, input_signature=signature, autograph=False)
+
+    def _predict(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        encoded, head, vocabulary = (
+            self._model.encoder(inputs),
+            self._model.head,
+            self.tokenizer.vocabulary,
+        )
+        masked = tf.boolean_mask(
+            encoded["sequence_output"], inputs["input_ids"] == vocabulary.ids[MASK]
+        )
+        words = tf.nn.softmax(head.words(masked))[:, : len(vocabulary)]
+        return words, tf.nn.softmax(head.sentence(encoded["pooled_output"]))[:, 0]
+
+    def probabilities(self, windows: Features) -> tuple[np.ndarray, np.ndarray]:
+        """Of every piece at each [MASK] in turn, and of each window's second text coming next."""
+        words, follows = self._run(pad(windows))
+        return words.numpy(), follows.numpy()
+
+    def fill(self, text: str, pair: str | None = None, top_k: int = 5) -> dict[str, Any]:
+        """Each [MASK] is filled by itself, with the others still masked."""
+        words, follows = self.probabilities(masked_window(self.tokenizer, text, pair, self.limit))
+        pieces: Sequence[str] = self.tokenizer.vocabulary.pieces
+        masks = [
+            [{"piece": pieces[n], "probability": float(row[n])} for n in np.argsort(-row)[:top_k]]
+            for row in words
+        ]
+        has_next = pair and self.knows_next_sentence
+        return {"masks": masks, "next_sentence": float(follows[0]) if has_next else None}

@@ -1,0 +1,37 @@
+"""One vector for each window. Axes: W windows, L their length, H hidden size."""
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from bert_tf.model.layers import Part
+
+_NEVER = -10000.0
+
+
+class Pooling(Part):
+    """`cls` is the pooler's output, and `first` the [CLS] token as the last block leaves it."""
+
+    def __init__(self, kind: str, size: int) -> None:
+        super().__init__(dtype="float32")
+        self.kind = kind
+        if kind == "attention":  # A zero query starts training from the mean.
+            self.query = self.add_weight((size,), "zeros", name="query")
+
+    @property
+    def reads_all(self) -> bool:
+        return self.kind not in ("cls", "first")
+
+    def call(self, encoded: Mapping[str, tf.Tensor], is_real: tf.Tensor) -> tf.Tensor:
+        if self.kind == "cls":
+            return encoded["pooled_output"]
+        tokens, real = encoded["sequence_output"], is_real[..., None] > 0  # [W, L, H], [W, L, 1]
+        if self.kind == "first":
+            return tokens[:, 0]
+        if self.kind == "max":
+            return tf.reduce_max(tf.where(real, tokens, _NEVER), axis=1)
+        scores = 0.0
+        if self.kind == "attention":
+            scores = tf.reduce_sum(tokens * self.query, axis=2, keepdims=True)
+        weights = tf.nn.softmax(tf.where(real, scores, _NEVER)[..., 0])
+        return tf.reduce_sum(tokens * weights[..., None], axis=1)  # [W, H]

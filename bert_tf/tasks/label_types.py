@@ -1,0 +1,269 @@
+"""What a classifier's label is: one class, several, a path through a hierarchy, or a number.
+
+Each type turns a head's logits into `evidence`, [W, C], which can be averaged over the windows of a
+text and compared with a teacher's. scikit-learn is slow to import, and only scoring needs it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data import labels as label_names
+from bert_tf.data.example import Example
+from bert_tf.tasks import review
+from bert_tf.tasks.review import Confusion, Mistake, Review
+from bert_tf.tasks.task import Arrays, Table, divergence
+
+
+@dataclasses.dataclass(frozen=True)
+class Single:
+    """With thresholds, the class wins whose probability is the largest multiple of its own."""
+
+    labels: Sequence[str]
+    separator: str = ","
+    thresholds: Sequence[float] | None = None
+    metric: str | None = None  # "f1" or "mcc", beside the scores that are always given.
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of outputs at each level of the head."""
+        return [len(self.labels)]
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return ("accuracy", "macro_f1", *filter(None, [self.metric]))
+
+    def targets(self, examples: Sequence[Example]) -> np.ndarray:
+        return np.array(label_names.label_ids(examples, self.labels), np.int32)
+
+    def losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+
+    def evidence(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.log_softmax(logits)
+
+    def soft_losses(self, logits: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
+        return divergence(self.evidence(logits), teacher, temperature)
+
+    def decode(self, evidence: tf.Tensor) -> dict[str, tf.Tensor]:
+        probabilities = tf.nn.softmax(evidence)
+        chosen = tf.argmax(probabilities / tf.constant(self.thresholds or 1.0), axis=1)
+        return self._with_names(tf.gather(list(self.labels), chosen), probabilities)
+
+    def _with_names(self, label: tf.Tensor, probabilities: tf.Tensor) -> dict[str, tf.Tensor]:
+        names = tf.tile([list(self.labels)], [tf.size(label), 1])  # Servers split by rows.
+        return {"label": label, "probabilities": probabilities, "labels": names}
+
+    def predicted(self, answers: Arrays) -> np.ndarray:
+        """In the form of `targets`."""
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        return np.array([numbers[label] for label in answers["label"]])
+
+    def score(self, true: np.ndarray, answers: Arrays) -> dict[str, float]:
+        from sklearn import metrics
+
+        predicted = self.predicted(answers)
+        scores = {
+            "accuracy": metrics.accuracy_score(true, predicted),
+            "macro_f1": metrics.f1_score(true, predicted, average="macro"),
+        }
+        if self.metric:
+            scorer = {"f1": metrics.f1_score, "mcc": metrics.matthews_corrcoef}[self.metric]
+            scores[self.metric] = scorer(true, predicted)
+        return scores
+
+    def tune(self, true: np.ndarray, probabilities: np.ndarray) -> list[float]:
+        """Each class's best threshold against the rest; or equal ones, if those score higher."""
+        from sklearn import metrics
+
+        tuned = _best_thresholds(true[:, None] == np.arange(len(self.labels)), probabilities)
+        return max(
+            ([0.5] * len(tuned), tuned),
+            key=lambda t: metrics.f1_score(true, (probabilities / t).argmax(1), average="macro"),
+        )
+
+    def table(self, answers: Arrays) -> Table:
+        rows = zip(answers["label"], self._confidence(answers), strict=True)
+        return ["label", "probability"], [list(row) for row in rows]
+
+    def review(self, examples: Sequence[Example], answers: Arrays) -> Review:
+        true, found = self.targets(examples), list(answers["label"])
+        expected = [self.labels[number] for number in true]
+        return Review(
+            review.mistakes(examples, expected, found, self._confidence(answers)),
+            review.by_class(true, self.predicted(answers), self.labels),
+            review.confusion(expected, found),
+        )
+
+    def _confidence(self, answers: Arrays) -> np.ndarray:
+        return np.take_along_axis(answers["probabilities"], self.predicted(answers)[:, None], 1)[
+            :, 0
+        ]
+
+
+class Hierarchical(Single):
+    """Each level has a loss. The classes are whole paths, so every answer is a valid one."""
+
+    @functools.cached_property
+    def nodes(self) -> np.ndarray:
+        """[levels, C]: where each path is at each level. A short path stays at its end."""
+        paths = [list(map(label_names.folded, path.split(self.separator))) for path in self.labels]
+        levels = range(1, max(map(len, paths)) + 1)
+        starts = ([self.separator.join(path[:depth]) for path in paths] for depth in levels)
+        return np.array([np.unique(names, return_inverse=True)[1] for names in starts], np.int32)
+
+    @property
+    def sizes(self) -> list[int]:
+        return (self.nodes.max(axis=1) + 1).tolist()
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return (*super().metrics, *(f"level_{n + 1}_accuracy" for n in range(len(self.nodes))))
+
+    def targets(self, examples: Sequence[Example]) -> np.ndarray:
+        return super().targets(label_names.as_paths(examples, self.separator))
+
+    def losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return -tf.reduce_sum(self.evidence(logits) * tf.one_hot(targets, len(self.labels)), axis=1)
+
+    def evidence(self, logits: tf.Tensor) -> tf.Tensor:
+        levels = zip(tf.split(logits, self.sizes, axis=1), self.nodes, strict=True)
+        return sum(tf.gather(tf.nn.log_softmax(level), nodes, axis=1) for level, nodes in levels)
+
+    def score(self, true: np.ndarray, answers: Arrays) -> dict[str, float]:
+        from sklearn import metrics
+
+        predicted, scores = self.predicted(answers), super().score(true, answers)
+        for name, nodes in zip(self.metrics[len(scores) :], self.nodes, strict=True):
+            scores[name] = metrics.accuracy_score(nodes[true], nodes[predicted])
+        return scores
+
+
+class Multi(Single):
+    """A sigmoid for each label. `accuracy` asks for all of a row's labels to be right."""
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return ("macro_f1", "micro_f1", "accuracy")
+
+    def targets(self, examples: Sequence[Example]) -> np.ndarray:
+        rows = [n for n, e in enumerate(examples) for _ in label_names.parts_of(e, self.separator)]
+        marks = np.zeros((len(examples), len(self.labels)), np.int32)
+        marks[rows, super().targets(label_names.each_label(examples, self.separator))] = 1
+        return marks
+
+    def losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(targets, tf.float32), logits)
+
+    def evidence(self, logits: tf.Tensor) -> tf.Tensor:
+        return logits
+
+    def soft_losses(self, logits: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
+        found, wanted = (tf.stack([tf.zeros_like(v), v], axis=2) for v in (logits, teacher))
+        return tf.reduce_mean(divergence(found, wanted, temperature), axis=1)
+
+    def decode(self, evidence: tf.Tensor) -> dict[str, tf.Tensor]:
+        probabilities = tf.sigmoid(evidence)
+        chosen = probabilities >= tf.constant(self.thresholds or 0.5)
+        answers = self._with_names(chosen[:, 0], probabilities)
+        names = tf.ragged.boolean_mask(answers["labels"], chosen)
+        label = tf.strings.reduce_join(names, axis=1, separator=self.separator)
+        return answers | {"label": label, "chosen": chosen}
+
+    def predicted(self, answers: Arrays) -> np.ndarray:
+        return answers["chosen"].astype(np.int32)
+
+    def score(self, true: np.ndarray, answers: Arrays) -> dict[str, float]:
+        from sklearn import metrics
+
+        micro = metrics.f1_score(true, self.predicted(answers), average="micro")
+        return super().score(true, answers) | {"micro_f1": micro}
+
+    def tune(self, true: np.ndarray, probabilities: np.ndarray) -> list[float]:
+        return _best_thresholds(true, probabilities)
+
+    def table(self, answers: Arrays) -> Table:
+        rows = zip(answers["label"], answers["probabilities"], strict=True)
+        return ["label", *self.labels], [[label, *values] for label, values in rows]
+
+    def review(self, examples: Sequence[Example], answers: Arrays) -> Review:
+        from sklearn import metrics
+
+        true, predicted = self.targets(examples), self.predicted(answers)
+        expected = [self.separator.join(np.compress(row, self.labels)) for row in true]
+        worst = np.abs(answers["probabilities"] - true).max(axis=1)
+        counts = metrics.multilabel_confusion_matrix(true, predicted).reshape(-1, 4)[:, :0:-1]
+        return Review(
+            review.mistakes(examples, expected, list(answers["label"]), worst),
+            review.by_class(true, predicted, self.labels),
+            Confusion(self.labels, ("found", "missed", "wrongly given"), counts),
+        )
+
+
+class Regression(Single):
+    @property
+    def sizes(self) -> list[int]:
+        return [1]
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return ("pearson", "spearman")
+
+    def targets(self, examples: Sequence[Example]) -> np.ndarray:
+        return np.array(label_names.label_values(examples), np.float32)
+
+    def losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return tf.square(logits[:, 0] - targets)
+
+    def evidence(self, logits: tf.Tensor) -> tf.Tensor:
+        return logits
+
+    def soft_losses(self, logits: tf.Tensor, teacher: tf.Tensor, temperature: float) -> tf.Tensor:
+        return self.losses(logits, teacher[:, 0])
+
+    def decode(self, evidence: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"score": evidence[:, 0]}
+
+    def score(self, true: np.ndarray, answers: Arrays) -> dict[str, float]:
+        return correlations(true, answers["score"])
+
+    def table(self, answers: Arrays) -> Table:
+        return ["score"], [[score] for score in answers["score"]]
+
+    def review(self, examples: Sequence[Example], answers: Arrays) -> Review:
+        rows = zip(examples, self.targets(examples), answers["score"], strict=True)
+        return Review([Mistake(e, f"{a:.3g}", f"{b:.3g}", abs(a - b)) for e, a, b in rows])
+
+
+LABEL_TYPES = {
+    "single": Single,
+    "multi": Multi,
+    "hierarchical": Hierarchical,
+    "regression": Regression,
+}
+
+
+def correlations(true: Any, found: Any) -> dict[str, float]:
+    from scipy import stats
+
+    pearson = stats.pearsonr(true, found)[0] if len(true) > 1 else 0
+    scores = {"pearson": pearson, "spearman": stats.spearmanr(true, found)[0]}
+    return {name: float(np.nan_to_num(value)) for name, value in scores.items()}
+
+
+def _best_thresholds(marks: np.ndarray, probabilities: np.ndarray) -> list[float]:
+    """For each label the threshold of the best F1, halfway to the next lower probability."""
+    from sklearn import metrics
+
+    def best(true: np.ndarray, scores: np.ndarray) -> float:
+        if not true.any():
+            return 0.5
+        precision, recall, cuts = metrics.precision_recall_curve(true, scores)
+        index = np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1])
+        return max(float(cuts[index] + (cuts[index - 1] if index else 0)) / 2, 1e-9)
+
+    return list(map(best, marks.T, probabilities.T))

@@ -1,0 +1,51 @@
+"""Puts a text into a sentence with a gap, which the masked language model fills with a label."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Self
+
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.vocabulary import MASK, UNK
+from bert_tf.text.windows import repeated
+
+TEXT, PAIR = "{text}", "{text_pair}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Prompt:
+    template: str
+    words: Sequence[str]  # One for each label.
+    parts: Sequence[str | Sequence[int]]  # TEXT, PAIR, or ids.
+    word_ids: Sequence[Sequence[int]]
+    mask_id: int
+
+    @classmethod
+    def of(cls, template: str, words: Sequence[str], tokenizer: Tokenizer) -> Self:
+        """The gap gets one [MASK] for each piece of the longest word."""
+        known, word_ids = tokenizer.vocabulary.ids, list(map(tokenizer.encode, words))
+        if MASK not in known:
+            raise UserError(f"The vocabulary has no {MASK}, so this model cannot take --prompt.")
+        for word, ids in zip(words, word_ids, strict=True):
+            if not ids or known[UNK] in ids or word_ids.count(ids) > 1:
+                raise UserError(
+                    f"The label word {word!r} is unknown to the model, or serves two labels. "
+                    "Give others in --label_words."
+                )
+        gap = [known[MASK]] * max(map(len, word_ids))
+        parts = [
+            part if part in (TEXT, PAIR) else gap if MASK in part else tokenizer.encode(part)
+            for part in re.split(r"(\{text\}|\{text_pair\}|(?:\[MASK\] *)+)", template)
+        ]
+        return cls(template, list(words), list(filter(None, parts)), word_ids, known[MASK])
+
+    def __len__(self) -> int:
+        return sum(len(part) for part in self.parts if not isinstance(part, str))
+
+    def fill(self, first: tf.RaggedTensor, second: tf.RaggedTensor) -> tf.RaggedTensor:
+        texts, once = {TEXT: first, PAIR: second}, tf.ones_like(first.row_lengths())
+        parts = [texts[p] if isinstance(p, str) else repeated(list(p), once) for p in self.parts]
+        return tf.concat(parts, axis=1)

@@ -1,0 +1,1 @@
+"""Ways to train better. Each is a function that the loop knows only by its shape."""

@@ -1,0 +1,137 @@
+"""New texts that should keep the label of old ones. Each way maps a list of texts to another."""
+
+import random
+import re
+import subprocess
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf import progress
+from bert_tf.data.lines import read_lines
+from bert_tf.errors import UserError
+from bert_tf.inference.cloze import Cloze
+from bert_tf.text.characters import is_ideograph
+from bert_tf.text.tokenizer import Token
+from bert_tf.text.vocabulary import MASK
+from bert_tf.text.windows import join
+
+_CANDIDATES, _BATCH_SIZE = 5, 32
+Swap = tuple[int, int, str]
+
+
+class Synonyms:
+    """Whole words and phrases in any case; Chinese ones anywhere, the longest first."""
+
+    def __init__(self, path: str, share: float, rng: random.Random) -> None:
+        self.share, self.rng, self.others = share, rng, dict[str, list[str]]()
+        for number, line in read_lines(path):
+            group = list(filter(None, (word.strip(' "') for word in re.split("[,;|\t，、]", line))))
+            if len(group) == 1:
+                raise UserError(
+                    f"{path}:{number}: a group needs two or more words, with commas between."
+                )
+            for word in group:
+                known = self.others.setdefault(word.lower(), [])
+                known += [other for other in group if other.lower() != word.lower()]
+        words = sorted(filter(self.others.get, self.others), key=len, reverse=True)
+        if not words:
+            raise UserError(f"{path} has no synonyms. Write a group on each line: good,fine,decent")
+        spaced = "|".join(re.escape(word) for word in words if not is_ideograph(word[0])) or "(?!)"
+        chinese = "|".join(re.escape(word) for word in words if is_ideograph(word[0])) or "(?!)"
+        self.pattern = re.compile(rf"(?<![\w'’])(?:{spaced})(?![\w'’])|{chinese}", re.IGNORECASE)
+
+    def __call__(self, texts: Sequence[str]) -> list[str]:
+        return list(map(self._changed, texts))
+
+    def _changed(self, text: str) -> str:
+        found = [match for match in self.pattern.finditer(text) if match[0].lower() in self.others]
+        words = len(text.split()) + sum(map(is_ideograph, text)) // 2
+        chosen = self.rng.sample(found, min(len(found), max(1, round(self.share * words))))
+        return _swapped(
+            text, [(*m.span(), self.rng.choice(self.others[m[0].lower()])) for m in chosen]
+        )
+
+
+class ByModel:
+    """Masks words of one piece, and draws from the model's best other whole words."""
+
+    def __init__(self, cloze: Cloze, share: float, rng: random.Random) -> None:
+        self.cloze, self.share, self.rng = cloze, share, rng
+        self.vocabulary = cloze.tokenizer.vocabulary
+        self.is_word = np.array([piece.isalpha() for piece in self.vocabulary.pieces])
+
+    def __call__(self, texts: Sequence[str]) -> list[str]:
+        changed = []
+        with progress.bar("Replacing words", len(texts), "texts", transient=True) as bar:
+            for start in range(0, len(texts), _BATCH_SIZE):
+                changed += self._changed(texts[start : start + _BATCH_SIZE])
+                bar.update(len(changed) - start)
+        return changed
+
+    def _changed(self, texts: Sequence[str]) -> list[str]:
+        tokens = [self.cloze.tokenizer.tokenize(text)[: self.cloze.limit - 2] for text in texts]
+        places = list(map(self._places, tokens))
+        ids = tf.ragged.constant(
+            [
+                [self.vocabulary.ids[MASK] if n in own else token.id for n, token in enumerate(row)]
+                for row, own in zip(tokens, places, strict=True)
+            ],
+            tf.int32,
+            ragged_rank=1,
+        )
+        rows = iter(self.cloze.probabilities(join(ids, ids[:, :0], self.vocabulary))[0])
+        return [
+            _swapped(text, [self._drawn(row[n], next(rows)) for n in own])
+            for text, row, own in zip(texts, tokens, places, strict=True)
+        ]
+
+    def _places(self, tokens: Sequence[Token]) -> list[int]:
+        continued = [token.piece.startswith("##") for token in tokens[1:]] + [False]
+        whole = [n for n, token in enumerate(tokens) if self.is_word[token.id] and not continued[n]]
+        return sorted(
+            self.rng.sample(whole, min(len(whole), max(1, round(self.share * len(whole)))))
+        )
+
+    def _drawn(self, token: Token, probabilities: np.ndarray) -> Swap:
+        weights = (probabilities.astype(float) + 1e-30) * self.is_word
+        weights[token.id] = 0
+        best = np.argsort(-weights)[:_CANDIDATES]
+        (number,) = self.rng.choices(best.tolist(), weights[best].tolist())
+        return token.start, token.end, self.vocabulary.pieces[number]
+
+
+def translated(command: str, texts: Sequence[str]) -> list[str]:
+    """The texts reach the command only on its standard input."""
+    lines = [" ".join(text.split()) for text in texts]
+    given = "".join(f"{line}\n" for line in lines if line)
+    result = subprocess.run(
+        command,
+        shell=True,
+        input=given,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    back = [" ".join(line.split()) for line in result.stdout.removesuffix("\n").split("\n")]
+    if result.returncode or len(back) != (sent := given.count("\n")):
+        fault = (
+            f"failed ({result.stderr.strip()[-300:]})"
+            if result.returncode
+            else f"gave {len(back)} lines for {sent}"
+        )
+        raise UserError(
+            f"--translate_command {fault}. It must read a text on each line of its standard "
+            "input, and write one line for each."
+        )
+    answers = iter(back)
+    return [next(answers) or line if line else line for line in lines]
+
+
+def _swapped(text: str, swaps: Sequence[Swap]) -> str:
+    for start, end, word in sorted(swaps, reverse=True):
+        word = word[0].upper() + word[1:] if text[start].isupper() else word
+        text = text[:start] + word + text[end:]
+    return text

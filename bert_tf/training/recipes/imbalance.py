@@ -1,0 +1,46 @@
+"""Help for rare classes. Labels are class numbers, [W], or a mark for each label, [W, C]."""
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.tasks.task import Tensors
+from bert_tf.text.windows import Features
+from bert_tf.training.trainer import Losses
+
+
+def class_counts(labels: np.ndarray) -> np.ndarray:
+    return labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+
+
+def balanced(windows: Features) -> Features:
+    """Every class weighs the same in all. With several labels, so do each one's yes and no."""
+    from sklearn.utils.class_weight import compute_sample_weight
+
+    labels = windows["label_ids"].numpy()
+    weights = np.apply_along_axis(lambda v: compute_sample_weight("balanced", v), 0, labels)
+    return windows | {"label_weights": tf.constant(weights, tf.float32)}
+
+
+def resampled(windows: Features, direction: str, seed: int) -> Features:
+    """As many windows of each class as of the largest, or the smallest.
+
+    One with several labels counts for its rarest, and those with none are a class too.
+    """
+    classes, rng = windows["label_ids"].numpy(), np.random.default_rng(seed)
+    if classes.ndim == 2:
+        rarest = np.where(classes, class_counts(classes), np.inf).argmin(axis=1)
+        classes = np.where(classes.any(axis=1), rarest, -1)
+    members = [rng.permutation(np.flatnonzero(classes == n)) for n in np.unique(classes)]
+    size = (max if direction == "over" else min)(map(len, members))
+    chosen = np.sort(np.concatenate([np.resize(rows, size) for rows in members]))
+    return {name: tf.gather(value, chosen) for name, value in windows.items()}
+
+
+def focal(losses: Losses, gamma: float) -> Losses:
+    """Cross-entropy is -log p, so it gives the p that discounts it."""
+
+    def discounted(outputs: Tensors, batch: Tensors) -> dict[str, tf.Tensor]:
+        loss = losses(outputs, batch)["label"]
+        return {"label": tf.maximum(-tf.math.expm1(-loss), 1e-7) ** gamma * loss}
+
+    return discounted

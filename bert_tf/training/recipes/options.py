@@ -1,0 +1,132 @@
+"""The techniques of fine-tuning. Their defaults leave training as the original's."""
+
+import dataclasses
+
+from bert_tf.errors import UserError
+from bert_tf.options import Options, option, refuse_overwriting
+
+
+@dataclasses.dataclass(frozen=True)
+class RateOptions(Options):
+    """Rates by layer"""
+
+    layer_lr_decay: float = option(
+        1.0, "Each layer learns at this share of the rate of the one above.", minimum=0, maximum=1
+    )
+    freeze_layers: int | None = option(
+        None, "Leave the embeddings and this many lower layers as they are.", minimum=0
+    )
+    gradual_unfreezing: bool = option(
+        False, "Start with the head, and let the layers join from the top during the first half."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class RegularOptions(Options):
+    """Against overfitting"""
+
+    head_dropout: float | None = option(None, "0.1 for a new model.", minimum=0, maximum=0.9)
+    encoder_dropout: float | None = option(
+        None, "Of hidden states and attention. By default, the config's.", minimum=0, maximum=0.9
+    )
+    adversarial: str | None = option(
+        None, "Also learn from the worst small change to the embeddings.", choices=("fgm", "pgd")
+    )
+    adversarial_epsilon: float = option(0.5, "That change's L2 norm in each window.", minimum=0)
+    adversarial_steps: int = option(3, "PGD's steps to find it.", minimum=1, maximum=20)
+
+
+@dataclasses.dataclass(frozen=True)
+class StoppingOptions(Options):
+    """Stopping"""
+
+    eval_steps: int | None = option(
+        None, "Steps between evaluations. By default, an epoch's.", minimum=1
+    )
+    early_stopping_patience: int | None = option(
+        None, "Stop after this many evaluations without a gain, and keep the best model.", minimum=1
+    )
+    best_metric: str | None = option(
+        None,
+        "Keep the model that is best by this line of eval_results.txt, not the last. With "
+        "--early_stopping_patience, the task's main score by default.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class ImbalanceOptions(Options):
+    """Rare classes"""
+
+    class_weights: str | None = option(
+        None, "Weight the loss so that every class counts alike.", choices=("balanced",)
+    )
+    resample: str | None = option(
+        None, "Repeat the rare classes' rows, or drop the common ones'.", choices=("over", "under")
+    )
+    focal_gamma: float = option(0.0, "Focal loss: discount easy rows. 2 is usual.", minimum=0)
+    tune_thresholds: bool = option(False, "Choose each label's threshold on dev, and store it.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DistillationOptions(Options):
+    """Distillation"""
+
+    teacher: str | None = option(
+        None, "A trained model to imitate. Without --init_checkpoint, the student starts as it."
+    )
+    student_layers: list[str] | None = option(
+        None, "The layers that the student keeps: how many of the lowest, or a list such as 0,5,11."
+    )
+    distill_temperature: float = option(2.0, "Softens the teacher's answers.", minimum=0.01)
+    distill_weight: float = option(
+        0.5, "The teacher's share of the loss; labels have the rest.", minimum=0, maximum=1
+    )
+    unlabelled_file: str | None = option(None, "More texts for the teacher to label.", exists=True)
+
+    @property
+    def layers(self) -> list[int] | None:
+        if not (given := self.student_layers):
+            return None
+        numbers = [int(n) for n in (given if isinstance(given, list | tuple) else [given])]
+        return numbers if len(numbers) > 1 else list(range(min(numbers[0], 1000)))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.unlabelled_file and not self.teacher:
+            raise UserError("--unlabelled_file needs a --teacher to label it.")
+        try:
+            is_good = self.layers is None or min(self.layers) >= 0
+        except ValueError:
+            is_good = False
+        if not is_good:
+            raise UserError("--student_layers takes a count, such as 6, or a list, such as 0,5,11.")
+
+
+@dataclasses.dataclass(frozen=True)
+class AugmentOptions(Options):
+    """Augmentation"""
+
+    train_file: str = option("", "Labelled training rows. Never dev.", required=True, exists=True)
+    output_file: str = option("", "A .tsv, .csv or .jsonl file.", required=True)
+    synonyms_file: str | None = option(
+        None, "Swap words for synonyms. Each line is a group: good,fine,decent", exists=True
+    )
+    replace_by_model: bool = option(
+        False, "Swap words for those that the masked language model of --init_checkpoint proposes."
+    )
+    translate_command: str | None = option(
+        None,
+        "Translate there and back with this shell command, which gets a text on each line and "
+        "gives one: 'apertium -u eng-spa | apertium -u spa-eng'",
+    )
+    copies: int = option(1, "New rows for each row and way of swapping.", minimum=1, maximum=100)
+    replace_share: float = option(0.15, "The share of the words to swap.", minimum=0, maximum=1)
+    seed: int = option(1, "Decides the words.", minimum=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.synonyms_file or self.replace_by_model or self.translate_command):
+            raise UserError("Give --synonyms_file, --replace_by_model or --translate_command.")
+        if not self.output_file.lower().endswith((".tsv", ".csv", ".jsonl")):
+            raise UserError("--output_file must end in .tsv, .csv or .jsonl.")
+        refuse_overwriting(self.train_file, self.output_file)

@@ -1,0 +1,31 @@
+"""A factor on the rate of each weight, by its layer and the step."""
+
+import re
+
+import tensorflow as tf
+
+from bert_tf.training.recipes.options import RateOptions
+
+
+def height(name: str, layers: int) -> int:
+    """0 for the embeddings, 1 to `layers` for the blocks, and one more for all above them."""
+    if block := re.match(r"bert/encoder/layer_(\d+)/", name):
+        return int(block[1]) + 1
+    return 0 if name.startswith("bert/embeddings/") else layers + 1
+
+
+def is_frozen(name: str, layers: int, options: RateOptions) -> bool:
+    return options.freeze_layers is not None and height(name, layers) <= options.freeze_layers
+
+
+def rate_factor(
+    name: str, step: tf.Tensor, *, layers: int, steps: int, options: RateOptions
+) -> tf.Tensor | float:
+    depth = layers + 1 - height(name, layers)
+    factor = options.layer_lr_decay**depth
+    if not options.gradual_unfreezing:
+        return factor
+    deepest = max(
+        1, layers + 1 if options.freeze_layers is None else layers - options.freeze_layers
+    )
+    return tf.where(step >= depth * steps // (2 * deepest), factor, 0.0)

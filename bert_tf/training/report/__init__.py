@@ -1,0 +1,1 @@
+"""`report.html`: how a run went, and what to try next."""

@@ -1,0 +1,53 @@
+"""The report's charts, as SVG. They hold no text of the user's."""
+
+import base64
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bert_tf.training.report.facts import Facts
+
+
+def charts(facts: Facts) -> Iterator[tuple[str, str]]:
+    """A caption and a data URL for each."""
+    losses, scores = facts.history.losses, facts.history.scores
+    if losses:
+        axes = _axes("step")
+        axes.plot(list(losses), list(losses.values()), label="train", linewidth=1)
+        if scores:
+            dev = [values.get("eval_loss", values["loss"]) for values in scores.values()]
+            axes.plot(list(scores), dev, "o-", label="dev", markersize=4)
+        yield "Loss", _as_url(axes)
+    if names := [name for name in next(iter(scores.values()), ()) if not name.endswith("loss")]:
+        axes = _axes("step")
+        for name in names:
+            values = [values.get(name, np.nan) for values in scores.values()]
+            axes.plot(list(scores), values, "o-", label=name.removeprefix("eval_"), markersize=4)
+        yield "Dev scores", _as_url(axes)
+    if facts.sizes:
+        axes = _axes("word pieces")
+        top = max(int(np.percentile(sizes.lengths, 99.5)) for sizes in facts.sizes.values())
+        edges = np.arange(0, top + top // 40 + 2, top // 40 + 1)
+        for split, sizes in facts.sizes.items():
+            counts = np.histogram(np.minimum(sizes.lengths, top), edges)[0]
+            axes.stairs(counts / len(sizes.lengths), edges, label=split)
+        if facts.reach and facts.reach <= top:
+            axes.axvline(facts.reach, color="grey", linestyle="--", label="cut")
+        yield "Share of the texts by length", _as_url(axes)
+
+
+def _axes(label: str) -> Any:
+    axes = Figure((4, 2.8)).add_axes((0.14, 0.17, 0.83, 0.8), xlabel=label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params("x", integer=True, nbins=6)
+    return axes
+
+
+def _as_url(axes: Any) -> str:
+    axes.legend(frameon=False, fontsize="small")
+    svg = io.BytesIO()
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,97 @@
+"""The options of the commands that use a model as it is."""
+
+import dataclasses
+
+from bert_tf.data.options import check_encoding
+from bert_tf.errors import UserError
+from bert_tf.options import Options, option, refuse_overwriting
+
+SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_POOLING = "By default a sentence-transformers model's own, or else mean."
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureOptions(Options):
+    """Features"""
+
+    input_file: str = option(
+        "", "A text on each line; ' ||| ' divides a pair.", required=True, exists=True
+    )
+    output_file: str = option(
+        "",
+        "JSON Lines of every token's vectors; or, if it ends in .npy, one vector for each line.",
+        required=True,
+    )
+    layers: str = option("-1,-2,-3,-4", "The layers for JSON Lines, counted from 0 or from -1.")
+    pooling: str | None = option(None, f"For .npy. {_POOLING}", choices=("mean", "max", "cls"))
+    max_seq_length: int = option(128, "Longer inputs are cut to this many pieces.", minimum=5)
+    batch_size: int = option(32, "Examples in each step.", minimum=1)
+    encoding: str | None = option(None, "The file's encoding. Detected by default.")
+    use_one_hot_embeddings: bool = option(False, "Accepted for old commands. It changes nothing.")
+
+    @property
+    def layer_numbers(self) -> list[int]:
+        try:
+            return [int(number) for number in self.layers.split(",")]
+        except ValueError:
+            raise UserError(f"--layers={self.layers} must be numbers, such as -1,-2.") from None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_encoding(self.encoding)
+        refuse_overwriting(self.input_file, self.output_file)
+        if self.layer_numbers and self.pooling and not self.output_file.lower().endswith(".npy"):
+            raise UserError("--pooling gives one vector for each line. End --output_file in .npy.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchOptions(Options):
+    """Search"""
+
+    index_dir: str | None = option(None, "The index to write or to query. It records its model.")
+    input_file: str | None = option(
+        None, "Sentences to index: a table, or one on each line.", exists=True
+    )
+    query: str | None = option(None, "Print the sentences that are most like this one.")
+    query_file: str | None = option(None, "Many queries.", exists=True)
+    top_k: int = option(5, "Results for each query.", minimum=1)
+    pairs_file: str | None = option(
+        None,
+        "Print each pair's cosine, and the correlation with its label if it has one.",
+        exists=True,
+    )
+    pooling: str | None = option(None, _POOLING, choices=("mean", "max", "cls"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        has_query = self.query is not None or bool(self.query_file)
+        is_whole = sum(map(bool, (self.input_file, self.index_dir, has_query))) >= 2
+        if not (self.pairs_file or is_whole) or (
+            self.pairs_file and (self.input_file or has_query)
+        ):
+            raise UserError(
+                "Give --input_file and --index_dir to index; --query with either of them to "
+                "search; or --pairs_file alone."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class TextOptions(Options):
+    """Input"""
+
+    text: str = option("", "The text. [MASK] in it stands for one word piece.", required=True)
+    text_pair: str | None = option(None, "A second text.")
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskOptions(Options):
+    """Candidates"""
+
+    top_k: int = option(5, "Candidates for each [MASK].", minimum=1, maximum=1000)
+
+
+@dataclasses.dataclass(frozen=True)
+class PageOptions(Options):
+    """Page"""
+
+    output_file: str = option("attention.html", "The page to write.")

@@ -1,0 +1,113 @@
+"""What every task owes: it learns, reloads, reports, and exports with the same answers."""
+
+import json
+
+import numpy as np
+import pytest
+
+import bert_tf
+from tests.support import assert_same_tensors, run, scores_in, tensors_in
+
+COLOURS, THINGS = ("red", "old", "shiny"), ("kettle", "ladder")
+FILLER = "Ada lifted the basket at the market. "
+PLACES = {  # Where the clue lies, so that the plain cut at 16 pieces loses it.
+    "head": "{}",
+    "tail": FILLER * 3 + "{}",
+    "head_tail": FILLER * 3 + "{}",
+    "sliding": FILLER * 2 + "{} " + FILLER * 2,
+}
+LABELS = {
+    "single": lambda colour, thing: colour,
+    "multi": lambda colour, thing: f"{colour}, {thing}",
+    "hierarchical": lambda colour, thing: f"{colour}/{thing}",
+    "regression": lambda colour, thing: str(COLOURS.index(colour)),
+}
+CLASSIFIERS = {
+    "multi": {
+        "label_type": "multi",
+        "pooling": "mean",
+        "truncation": "tail",
+        "tune_thresholds": True,
+    },
+    "hierarchical": {
+        "label_type": "hierarchical",
+        "pooling": "attention",
+        "truncation": "head_tail",
+    },
+    "regression": {"label_type": "regression", "pooling": "max", "truncation": "sliding"},
+    "sliding": {"truncation": "sliding", "window_merge": "max"},
+    "prompt": {"prompt": "{text} the [MASK].", "label_words": "old=old,red=北京,shiny=shiny"},
+}
+TEXTS = [
+    "",
+    "Ada lifted the red kettle.",
+    FILLER * 40 + '😀 "Émile"\\ lifted\nthe old ladder',
+    "我在北京",
+]
+
+
+def cases(*quick):
+    names = (*CLASSIFIERS, "tagger", "squad")
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
+
+
+@pytest.fixture
+def job(request, pretrained, tagger_flags, squad_flags, tmp_path):
+    if request.param not in CLASSIFIERS:
+        flags = {"tagger": tagger_flags, "squad": squad_flags}[request.param]
+        return f"run_{request.param}", flags
+    flags = CLASSIFIERS[request.param]
+    place, label = (
+        PLACES[flags.get("truncation", "head")],
+        LABELS[flags.get("label_type", "single")],
+    )
+    rows = [f"{place.format(f'the {c} {t}')}\t{label(c, t)}\n" for c in COLOURS for t in THINGS]
+    (path := tmp_path / "rows.tsv").write_text("text\tlabel\n" + "".join(rows * 4))
+    usual = {"max_seq_length": 16, "train_batch_size": 8, "learning_rate": 3e-3, "eval_steps": 999}
+    files = {"init_checkpoint": pretrained, "train_file": path, "dev_file": path}
+    return "run_classifier", files | usual | {"num_train_epochs": 50} | flags
+
+
+@pytest.mark.parametrize("job", cases("multi", "tagger"), indirect=True)
+def test_it_learns_reloads_and_exports(job, tmp_path):
+    command, flags = job
+    run(command, output_dir=tmp_path / "run", export_dir=tmp_path / "served", **flags)
+    predictor, scores = bert_tf.load(tmp_path / "run"), scores_in(tmp_path / "run")
+    assert {name for name in scores if name.startswith("eval_")} == {
+        f"eval_{name}" for name in (*predictor.task.metrics, "loss")
+    }
+    assert scores[f"eval_{predictor.task.metrics[0]}"] > 0.97
+    assert f"bert-tf {command} " in (tmp_path / "run/report.html").read_text()
+    stored = json.loads((tmp_path / "run/bert_tf.json").read_text())["task"]
+    assert all(stored[name] == flags[name] for name in set(flags) & set(stored) - {"prompt"})
+
+    run("export", model_dir=tmp_path / "run", export_dir=tmp_path / "onnx", format="onnx")
+    texts = (["Who?"] * len(TEXTS), TEXTS) if predictor.task.takes_pairs else (TEXTS,)
+    expected = predictor.predict(*texts)
+    for export in ("served", "onnx"):
+        for found, wanted in zip(
+            bert_tf.load(tmp_path / export).predict(*texts), expected, strict=True
+        ):
+            assert found.keys() == wanted.keys()
+            for name, value in wanted.items():
+                is_number = np.asarray(value).dtype.kind == "f"
+                assert found[name] == (pytest.approx(value, abs=1e-5) if is_number else value)
+    for text, answer in zip(TEXTS, expected, strict=True):
+        for span in answer.get("entities", [answer] * ("answer" in answer)):
+            assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
+
+
+@pytest.mark.parametrize("job", cases(), indirect=True)
+def test_the_recipes_give_one_devices_update_under_xla_on_two_replicas(job, tmp_path):
+    command, flags = job
+    flags = flags | {"num_train_epochs": 1, "learning_rate": 1e-3, "encoder_dropout": 0}
+    flags |= {"head_dropout": None if command == "run_squad" else 0, "warmup_proportion": 0}
+    run(command, output_dir=tmp_path / "teacher", **flags | {"seed": 2})
+    flags |= {"teacher": tmp_path / "teacher", "adversarial": "fgm", "layer_lr_decay": 0.5}
+    flags |= {"freeze_layers": 0, "gradual_unfreezing": True}
+    if command == "run_classifier" and flags.get("label_type") != "regression":
+        flags |= {"class_weights": "balanced", "focal_gamma": 2, "resample": "over"}
+    run(command, output_dir=tmp_path / "one", **flags)
+    run(command, output_dir=tmp_path / "two", num_cpu_devices=2, xla=True, **flags)
+    assert_same_tensors(tensors_in(tmp_path / "two"), tensors_in(tmp_path / "one"), 1e-5)
+    assert scores_in(tmp_path / "two") == pytest.approx(scores_in(tmp_path / "one"), abs=1e-4)

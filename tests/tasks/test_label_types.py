@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bert_tf import Example, UserError
+from bert_tf.data.labels import find_labels, path_separator
+from bert_tf.data.options import TableOptions
+from bert_tf.data.readers import read_examples
+from bert_tf.inference.predictor import to_arrays
+from bert_tf.model.heads import ClassifierHead
+from bert_tf.model.pooling import Pooling
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.label_types import Hierarchical, Multi, Single
+
+
+def answers_to(kind, logits):
+    return to_arrays(kind.decode(kind.evidence(tf.constant(logits, tf.float32))))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "column"),
+    [
+        ("joined.tsv", "text\tlabel\na\tfun, Sad\nb\t\nc\tsad\n", None),
+        ("marks.csv", "id,text,fun,sad\n7,a,1,1\n8,b,0,0\n9,c,0,1\n", None),
+        ("named.csv", "text;fun;sad;other\na;TRUE;x;1\nb;;;1\nc;no;1.0;0\n", "Fun, sad"),
+        (
+            "lists.jsonl",
+            "".join(
+                f'{{"text": "a", "labels": {v}}}\n' for v in ('["fun", "sad"]', "[]", '["sad"]')
+            ),
+            None,
+        ),
+    ],
+)
+def test_several_labels_in_any_layout(tmp_path, name, text, column):
+    (tmp_path / name).write_text(text)
+    examples = list(read_examples(str(tmp_path / name), TableOptions(label_column=column), True))
+    assert Multi(["fun", "sad"]).targets(examples).tolist() == [[1, 1], [0, 0], [0, 1]]
+
+
+def test_several_labels_are_not_silently_one_class(caplog):
+    find_labels([Example("", label=label) for label in ("1", "2", "1,2")])
+    assert "'1,2' is read as one class" in caplog.text
+    with pytest.raises(UserError, match=r"has 2 labels. Give --label_type=multi"):
+        find_labels([Example("", label=("a", "b"))])
+
+
+def test_levels_come_from_a_found_separator_or_from_columns(tmp_path):
+    assert path_separator([Example("", label="NUM:dist"), Example("", label="LOC:a.b")]) == ":"
+    with pytest.raises(UserError, match="--label_separator"):
+        path_separator([Example("", label="flat")])
+    (tmp_path / "a.csv").write_text("text,top,low\na,B,z\nb,a ,\n")
+    examples = list(
+        read_examples(str(tmp_path / "a.csv"), TableOptions(label_column="top,low"), True)
+    )
+    assert Hierarchical(["A", "A>x", "B>z"], ">").targets(examples).tolist() == [2, 0]
+
+
+def test_a_hierarchy_answers_a_valid_path_when_its_levels_disagree():
+    kind = Hierarchical(["A:x", "A:y", "B:z"], ":")
+    answers = answers_to(kind, [[5, 0, 1, 0, 2], [0, 1, 0, 0, 0]])  # The first prefers A, and z.
+    assert answers["label"].tolist() == ["A:x", "B:z"]
+    scores = kind.score(np.array([1, 2]), answers)
+    assert [scores[n] for n in ("accuracy", "level_1_accuracy", "level_2_accuracy")] == [
+        0.5,
+        1,
+        0.5,
+    ]
+
+
+def test_the_parents_prediction_feeds_the_childs_head():
+    head, inputs = (
+        ClassifierHead(4, "cls", [2, 3], 0),
+        ({"pooled_output": tf.ones((1, 4))}, {"is_real": tf.ones((1, 1))}),
+    )
+    before = head(*inputs)["logits"][0, 2:]
+    head.levels[0].bias.assign([9, 0])
+    np.testing.assert_allclose(
+        head(*inputs)["logits"][0, 2:] - before,
+        head.levels[1].kernel.numpy()[:, 4:] @ [0.5, -0.5],
+        atol=5e-3,
+    )
+    assert np.abs(head(*inputs)["logits"][0, 2:] - before).max() > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("mean", [2, 4]), ("max", [3, 6]), ("attention", [2.5, 5])]
+)
+def test_pooling_ignores_padding(kind, expected):
+    pooling, tokens = Pooling(kind, 2), tf.constant([[[1.0, 2.0], [3.0, 6.0], [99.0, 99.0]]])
+    if kind == "attention":
+        pooling.query.assign([np.log(3) / 2, 0])
+    found = pooling({"sequence_output": tokens}, tf.constant([[1, 1, 0]]))
+    np.testing.assert_allclose(found, [expected], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("merge", "label"), [("mean", ""), ("max", "b")])
+def test_windows_are_merged_by_mean_or_max(merge, label):
+    task = Classification(("a", "b"), "multi", truncation="sliding", window_merge=merge)
+    logits = tf.constant([[-1.0, -3], [-1, 2], [-1, -3], [1, 1]])
+    answers = to_arrays(task.decode({"logits": logits}, {"example": tf.constant([0, 0, 0, 1])}))
+    assert answers["label"].tolist() == [label, "a,b"]
+
+
+def test_thresholds_recover_a_label_that_is_never_likely():
+    chances, true = np.array([0.05, 0.1, 0.3, 0.4]), np.array([0, 0, 1, 1])
+    thresholds = Multi("ab").tune(np.stack([true, true * 0], 1), np.stack([chances] * 2, 1))
+    assert thresholds == pytest.approx([0.2, 0.5])
+    probabilities = np.stack([1 - chances, chances], 1)
+    tuned = Single(["a", "b"], thresholds=Single("ab").tune(true, probabilities))
+    assert answers_to(tuned, np.log(probabilities))["label"].tolist() == ["a", "a", "b", "b"]
