@@ -70,6 +70,12 @@ def tensors_in(folder):
     return dict(Checkpoint(locate(str(folder)).prefix))
 
 
+def records_in(path):
+    import tensorflow as tf
+
+    return [tf.train.Example.FromString(raw.numpy()) for raw in tf.data.TFRecordDataset(str(path))]
+
+
 def assert_same_tensors(actual, expected, tolerance=0):
     assert sorted(actual) == sorted(expected)
     for name, value in expected.items():

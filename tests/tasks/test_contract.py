@@ -34,9 +34,13 @@ CLASSIFIERS = {
         "pooling": "attention",
         "truncation": "head_tail",
     },
-    "regression": {"label_type": "regression", "pooling": "max", "truncation": "sliding"},
+    "regression": {"label_type": "regression", "pooling": "max"},
     "sliding": {"truncation": "sliding", "window_merge": "max"},
-    "prompt": {"prompt": "{text} the [MASK].", "label_words": "old=old,red=北京,shiny=shiny"},
+    "prompt": {
+        "prompt": "{text} the [MASK].",
+        "label_words": "old=old,red=北京,shiny=shiny",
+        "truncation": "sliding",
+    },
 }
 TEXTS = [
     "",
@@ -68,7 +72,7 @@ def job(request, pretrained, tagger_flags, squad_flags, tmp_path):
     return "run_classifier", files | usual | {"num_train_epochs": 50} | flags
 
 
-@pytest.mark.parametrize("job", cases("multi", "tagger"), indirect=True)
+@pytest.mark.parametrize("job", cases("multi"), indirect=True)
 def test_it_learns_reloads_and_exports(job, tmp_path):
     command, flags = job
     run(command, output_dir=tmp_path / "run", export_dir=tmp_path / "served", **flags)

@@ -102,7 +102,7 @@ def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
     """Each trainable task, packed, for six steps. A new task adds its command here."""
     flags = {
         "run_classifier": colour_flags | {"num_train_epochs": 0.7},
-        "run_tagger": tagger_flags | {"num_train_epochs": 1, "eval_steps": 9},
+        "run_tagger": tagger_flags | {"num_train_epochs": 1.05, "eval_steps": 9},
         "run_squad": squad_flags | {"num_train_epochs": 2},
         "run_pretraining": PRETRAINING
         | {

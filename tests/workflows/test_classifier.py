@@ -14,6 +14,7 @@ from tests.support import (
     TINY,
     assert_same_tensors,
     needs_shared,
+    records_in,
     release_folder,
     run,
     scores_in,
@@ -35,10 +36,6 @@ def theirs(tmp_path):
     """The folder that the original wrote, without its results."""
     results = shutil.ignore_patterns("*.txt", "*.tsv", "*.tf_record")
     return shutil.copytree(MICRO / "classifier", tmp_path / "theirs", ignore=results)
-
-
-def records_in(path):
-    return [tf.train.Example.FromString(raw.numpy()) for raw in tf.data.TFRecordDataset(str(path))]
 
 
 def test_the_originals_command_on_its_folder_gives_its_results(theirs, caplog):

@@ -82,7 +82,7 @@ def _run_study(data: Path, work_dir: Path, study: Study) -> Results:
 
 
 def _warm_up(data: Path, work: Path) -> None:
-    """Imports, and the optimizer's first compilation, would otherwise count against the plain run."""
+    """Imports and first compilations would otherwise count against the plain run."""
     (work / "few.tsv").write_text("text\tlabel\na\t0\nb\t1\n")
     shutil.rmtree(work / "warm_up", ignore_errors=True)
     files = "--train_file=WORK/few.tsv --dev_file=WORK/few.tsv --output_dir=WORK/warm_up"

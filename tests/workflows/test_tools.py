@@ -1,0 +1,170 @@
+"""Features, search, fill-mask and attention."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from selenium.webdriver.support.select import Select
+
+import bert_tf
+from bert_tf import UserError
+from tests.support import MICRO, assert_same_tensors, needs_shared, release_folder, run, tensors_in
+
+TEXTS = ["Ada lifted the red kettle.", "我在北京。", "=the old ladder"]
+
+
+def last_layer(model, text):
+    ids = np.array([[3, *bert_tf.load_tokenizer(model).encode(text), 4]])
+    return bert_tf.load_encoder(model)({"input_ids": ids}, all_layers=True)
+
+
+def test_features_equal_the_originals(pretrained, tmp_path):
+    flags = {"input_file": MICRO / "features_input.txt", "layers": "-1,-2", "max_seq_length": 32}
+    run(
+        "extract_features",
+        init_checkpoint=pretrained,
+        output_file=tmp_path / "a.jsonl",
+        batch_size=1,
+        **flags,
+    )
+    values = [], []
+
+    def parsed(path, numbers):
+        return [
+            json.loads(line, parse_float=lambda v: numbers.append(float(v))) for line in path.open()
+        ]
+
+    assert parsed(tmp_path / "a.jsonl", values[0]) == parsed(MICRO / "features.jsonl", values[1])
+    np.testing.assert_allclose(*values, atol=1e-5, rtol=0)
+
+
+@pytest.fixture
+def sentence_model(pretrained, tmp_path):
+    """The micro model, as sentence-transformers would keep it."""
+    run(
+        "export",
+        model_dir=pretrained,
+        export_dir=(folder := tmp_path / "model"),
+        format="huggingface",
+    )
+    modules = [
+        {"type": f"sentence_transformers.models.{n}"}
+        for n in ("Transformer", "Pooling", "Normalize")
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(
+        '{"pooling_mode_max_tokens": true, "pooling_mode_cls_token": false}'
+    )
+    return folder
+
+
+def test_pooled_vectors_follow_a_sentence_models_own_pooling(sentence_model, pretrained, tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(TEXTS))
+    run(
+        "extract_features",
+        init_checkpoint=sentence_model,
+        input_file=tmp_path / "a.txt",
+        output_file=tmp_path / "a.npy",
+        max_seq_length=32,
+    )
+    largest = last_layer(pretrained, TEXTS[1])["sequence_output"][0].numpy().max(axis=0)
+    assert np.load(tmp_path / "a.npy").shape == (3, 32)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "a.npy")[1], largest / np.linalg.norm(largest), atol=1e-5
+    )
+
+
+def test_an_index_remembers_its_model_and_notices_another(
+    sentence_model, tmp_path, capsys, caplog, monkeypatch
+):
+    (tmp_path / "a.txt").write_text("\n".join(TEXTS))
+    monkeypatch.chdir(tmp_path)
+    run("search", init_checkpoint="model", input_file="a.txt", index_dir="index")
+    monkeypatch.chdir("index")
+    run("search", index_dir=".", query="= The OLD ladder", top_k=2)
+    header, best, _ = (line.split("\t") for line in capsys.readouterr().out.splitlines())
+    assert (header[0], float(best[0]), best[1:3]) == (
+        "score",
+        pytest.approx(1),
+        ["2", "'=the old ladder"],
+    )
+    assert "not trained to compare" not in caplog.text
+    with pytest.raises(UserError, match="is not empty"):
+        run("search", init_checkpoint=sentence_model, input_file=tmp_path / "a.txt", index_dir=".")
+
+    other = shutil.copytree(MICRO / "twelve_steps", tmp_path / "other")
+    for name in ("vocab.txt", "bert_config.json"):
+        shutil.copy(MICRO / name, other)
+    with pytest.raises(UserError, match="made with other weights"):
+        bert_tf.Index.open(".", str(other))
+    assert "raw [CLS] vectors" in caplog.text
+
+
+def test_pairs_get_their_cosine_and_a_correlation(pretrained, tmp_path, capsys, caplog):
+    (tmp_path / "a.csv").write_text(f"text1,text2,score\nred,RED,5\n{TEXTS[0]},{TEXTS[1]},0\n")
+    run("search", init_checkpoint=pretrained, pairs_file=tmp_path / "a.csv")
+    cosines = [float(line.split("\t")[0]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert cosines == pytest.approx([1, np.dot(*bert_tf.embed(TEXTS[:2], pretrained))], abs=1e-5)
+    assert "spearman = 1.0000" in caplog.text
+
+
+def test_fill_mask_prints_each_masks_candidates(pretrained, trained, capsys):
+    text = "Ada lift[MASK] the red kettle at [MASK] market."
+    run("fill_mask", init_checkpoint=pretrained, text=text, text_pair="Boris said.", top_k=2)
+    *rows, follows = (line.split() for line in capsys.readouterr().out.splitlines()[2:])
+    assert [row[0] for row in rows] == ["1", "1", "2", "2"]
+    assert [row[1] for row in rows[::2]] == ["##ed", "the"]
+    assert follows[0] == "next_sentence"
+    with pytest.raises(UserError, match="no masked-word head"):
+        bert_tf.fill_mask(trained, text)
+    with pytest.raises(UserError, match="Shorten it to 64"):
+        bert_tf.fill_mask(pretrained, text * 9)
+
+
+@needs_shared
+@pytest.mark.slow
+def test_the_chinese_release_likes_to_eat_apples():
+    found = bert_tf.fill_mask(
+        release_folder("chinese_L-12_H-768_A-12"), "我喜欢[MASK]苹果。", "它又甜又脆。"
+    )
+    assert found["masks"][0][0]["piece"] == "吃"
+    assert found["next_sentence"] > 0.9
+
+
+def test_the_attention_page_in_a_browser(browser, pretrained, tmp_path):
+    run(
+        "show_attention", init_checkpoint=pretrained, text=TEXTS[0], output_file=tmp_path / "a.html"
+    )
+    browser.get((tmp_path / "a.html").as_uri())
+    attentions = last_layer(pretrained, TEXTS[0])["attentions"]
+    headings = [
+        cell.text for cell in browser.find_elements("css selector", "tbody tr:nth-child(2) th")
+    ]
+    assert headings == ["1", "0", "16", "ada"]
+    for layer, head in ((0, "0"), (1, "1"), (1, "mean")):
+        for name, choice in (("layer", str(layer)), ("head", head)):
+            Select(browser.find_element("id", name)).select_by_visible_text(choice)
+        shown = browser.execute_script("return [...cells].map(cell => Number(cell.textContent))")
+        weights = attentions[layer][0].numpy()
+        expected = weights.mean(axis=0) if head == "mean" else weights[int(head)]
+        np.testing.assert_allclose(shown, 100 * expected.ravel(), atol=0.7)  # Rounded twice.
+
+
+@pytest.mark.parametrize("format", ["release", "huggingface"])
+def test_a_plain_folder_has_the_weights_and_labels_and_no_slots(trained, tmp_path, format):
+    run("export", model_dir=trained, export_dir=tmp_path / "plain", format=format)
+    predictor = bert_tf.load(tmp_path / "plain")
+    expected = {
+        n: v for n, v in tensors_in(trained).items() if "adam" not in n and n != "global_step"
+    }
+    assert_same_tensors(
+        {n: w.numpy() for n, w in predictor.model.named_weights().items()}, expected
+    )
+    assert predictor.task.labels == ("old", "shiny", "红")
+    assert predictor.model.encoder.config == bert_tf.load_encoder(trained).config
+    if format == "release":
+        assert_same_tensors(tensors_in(tmp_path / "plain/bert_model.ckpt"), expected)
+    with pytest.raises(UserError, match="is not empty"):
+        run("export", model_dir=trained, export_dir=tmp_path / "plain", format=format)
