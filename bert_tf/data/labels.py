@@ -86,7 +86,8 @@ def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
         )
     if len(usual) < 2:
         raise UserError(f"{file} has only the label {examples[0].label!r}. Add other classes.")
-    if joined := next((key for key in usual if {*key.split(",")} <= usual.keys() - {key}), None):
+    plain = {key for key in usual if key and "," not in key}
+    if joined := next((key for key in usual if "," in key and {*key.split(",")} <= plain), None):
         logging.warning(
             "%s: %r is read as one class. If it is several, give --label_type=multi.",
             file,

@@ -42,8 +42,11 @@ def read_table(path: str, options: TableOptions, names: set[str]) -> Table:
     lines = read_lines(path, options.encoding)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     start = "".join("".join(line for _, line in sample[:10]).split())
-    if start.startswith(('{"', '[{"')) and not options.column_separator:
-        records = _json_records(itertools.chain(sample, lines), start[0] == "[", path)
+    objects = sum(line.lstrip().startswith('{"') for _, line in sample)  # Even under a comment.
+    if (
+        start.startswith(('{"', '[{"')) or 2 * objects > len(sample)
+    ) and not options.column_separator:
+        records = _json_records(itertools.chain(sample, lines), start.startswith('[{"'), path)
         return Table(_keyed_rows(records, path), is_keyed=True)
 
     separator = options.column_separator

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -99,12 +100,12 @@ def _cells(line: str) -> list[str]:
 
 
 def _has_columns(lines: Lines) -> bool:
-    widths = [len(_cells(line)) for _, line in lines if not line.startswith(("# ", "-DOCSTART-"))]
-    return (
-        0 in widths[:-1]
-        and len(set(widths) - {0}) == 1
-        and any(map(min, itertools.pairwise(widths)))
-    )
+    """Whether rows of one width, which start with a short word, come in groups."""
+    rows = [_cells(line) for _, line in lines if not line.startswith(("# ", "-DOCSTART-"))]
+    widths = list(map(len, rows))
+    is_grouped = 0 in widths[:-1] and any(map(min, itertools.pairwise(widths)))
+    is_even = is_grouped and len(set(widths) - {0}) == 1
+    return is_even and statistics.median(len(cells[0]) for cells in rows if cells) <= 7
 
 
 def _from_columns(

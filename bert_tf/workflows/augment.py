@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import random
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.data.example import Example
 from bert_tf.data.readers import MADE_BY, read_examples
+from bert_tf.data.synonyms import read_synonyms
 from bert_tf.errors import UserError
 from bert_tf.inference.cloze import Cloze
 from bert_tf.inference.devices import connect
@@ -60,7 +62,12 @@ def _ways(job: AugmentJob) -> list[tuple[str, Way]]:
     options, rng, ways = job.augment, random.Random(job.augment.seed), list[tuple[str, Way]]()
     if options.synonyms_file:
         ways += [
-            ("synonyms", augmentation.Synonyms(options.synonyms_file, options.replace_share, rng))
+            (
+                "synonyms",
+                augmentation.Synonyms(
+                    read_synonyms(options.synonyms_file), options.replace_share, rng
+                ),
+            )
         ]
     if options.replace_by_model:
         connect(DeviceOptions())
@@ -89,7 +96,6 @@ def _row(example: Example, text: str, pair: str | None, way: str) -> dict[str, A
 
 
 def _as_text(rows: list[dict[str, Any]], name: str) -> str:
-    """The cells stay as they are, since a model will be trained on them."""
     if name.endswith(".jsonl"):
         return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     text = io.StringIO()
@@ -97,5 +103,6 @@ def _as_text(rows: list[dict[str, Any]], name: str) -> str:
         text, list(rows[0]), delimiter="," if name.endswith(".csv") else "\t", lineterminator="\n"
     )
     writer.writeheader()
-    writer.writerows(rows)
+    # A space keeps a spreadsheet from taking a cell for a formula, and the model does not see it.
+    writer.writerows({n: re.sub("^(?=[-=+@])", " ", v) for n, v in row.items()} for row in rows)
     return text.getvalue()

@@ -29,9 +29,9 @@ CHUNK = 512  # Examples held in memory at a time.
 def open_model(job: LoadJob) -> tuple[Predictor, dict[str, Any]]:
     """An export or a trained checkpoint, and its notes."""
     version = versions.find(job.model.model_dir)
-    if version and job.devices != DeviceOptions():
+    if version and (flags := job.devices.given() | job.task.given()):
         raise UserError(
-            f"{version} is an export, which runs as it is. For device flags, name the run folder."
+            f"{version} is an export, which runs as it is. For --{min(flags)}, name the run folder."
         )
     devices = connect(job.devices)
     if version:

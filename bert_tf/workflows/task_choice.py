@@ -51,7 +51,7 @@ def classification(
     values |= options.given()
     words = _label_words(values.pop("label_words", None) or ())
 
-    if values.get("label_type") == "hierarchical" and "label_separator" not in values:
+    if values.get("label_type") == "hierarchical" and train and "label_separator" not in values:
         values["label_separator"] = labels.path_separator(train)
     if values.get("label_type") == "regression":
         values["labels"] = ()

@@ -108,6 +108,7 @@ def test_the_recipes_give_one_devices_update_under_xla_on_two_replicas(job, tmp_
     flags |= {"head_dropout": None if command == "run_squad" else 0, "warmup_proportion": 0}
     run(command, output_dir=tmp_path / "teacher", **flags | {"seed": 2})
     flags |= {"teacher": tmp_path / "teacher", "adversarial": "fgm", "layer_lr_decay": 0.5}
+    flags |= {"adversarial": "pgd", "adversarial_steps": 2} if "prompt" in flags else {}
     flags |= {"freeze_layers": 0, "gradual_unfreezing": True}
     if command == "run_classifier" and flags.get("label_type") != "regression":
         flags |= {"class_weights": "balanced", "focal_gamma": 2, "resample": "over"}

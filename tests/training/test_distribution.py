@@ -26,7 +26,7 @@ from tests.support import PRETRAINING, assert_same_tensors, run, tensors_in
     [
         {"num_cpu_devices": 2, "gradient_accumulation_steps": 2, "xla": True},
         {"gradient_accumulation_steps": 4, "recompute_activations": True},
-        {"num_cpu_devices": 2},
+        pytest.param({"num_cpu_devices": 2}, marks=pytest.mark.slow),
         pytest.param({"num_cpu_devices": 8}, marks=pytest.mark.slow),
     ],
     ids="+".join,
@@ -45,7 +45,7 @@ def test_the_reference_run_moves_its_weights_on_unequal_masks(undropped, one_dev
     assert np.mean(counts < counts.max()) > 0.1
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_each_row_is_answered_once_and_in_order_on_two_replicas(trained, xla):
     texts = [
         f"Ada lifted the {w} kettle." + " b" * n for n, w in enumerate(["red", "old", "shiny"] * 3)

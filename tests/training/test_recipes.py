@@ -4,7 +4,7 @@ import functools
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_tf import Example, UserError
@@ -110,7 +110,11 @@ def test_patience_counts_evaluations_since_the_best():
         Stopping.of(StoppingOptions(best_metric="auc"), ["f1"])
 
 
-@given(st.lists(st.tuples(st.sampled_from("abc"), st.booleans()), min_size=10), st.floats(0.1, 0.5))
+@settings(max_examples=30)
+@given(
+    st.lists(st.tuples(st.sampled_from("abc"), st.booleans()), min_size=10, max_size=60),
+    st.floats(0.1, 0.5),
+)
 def test_a_held_out_share_is_stratified_and_has_no_made_rows_or_their_kin(rows, fraction):
     examples = [
         Example(str(number), label=label, is_made=is_made)

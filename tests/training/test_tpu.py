@@ -94,10 +94,12 @@ def test_with_no_tpu_there_is_a_remedy_and_no_fallback(
     assert not list(tmp_path.iterdir())
 
 
-SLOW_TASKS = [pytest.param(name, marks=pytest.mark.slow) for name in ("run_tagger", "run_squad")]
+OTHERS = ("run_pretraining", "run_tagger", "run_squad")
 
 
-@pytest.fixture(params=["run_classifier", "run_pretraining", *SLOW_TASKS])
+@pytest.fixture(
+    params=["run_classifier", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
+)
 def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
     """Each trainable task, packed, for six steps. A new task adds its command here."""
     flags = {

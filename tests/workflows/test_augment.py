@@ -59,6 +59,14 @@ def test_back_translation_through_apertium(augment):
     assert "account" in made[1]
 
 
+def test_a_formula_stays_text(augment, tmp_path):
+    augment(["=old"], "more.csv", translate_command="sed s/old/aged/")
+    assert (tmp_path / "more.csv").read_text().splitlines()[1:] == [
+        " =old,0,",
+        " =aged,0,translation",
+    ]
+
+
 def test_made_rows_are_refused_as_dev(augment, pretrained, tmp_path):
     augment(translate_command="sed s/old/aged/")
     files = dict.fromkeys(("train_file", "dev_file"), tmp_path / "more.tsv")

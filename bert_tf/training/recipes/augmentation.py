@@ -3,13 +3,12 @@
 import random
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf import progress
-from bert_tf.data.lines import read_lines
 from bert_tf.errors import UserError
 from bert_tf.inference.cloze import Cloze
 from bert_tf.text.characters import is_ideograph
@@ -24,20 +23,11 @@ Swap = tuple[int, int, str]
 class Synonyms:
     """Whole words and phrases in any case; Chinese ones anywhere, the longest first."""
 
-    def __init__(self, path: str, share: float, rng: random.Random) -> None:
-        self.share, self.rng, self.others = share, rng, dict[str, list[str]]()
-        for number, line in read_lines(path):
-            group = list(filter(None, (word.strip(' "') for word in re.split("[,;|\t，、]", line))))
-            if len(group) == 1:
-                raise UserError(
-                    f"{path}:{number}: a group needs two or more words, with commas between."
-                )
-            for word in group:
-                known = self.others.setdefault(word.lower(), [])
-                known += [other for other in group if other.lower() != word.lower()]
-        words = sorted(filter(self.others.get, self.others), key=len, reverse=True)
-        if not words:
-            raise UserError(f"{path} has no synonyms. Write a group on each line: good,fine,decent")
+    def __init__(
+        self, others: Mapping[str, Sequence[str]], share: float, rng: random.Random
+    ) -> None:
+        self.others, self.share, self.rng = others, share, rng
+        words = sorted(others, key=len, reverse=True)
         spaced = "|".join(re.escape(word) for word in words if not is_ideograph(word[0])) or "(?!)"
         chinese = "|".join(re.escape(word) for word in words if is_ideograph(word[0])) or "(?!)"
         self.pattern = re.compile(rf"(?<![\w'’])(?:{spaced})(?![\w'’])|{chinese}", re.IGNORECASE)
