@@ -38,7 +38,10 @@ def test_each_epoch_is_a_new_full_shuffle():
 
 
 def test_each_host_gets_the_batches_of_its_own_replicas():
-    windows = {"input_ids": tf.ragged.constant([[n] for n in range(8)]), "first_length": [1] * 8}
+    windows = {
+        "input_ids": tf.ragged.constant([[n] for n in range(8)]),
+        "first_length": tf.ones(8, tf.int32),
+    }
     plan = batches.ordered_plan(8, batches.Split(4, 1, 1))
     share = batches.planned_batches(windows, plan, None, tf.distribute.InputContext(2, 1, 4))
     assert [int(batch["input_ids"][0, 0, 0]) for batch in share] == [2, 3, 6, 7]
