@@ -84,7 +84,7 @@ class Lesson:
             gradients = functools.partial(
                 adversarial.with_adversary,
                 size=config.hidden_size,
-                epsilon=job.regular.adversarial_epsilon,
+                epsilon=job.regular.epsilon(config.hidden_size),
                 steps=job.regular.adversarial_steps if kind == "pgd" else 1,
             )
             recipes = recipes._replace(gradients=gradients)

@@ -35,12 +35,9 @@ CLASSIFIERS = {
         "truncation": "head_tail",
     },
     "regression": {"label_type": "regression", "pooling": "max"},
-    "sliding": {"truncation": "sliding", "window_merge": "max"},
-    "prompt": {
-        "prompt": "{text} the [MASK].",
-        "label_words": "old=old,red=北京,shiny=shiny",
-        "truncation": "sliding",
-    },
+    "sliding_mean": {"truncation": "sliding"},
+    "sliding_max": {"truncation": "sliding", "window_merge": "max"},
+    "prompt": {"prompt": "{text} the [MASK].", "label_words": "old=old,red=北京,shiny=shiny"},
 }
 TEXTS = [
     "",
@@ -48,11 +45,8 @@ TEXTS = [
     FILLER * 40 + '😀 "Émile"\\ lifted\nthe old ladder',
     "我在北京",
 ]
-
-
-def cases(*quick):
-    names = (*CLASSIFIERS, "tagger", "squad")
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
+NAMES = (*CLASSIFIERS, "tagger", "squad")
+MOSTLY_SLOW = [pytest.param(n, marks=[] if n == "multi" else pytest.mark.slow) for n in NAMES]
 
 
 @pytest.fixture
@@ -72,7 +66,7 @@ def job(request, pretrained, tagger_flags, squad_flags, tmp_path):
     return "run_classifier", files | usual | {"num_train_epochs": 50} | flags
 
 
-@pytest.mark.parametrize("job", cases("multi"), indirect=True)
+@pytest.mark.parametrize("job", MOSTLY_SLOW, indirect=True)
 def test_it_learns_reloads_and_exports(job, tmp_path):
     command, flags = job
     run(command, output_dir=tmp_path / "run", export_dir=tmp_path / "served", **flags)
@@ -101,7 +95,8 @@ def test_it_learns_reloads_and_exports(job, tmp_path):
             assert text[span["start"] : span["end"]] == span.get("text", span.get("answer"))
 
 
-@pytest.mark.parametrize("job", cases(), indirect=True)
+@pytest.mark.slow
+@pytest.mark.parametrize("job", [name for name in NAMES if name != "sliding_mean"], indirect=True)
 def test_the_recipes_give_one_devices_update_under_xla_on_two_replicas(job, tmp_path):
     command, flags = job
     flags = flags | {"num_train_epochs": 1, "learning_rate": 1e-3, "encoder_dropout": 0}

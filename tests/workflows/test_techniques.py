@@ -56,7 +56,8 @@ def plain(uneven, tmp_path_factory):
     ],
 )
 def test_the_flag_changes_what_is_learned(uneven, plain, flag, tmp_path):
-    run("run_classifier", output_dir=tmp_path, **uneven, **dict([flag.split("=")]))
+    flags = {"adversarial_epsilon": 0.5, **dict([flag.split("=")])}
+    run("run_classifier", output_dir=tmp_path, **uneven, **flags)
     found = tensors_in(tmp_path)
     assert np.abs(found[HIGH] - plain[HIGH]).max() > 1e-4
     assert found["global_step"] == {"resample=over": 3, "resample=under": 1}.get(flag, 2)

@@ -32,8 +32,15 @@ class RegularOptions(Options):
     adversarial: str | None = option(
         None, "Also learn from the worst small change to the embeddings.", choices=("fgm", "pgd")
     )
-    adversarial_epsilon: float = option(0.5, "That change's L2 norm in each window.", minimum=0)
+    adversarial_epsilon: float | None = option(
+        None, "That change's L2 norm in each window. 0.1 × hidden_size / 768 by default.", minimum=0
+    )
     adversarial_steps: int = option(3, "PGD's steps to find it.", minimum=1, maximum=20)
+
+    def epsilon(self, hidden_size: int) -> float:
+        """A narrow model bears less: at 0.1, Tiny stops learning."""
+        given = self.adversarial_epsilon
+        return 0.1 * hidden_size / 768 if given is None else given
 
 
 @dataclasses.dataclass(frozen=True)
