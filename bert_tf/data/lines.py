@@ -54,13 +54,15 @@ def read_lines(
         raise UserError(f"{path} cannot be read ({error}). Check that it is whole.") from None
 
 
-def parse_json(text: str, path: str, line: int) -> Any:
+def parse_json(
+    text: str, path: str, line: int, remedy: str = "Write one JSON object on each line."
+) -> Any:
     """Parses JSON that starts at `line`. Numbers stay as they were written."""
     try:
         return json.loads(text, parse_int=str, parse_float=str, strict=False)
     except json.JSONDecodeError as error:
         where = f"{path}:{line + error.lineno - 1}"
-        raise UserError(f"{where}: {error.msg}. Write one JSON object on each line.") from None
+        raise UserError(f"{where}: {error.msg}. {remedy}") from None
     except RecursionError:
         raise UserError(f"{path}:{line}: the JSON is nested too deeply. Flatten it.") from None
 

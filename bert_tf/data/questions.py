@@ -17,7 +17,7 @@ MAX_FILE_LENGTH = 1 << 30  # SQuAD's files are one line.
 
 def read(path: str, encoding: str | None = None) -> list[Example]:
     lines = read_lines(path, encoding, limit=MAX_FILE_LENGTH)
-    document = parse_json("\n".join(line for _, line in lines), path, 1)
+    document = parse_json("\n".join(line for _, line in lines), path, 1, "Correct the JSON.")
     examples: dict[Any, Example] = {}
     try:
         for example in _examples(document, path):
@@ -25,7 +25,7 @@ def read(path: str, encoding: str | None = None) -> list[Example]:
                 raise UserError(f"{example.where}: two questions have this id. Change one.")
     except UserError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         after = f" after question {next(reversed(examples))}" if examples else ""
         fault = (
             f"{error} is missing" if isinstance(error, KeyError) else "a value has the wrong type"
@@ -51,7 +51,7 @@ def _examples(document: Any, path: str) -> Iterator[Example]:
 
 def _located(answer: dict[str, str], context: str) -> Span:
     """Where the answer's text is nearest to its stated offset. An empty span if it is not near."""
-    text, stated = answer["text"], int(answer["answer_start"])
+    text, stated = answer["text"], int(float(answer["answer_start"]))
     pattern = re.compile(r"\s+".join(map(re.escape, text.split())))
     if not (match := pattern.match(context, max(stated, 0))):
         found = pattern.finditer(context, max(stated - NEARBY, 0), stated + len(text) + NEARBY)

@@ -37,30 +37,24 @@ def read(
         examples = list(read_examples(path, options, labelled=False))
     if not examples:
         raise UserError(f"{path} has no sentences. Check that it is the right file.")
-    if not labelled:
-        return examples
+    return _in_one_scheme(examples, names) if labelled else examples
 
-    found = {span.label for example in examples for span in example.spans or ()}
-    numbered = (
-        {str(n): name for n, name in enumerate(names or ())}
-        if all(map(str.isdecimal, found))
-        else {}
-    )
-    if found and all(map(str.isdecimal, found)) and not numbered:
-        raise UserError(f"{path}: the tags are numbers. Give their names in order in --labels.")
-    found = {numbered.get(tag, tag) for tag in found}
-    is_bio = tags.are_entities(found)
-    if not is_bio and any(tag.startswith(("B-", "I-")) for tag in found):
-        where, tag = next(
-            (e.where, s.label)
-            for e in examples
-            for s in e.spans or ()
-            if not tags.are_entities([numbered.get(s.label, s.label)])
-        )
+
+def _in_one_scheme(examples: Sequence[Example], names: Sequence[str] | None) -> list[Example]:
+    first = {span.label: e for e in reversed(examples) for span in e.spans or ()}
+    meaning = {tag: tag for tag in first}
+    if first and all(map(str.isdecimal, first)):
+        if not names:
+            file = examples[0].file
+            raise UserError(f"{file}: the tags are numbers. Give their names in order in --labels.")
+        meaning |= {str(number): name for number, name in enumerate(names)}
+    plain = [tag for tag in first if not tags.are_entities([meaning[tag]])]
+    if plain and any(meaning[tag].startswith(("B-", "I-")) for tag in first):
         raise UserError(
-            f"{where}: in this sentence the tag {tag!r:.40} has no prefix such as B-. Add it."
+            f"{first[plain[0]].where}: in this sentence the tag {plain[0]!r:.40} has no prefix "
+            "such as B-. Add it."
         )
-    return [_retagged(example, numbered, is_bio) for example in examples]
+    return [_retagged(example, meaning, is_bio=not plain) for example in examples]
 
 
 def as_conll(examples: Sequence[Example], predicted: Sequence[Sequence[str]]) -> str:
@@ -73,9 +67,9 @@ def as_conll(examples: Sequence[Example], predicted: Sequence[Sequence[str]]) ->
     )
 
 
-def _retagged(example: Example, names: dict[str, str], is_bio: bool) -> Example:
+def _retagged(example: Example, meaning: dict[str, str], is_bio: bool) -> Example:
     words = example.spans or ()
-    row = [names.get(word.label, word.label) for word in words]
+    row = [meaning[word.label] for word in words]
     pairs = zip(words, tags.to_bio(row) if is_bio else row, strict=True)
     return dataclasses.replace(example, spans=[word._replace(label=tag) for word, tag in pairs])
 

@@ -15,6 +15,7 @@ from bert_tf.model.encoder import Encoder
 from bert_tf.model.locate import Location, locate
 from bert_tf.model.names import FINAL_NORM, POOLER, encoder_weights
 from bert_tf.model.options import ModelOptions
+from bert_tf.model.sentence_models import describe_pooling
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
 
@@ -125,8 +126,7 @@ def _read(location: Location, options: ModelOptions, fallback: Source | None) ->
         tensors = huggingface.read_tensors(location.folder)
         values = read_json(path) if (path := beside("config.json")) else {}
         notes = {
-            "task": huggingface.describe_head(values, tensors)
-            or huggingface.describe_pooling(location.folder)
+            "task": huggingface.describe_head(values, tensors) or describe_pooling(location.folder)
         }
         notes["has_pooler"] = f"{POOLER}/kernel" in tensors
 

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig, read_json
-from bert_tf.model.locate import MODULES, SAFETENSORS, SENTENCE_FILES
+from bert_tf.model.locate import SAFETENSORS
 from bert_tf.text.vocabulary import Vocabulary
 
 _TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate")
 _REQUIRED = {"model_type": "bert", "position_embedding_type": "absolute", "layer_norm_eps": 1e-12}
-_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
 _OUTPUT_LAYERS = {
     "classifier": "",
     "qa_outputs": "cls/squad/",
@@ -93,33 +91,6 @@ def read_vocabulary(folder: str) -> Vocabulary | None:
 def stated_casing(folder: str) -> bool | None:
     path = os.path.join(folder, "tokenizer_config.json")
     return read_json(path).get("do_lower_case") if storage.exists(path) else None
-
-
-def describe_pooling(folder: str) -> dict[str, Any] | None:
-    """The task of a sentence-transformers model, in the form that our own folders store."""
-    if not storage.exists(path := os.path.join(folder, MODULES)):
-        return None
-    kinds = set(
-        re.findall(r'"type":\s*"[\w.]*?(\w+)"', storage.read_bytes(path).decode(errors="replace"))
-    )
-    pooling, settings = (
-        read_json(path) if storage.exists(path := os.path.join(folder, name)) else {}
-        for name in SENTENCE_FILES
-    )
-    chosen = [key for key, value in pooling.items() if key.startswith("pooling_mode_") and value]
-    modes = [_POOLINGS.get(key.removeprefix("pooling_mode_")) for key in chosen]
-    modes = modes or [pooling.get("pooling_mode")]
-    if (
-        kinds - {"Transformer", "Pooling", "Normalize"}
-        or len(modes) > 1
-        or modes[0] not in _POOLINGS.values()
-    ):
-        logging.warning(
-            "%s pools in a way that bert-tf lacks: its vectors will be plain means.", folder
-        )
-        return None
-    task = {"pooling": modes[0], "normalize": "Normalize" in kinds}
-    return {"name": "embedding", "max_seq_length": settings.get("max_seq_length"), **task}
 
 
 def describe_head(values: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any] | None:

@@ -152,14 +152,10 @@ class Tagging:
         from seqeval import metrics
 
         true, found = self._compared(examples, answers)
-        flat = [
-            [tags.parse(tag)[0] or "O" for row in rows for tag in row] for rows in (true, found)
-        ]
-        report = (
-            metrics.classification_report(true, found, output_dict=True, zero_division=0)
-            if {*flat[0], *flat[1]} - {"O"}
-            else {}
-        )
+        kinds = [[tags.parse(t)[0] or "O" for row in side for t in row] for side in (true, found)]
+        report = {}
+        if {*kinds[0], *kinds[1]} - {"O"}:
+            report = metrics.classification_report(true, found, output_dict=True, zero_division=0)
         classes = {name: list(row.values()) for name, row in report.items() if " avg" not in name}
 
         def shown(example: Example, row: list[str]) -> str:
@@ -167,7 +163,7 @@ class Tagging:
 
         expected, given = (list(map(shown, examples, rows)) for rows in (true, found))
         wrong = review.mistakes(examples, expected, given, answers["probability"])
-        return review.Review(wrong, classes, review.confusion(flat[0], flat[1]))
+        return review.Review(wrong, classes, review.confusion(kinds[0], kinds[1]))
 
     def _compared(self, examples: Sequence[Example], answers: Arrays) -> list[list[list[str]]]:
         """True and predicted tags as seqeval takes them: a part of speech is a one-word entity."""

@@ -13,8 +13,9 @@ from typing import Any
 from absl import logging
 
 from bert_tf import storage
+from bert_tf.data.columns import MADE_BY
 from bert_tf.data.example import Example
-from bert_tf.data.readers import MADE_BY, read_examples
+from bert_tf.data.readers import read_examples
 from bert_tf.data.synonyms import read_synonyms
 from bert_tf.errors import UserError
 from bert_tf.inference.cloze import Cloze

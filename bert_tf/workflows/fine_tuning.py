@@ -39,10 +39,8 @@ def run(
     else:
         predictor = build_predictor(start.source, task, devices)
     if devices.rehearsed_cores:
-        for part, size in (
-            (dev, job.run.eval_batch_size),
-            (test, job.prediction.predict_batch_size),
-        ):
+        sizes = job.run.eval_batch_size, job.prediction.predict_batch_size
+        for part, size in zip((dev, test), sizes, strict=True):
             if part:
                 dry_run.rehearse_answers(predictor, part.windows, size)
         return predictor

@@ -14,7 +14,6 @@ from bert_tf.data.readers import read_examples, remembering
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import connect
 from bert_tf.inference.loading import build_predictor
-from bert_tf.inference.options import DeviceOptions
 from bert_tf.inference.predictor import ModelPredictor, Predictor, answer_rows
 from bert_tf.model.folder import open_source
 from bert_tf.serving import versions

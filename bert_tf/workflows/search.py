@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from absl import logging
 
+from bert_tf.data.columns import ColumnError
 from bert_tf.data.labels import label_values
-from bert_tf.data.readers import ColumnError, read_examples
+from bert_tf.data.readers import read_examples
 from bert_tf.errors import UserError
 from bert_tf.tasks.label_types import correlations
 from bert_tf.workflows import results

@@ -81,22 +81,15 @@ def encoded(
     job, examples = setting.job, dict(given)
     if job.dev_fraction and "dev" not in examples and "train" in examples:
         examples["train"], examples["dev"] = splits.hold_out(examples["train"], job.dev_fraction)
-    if "dev" not in examples and (
-        job.rare_classes.tune_thresholds or (job.trains and job.stopping.given())
-    ):
-        raise UserError(
-            "Stopping and thresholds are chosen on dev. Give --dev_file or --dev_fraction."
-        )
+    tunes, start = job.rare_classes.tune_thresholds, setting.start
+    if "dev" not in examples and (tunes or (job.trains and job.stopping.given())):
+        raise UserError("Stopping and thresholds need dev rows. Give --dev_file or --dev_fraction.")
     if made := next((example for example in examples.get("dev", ()) if example.is_made), None):
         raise UserError(f"{made.where}: this dev row was made by augment. Evaluate on real rows.")
-    if job.rare_classes.tune_thresholds and not (
-        job.trains or (setting.start.resumes and setting.start.source.notes)
-    ):
-        raise UserError(
-            "Thresholds are stored with the model. Name its run folder in --output_dir."
-        )
+    if tunes and not (job.trains or (start.resumes and start.source.notes)):
+        raise UserError("Thresholds are stored with the model. Name its folder in --output_dir.")
 
-    parts, tokenizer = {}, setting.start.source.require_tokenizer()
+    parts, tokenizer = {}, start.source.require_tokenizer()
     for split, rows in examples.items():
         windows, sizes = encode_and_report(task, tokenizer, rows, split)
         if split != "test" or rows[0].spans:  # Even untagged words show where the words are.

@@ -201,3 +201,9 @@ def test_public_files_as_they_lie(file, options, rows, classes):
     examples = read_split("train", FileOptions(train_file=str(path)), TableOptions(**options))
     assert len(examples) == (rows or len(list(path.glob("*/*"))))
     assert len(labels.find_labels(examples)) == classes
+
+
+def test_a_comment_above_json_lines_is_named(tmp_path):
+    (tmp_path / "a.jsonl").write_text("// exported\n" + '{"text": "a", "label": "b"}\n' * 3)
+    with pytest.raises(UserError, match=r"a.jsonl:1: .*one JSON object on each line"):
+        list(read_examples(str(tmp_path / "a.jsonl"), TableOptions(), True))

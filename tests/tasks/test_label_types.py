@@ -38,6 +38,12 @@ def test_several_labels_in_any_layout(tmp_path, name, text, column):
     assert Multi(["fun", "sad"]).targets(examples).tolist() == [[1, 1], [0, 0], [0, 1]]
 
 
+def test_a_stray_value_among_the_marks_is_named(tmp_path):
+    (tmp_path / "a.csv").write_text("text,fun,sad\na,1,0\nb,0,0\nc,0,1\nd,N/A,1\n")
+    with pytest.raises(UserError, match=r"a.csv:5: fun is 'N/A'. Write 1 or 0"):
+        list(read_examples(str(tmp_path / "a.csv"), TableOptions(), True))
+
+
 def test_several_labels_are_not_silently_one_class(caplog):
     find_labels([Example("", label=label) for label in ("1", "2", "1,2")])
     assert "'1,2' is read as one class" in caplog.text

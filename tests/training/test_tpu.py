@@ -105,7 +105,7 @@ def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
     flags = {
         "run_classifier": colour_flags | {"num_train_epochs": 0.7},
         "run_tagger": tagger_flags | {"num_train_epochs": 1.05, "eval_steps": 9},
-        "run_squad": squad_flags | {"num_train_epochs": 2},
+        "run_squad": squad_flags | {"num_train_epochs": 2, "eval_steps": 9},
         "run_pretraining": PRETRAINING
         | {
             "init_checkpoint": pretrained,

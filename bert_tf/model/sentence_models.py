@@ -1,0 +1,31 @@
+"""Reads how a sentence-transformers model pools its tokens."""
+
+import os
+import re
+from typing import Any
+
+from absl import logging
+
+from bert_tf import storage
+from bert_tf.model.config import read_json
+from bert_tf.model.locate import MODULES, SENTENCE_FILES
+
+_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
+
+
+def describe_pooling(folder: str) -> dict[str, Any] | None:
+    """The model's task, in the form that our own folders store. None for other models."""
+    modules, *paths = (os.path.join(folder, name) for name in (MODULES, *SENTENCE_FILES))
+    if not storage.exists(modules):
+        return None
+    listed = storage.read_bytes(modules).decode(errors="replace")
+    kinds = set(re.findall(r'"type":\s*"[\w.]*?(\w+)"', listed))
+    pooling, settings = (read_json(path) if storage.exists(path) else {} for path in paths)
+    chosen = [key for key, value in pooling.items() if key.startswith("pooling_mode_") and value]
+    mode = "+".join(key.removeprefix("pooling_mode_") for key in chosen)
+    mode = _POOLINGS.get(mode) or str(pooling.get("pooling_mode"))
+    if kinds - {"Transformer", "Pooling", "Normalize"} or mode not in _POOLINGS.values():
+        logging.warning("%s pools in a way that bert-tf lacks. Plain means are used.", folder)
+        return None
+    length, normalize = settings.get("max_seq_length"), "Normalize" in kinds
+    return {"name": "embedding", "max_seq_length": length, "pooling": mode, "normalize": normalize}
