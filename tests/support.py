@@ -76,6 +76,11 @@ def records_in(path):
     return [tf.train.Example.FromString(raw.numpy()) for raw in tf.data.TFRecordDataset(str(path))]
 
 
+def without_key_biases(tensors):
+    """Softmax ignores a key's bias, so its gradient is rounding noise, which Adam magnifies."""
+    return {name: value for name, value in tensors.items() if not name.endswith("/key/bias")}
+
+
 def assert_same_tensors(actual, expected, tolerance=0):
     assert sorted(actual) == sorted(expected)
     for name, value in expected.items():

@@ -106,7 +106,7 @@ class Single:
 
 
 class Hierarchical(Single):
-    """Each level has a loss. The classes are whole paths, so every answer is a valid one."""
+    """The classes are whole paths, so every answer is a valid one."""
 
     @functools.cached_property
     def nodes(self) -> np.ndarray:
@@ -131,8 +131,13 @@ class Hierarchical(Single):
         return -tf.reduce_sum(self.evidence(logits) * tf.one_hot(targets, len(self.labels)), axis=1)
 
     def evidence(self, logits: tf.Tensor) -> tf.Tensor:
-        levels = zip(tf.split(logits, self.sizes, axis=1), self.nodes, strict=True)
-        return sum(tf.gather(tf.nn.log_softmax(level), nodes, axis=1) for level, nodes in levels)
+        """The log probability of each path: at every level, a node competes with its siblings."""
+        total, above = 0.0, np.zeros_like(self.nodes[0])
+        for level, nodes in zip(tf.split(logits, self.sizes, axis=1), self.nodes, strict=True):
+            parents = above[np.unique(nodes, return_index=True)[1]]
+            total += tf.gather(_log_softmax_within(level, parents), nodes, axis=1)
+            above = nodes
+        return total
 
     def score(self, true: np.ndarray, answers: Arrays) -> dict[str, float]:
         from sklearn import metrics
@@ -253,6 +258,16 @@ def correlations(true: Any, found: Any) -> dict[str, float]:
     pearson = stats.pearsonr(true, found)[0] if len(true) > 1 else 0
     scores = {"pearson": pearson, "spearman": stats.spearmanr(true, found)[0]}
     return {name: float(np.nan_to_num(value)) for name, value in scores.items()}
+
+
+def _log_softmax_within(logits: tf.Tensor, groups: np.ndarray) -> tf.Tensor:
+    def by_group(reduce: Any, values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(reduce(values, groups, groups.max() + 1), groups)
+
+    shifted = tf.transpose(logits)
+    shifted -= tf.stop_gradient(by_group(tf.math.unsorted_segment_max, shifted))
+    totals = by_group(tf.math.unsorted_segment_sum, tf.exp(shifted))
+    return tf.transpose(shifted - tf.math.log(totals))
 
 
 def _best_thresholds(marks: np.ndarray, probabilities: np.ndarray) -> list[float]:

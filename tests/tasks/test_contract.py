@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from tests.support import assert_same_tensors, run, scores_in, tensors_in
+from tests.support import assert_same_tensors, run, scores_in, tensors_in, without_key_biases
 
 COLOURS, THINGS = ("red", "old", "shiny"), ("kettle", "ladder")
 FILLER = "Ada lifted the basket at the market. "
@@ -109,5 +109,6 @@ def test_the_recipes_give_one_devices_update_under_xla_on_two_replicas(job, tmp_
         flags |= {"class_weights": "balanced", "focal_gamma": 2, "resample": "over"}
     run(command, output_dir=tmp_path / "one", **flags)
     run(command, output_dir=tmp_path / "two", num_cpu_devices=2, xla=True, **flags)
-    assert_same_tensors(tensors_in(tmp_path / "two"), tensors_in(tmp_path / "one"), 1e-5)
+    two, one = (without_key_biases(tensors_in(tmp_path / name)) for name in ("two", "one"))
+    assert_same_tensors(two, one, 1e-5)
     assert scores_in(tmp_path / "two") == pytest.approx(scores_in(tmp_path / "one"), abs=1e-4)

@@ -66,6 +66,9 @@ def test_a_hierarchy_answers_a_valid_path_when_its_levels_disagree():
     kind = Hierarchical(["A:x", "A:y", "B:z"], ":")
     answers = answers_to(kind, [[5, 0, 1, 0, 2], [0, 1, 0, 0, 0]])  # The first prefers A, and z.
     assert answers["label"].tolist() == ["A:x", "B:z"]
+    np.testing.assert_allclose(
+        answers["probabilities"][1], np.array([0.5, 0.5, np.e]) / (1 + np.e), rtol=1e-6
+    )
     scores = kind.score(np.array([1, 2]), answers)
     assert [scores[n] for n in ("accuracy", "level_1_accuracy", "level_2_accuracy")] == [
         0.5,
