@@ -37,6 +37,7 @@ SOUND = Facts(
             "Overfitting",
             "--early_stopping_patience=2",
         ),
+        ({"history": history([0.7, 0.2, 0.1], [0.6] * 3)}, "Overfitting", "--best_metric=loss"),
         ({"history": history([0.7, 0.68, 0.66], [0.7] * 3)}, "Underfitting", "--num_train_epochs"),
         (
             {"review": review.Review([], {}, review.confusion(["a", "b"], ["a", "a"]))},

@@ -9,6 +9,7 @@ from bert_tf.tasks.encoding import HIGH_UNK_RATE
 from bert_tf.training.report.facts import Facts
 
 _RISE = 1.1  # Of the dev loss over its lowest.
+_GAP = 3  # Of the dev loss over the training loss.
 _LEFT = 0.6  # The share of the first training loss that should not be left at the end.
 _RATIO = 5  # Of the largest class to the smallest.
 _CUT = 0.1
@@ -32,12 +33,15 @@ def _fit(facts: Facts) -> Iterator[Finding]:
         return
     first, last = np.mean(train[: 1 + len(train) // 30]), np.mean(train[-1 - len(train) // 10 :])
     lowest = min(dev, key=dev.__getitem__, default=0)
-    if dev and dev[max(dev)] > _RISE * dev[lowest] + 0.01 and last < dev[max(dev)]:
+    final = dev[max(dev)] if dev else 0.0
+    has_risen = final > _RISE * dev.get(lowest, 0) + 0.01 and last < final
+    is_plain_loss = not {"focal_gamma", "teacher"} & {*facts.flags}
+    if has_risen or (is_plain_loss and final > _GAP * last + 0.2):
         yield Finding(
             "Overfitting",
-            f"The dev loss was lowest at step {lowest} ({dev[lowest]:.3f}) and rose to "
-            f"{dev[max(dev)]:.3f}, while the training loss went to {last:.3f}. The model is "
-            "learning its training rows by heart. Stop sooner, or make learning harder.",
+            f"The training loss went down to {last:.3f}, but the dev loss is {final:.3f}; it was "
+            f"lowest at step {lowest}. The model is learning its training rows by heart. Add rows, "
+            "stop sooner, or make learning harder.",
             (
                 "--early_stopping_patience=2",
                 "--best_metric=loss",
