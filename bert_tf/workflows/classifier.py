@@ -35,6 +35,7 @@ def run(job: ClassifierJob, given: Mapping[str, Sequence[Example]] | None = None
         job.files.task_name,
         examples["train"] if job.trains else (),
         any(has_pairs.values()),
+        examples.get("dev", ()),
     )
     for file, paired in has_pairs.items():
         task_choice.check_pairs(task, file, paired)

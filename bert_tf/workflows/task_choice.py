@@ -34,6 +34,7 @@ def classification(
     task_name: str | None = None,
     train: Sequence[Example] = (),
     takes_pairs: bool | None = None,
+    dev: Sequence[Example] = (),
 ) -> Classification:
     """Flags come first, then the public task or the training data, then what the model stores."""
     if not train and not options.prompt:
@@ -57,6 +58,8 @@ def classification(
         values["labels"] = ()
     elif not values.get("labels"):
         values["labels"] = _in_stored_order(_labels(train, values), stored) if train else words
+        if options.prompt and dev and not train and not {e.label for e in dev} & words.keys():
+            values["labels"] = labels.find_labels(dev)  # An untrained prompt has no order to keep.
         if not values["labels"]:
             raise UserError(
                 f"{source.origin} does not store its label names. Give --task_name, or --labels in "

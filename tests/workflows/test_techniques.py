@@ -170,6 +170,15 @@ def test_a_prompt_needs_no_training_and_scores_words_of_several_pieces(pretraine
     }
 
 
+def test_an_untrained_prompt_takes_its_labels_from_dev(pretrained, tmp_path):
+    (tmp_path / "dev.tsv").write_text(
+        "text\tlabel\nAda lifted\tthe\nAda lifted\tmarket\nChen lifted\tthe\n"
+    )
+    flags = {"prompt": "{text} [MASK] red kettle.", "dev_file": tmp_path / "dev.tsv"}
+    run("run_classifier", init_checkpoint=pretrained, output_dir=tmp_path, **flags)
+    assert scores_in(tmp_path)["eval_accuracy"] == pytest.approx(2 / 3)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
