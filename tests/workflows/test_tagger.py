@@ -10,7 +10,7 @@ from bert_tf.data.options import TableOptions
 from bert_tf.inference.predictor import answer_rows, to_arrays
 from bert_tf.tasks.encoding import encode, encode_labelled
 from bert_tf.tasks.tagging import Tagging
-from tests.support import run, scores_in
+from tests.support import SHARED, TINY, needs_shared, release_folder, run, scores_in
 
 WORDS, BIO = ["Ada", "Chen", "Dana", "met", "北京"], ["B-PER", "I-PER", "B-PER", "O", "B-LOC"]
 LABELS = ("B-LOC", "B-PER", "I-LOC", "I-PER", "O")
@@ -114,3 +114,11 @@ def test_it_tags_raw_text_and_columns(tagger_flags, tmp_path):
     )
     with pytest.raises(UserError, match=r"no trained classifier head.*It has a tagger head"):
         run("run_classifier", init_checkpoint=tmp_path, test_file=tmp_path / "raw.txt")
+
+
+@needs_shared
+@pytest.mark.slow
+def test_tiny_learns_conll_2003(tmp_path):
+    options = {"data_dir": SHARED / "data/conll2003", "learning_rate": 3e-4, "num_train_epochs": 4}
+    bert_tf.fine_tune(release_folder(TINY), tmp_path, task="tagger", **options)
+    assert scores_in(tmp_path)["eval_f1"] >= 0.82

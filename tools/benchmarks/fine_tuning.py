@@ -22,7 +22,8 @@ from bert_tf.tasks.encoding import encode_labelled
 from bert_tf.tasks.options import ClassifierOptions
 from bert_tf.text.windows import pad
 from bert_tf.training.options import Schedule, TrainOptions
-from bert_tf.training.trainer import Trainer
+from bert_tf.training.recipes.adversarial import with_adversary
+from bert_tf.training.trainer import Recipes, Trainer
 from bert_tf.workflows.task_choice import classification
 
 BATCH_SIZE, LENGTH, WARM_UP_STEPS = 32, 128, 1
@@ -49,11 +50,19 @@ def _rates(step: Callable[[int], Any], steps: int) -> list[float]:
     return rates[WARM_UP_STEPS:]
 
 
-def bert_tf(steps: int, **data: str) -> list[float]:
+def bert_tf(steps: int, recipes: Recipes | None = None, **data: Any) -> list[float]:
     devices, model, task, windows, plan = _prepare(steps=steps, **data)
     feed = functools.partial(batches.planned_batches, windows, plan, None)
-    trainer = Trainer(model, task, feed, Schedule(1000, 100), TrainOptions(), devices)
+    trainer = Trainer(
+        model, task, feed, Schedule(1000, 100), TrainOptions(), devices, recipes or Recipes()
+    )
     return _rates(lambda _: trainer.train(tf.constant(1)), steps)
+
+
+def bert_tf_with_fgm(steps: int, **data: str) -> list[float]:
+    size = open_source(ModelOptions(init_checkpoint=data["model"])).config.hidden_size
+    adversary = functools.partial(with_adversary, size=size, epsilon=0.1, steps=1)
+    return bert_tf(steps, Recipes(gradients=adversary), **data)
 
 
 def keras_nlp(steps: int, **data: str) -> list[float]:
