@@ -14,7 +14,7 @@ from bert_tf.model.folder import Source
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import MASK
-from bert_tf.text.windows import Features, join, pad
+from bert_tf.text.windows import TOKEN_INPUTS, Features, join, pad
 
 
 def masked_window(tokenizer: Tokenizer, text: str, pair: str | None, limit: int) -> Features:
@@ -52,7 +52,7 @@ class Cloze:
             source, Pretraining(), Devices(), fresh=["cls/seq_"] * (not has_head)
         )
         spec = tf.TensorSpec([None, None], tf.int32)
-        signature = [dict.fromkeys(("input_ids", "input_mask", "segment_ids"), spec)]
+        signature = [dict.fromkeys(TOKEN_INPUTS, spec)]
         self._run = tf.function(self._predict, input_signature=signature, autograph=False)
 
     def _predict(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:

@@ -43,7 +43,7 @@ def _write(job: SquadJob, folder: str, task: Answering, parts: Mapping[str, Part
     for split, part in parts.items():
         if job.run.output_dir:
             _write_records(folder, task, part, split == "train")
-        if split == "train" or not part.outputs:
+        if not part.outputs:
             continue
         answers = to_arrays(task.decode(part.outputs, part.windows))
         files: dict[str, Any] = {

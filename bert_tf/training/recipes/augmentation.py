@@ -4,6 +4,7 @@ import random
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,7 @@ from bert_tf.text.vocabulary import MASK
 from bert_tf.text.windows import join
 
 _CANDIDATES, _BATCH_SIZE = 5, 32
+T = TypeVar("T")
 Swap = tuple[int, int, str]
 
 
@@ -38,7 +40,7 @@ class Synonyms:
     def _changed(self, text: str) -> str:
         found = [match for match in self.pattern.finditer(text) if match[0].lower() in self.others]
         words = len(text.split()) + sum(map(is_ideograph, text)) // 2
-        chosen = self.rng.sample(found, min(len(found), max(1, round(self.share * words))))
+        chosen = _some(found, self.share * words, self.rng)
         return _swapped(
             text, [(*m.span(), self.rng.choice(self.others[m[0].lower()])) for m in chosen]
         )
@@ -80,9 +82,7 @@ class ByModel:
     def _places(self, tokens: Sequence[Token]) -> list[int]:
         continued = [token.piece.startswith("##") for token in tokens[1:]] + [False]
         whole = [n for n, token in enumerate(tokens) if self.is_word[token.id] and not continued[n]]
-        return sorted(
-            self.rng.sample(whole, min(len(whole), max(1, round(self.share * len(whole)))))
-        )
+        return sorted(_some(whole, self.share * len(whole), self.rng))
 
     def _drawn(self, token: Token, probabilities: np.ndarray) -> Swap:
         weights = (probabilities.astype(float) + 1e-30) * self.is_word
@@ -118,6 +118,11 @@ def translated(command: str, texts: Sequence[str]) -> list[str]:
         )
     answers = iter(back)
     return [next(answers) or line if line else line for line in lines]
+
+
+def _some(candidates: Sequence[T], wanted: float, rng: random.Random) -> list[T]:
+    """About so many of them, and at least one if there are any."""
+    return rng.sample(candidates, min(len(candidates), max(1, round(wanted))))
 
 
 def _swapped(text: str, swaps: Sequence[Swap]) -> str:
