@@ -4,10 +4,11 @@ import dataclasses
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bert_tf.data import tags
+from bert_tf.data.delimited import Lines
 from bert_tf.data.example import Example, Span
 from bert_tf.data.lines import parse_json, read_lines
 from bert_tf.data.options import TableOptions
@@ -15,7 +16,6 @@ from bert_tf.data.readers import read_examples
 from bert_tf.errors import UserError
 from bert_tf.text.characters import Kind, is_ideograph, kind_of
 
-Lines = Iterable[tuple[int, str]]
 _WORDS, _TAGS = ("tokens", "words"), ("tags", "ner_tags", "labels", "pos_tags", "upos")
 _SPANS = ("entities", "spans", "label", "labels")
 

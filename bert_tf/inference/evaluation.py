@@ -14,7 +14,6 @@ from bert_tf.text.windows import Features, pad
 class Evaluation(NamedTuple):
     scores: dict[str, float]  # The lines of `eval_results.txt`, but for the step.
     answers: Arrays
-    outputs: Tensors
 
 
 def evaluate(
@@ -30,4 +29,4 @@ def evaluate(
     scores = {f"eval_{name}": float(v) for name, v in task.score(examples, answers).items()}
     scores["eval_loss"] = float(losses.sum() / max(weights.sum(), 1))
     scores["loss"] = float(np.mean(losses / np.maximum(weights, 1)))  # As the original has it.
-    return Evaluation(scores, answers, outputs)
+    return Evaluation(scores, answers)

@@ -10,13 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.model.encoder import Encoder
-from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, Part, dropout, split_seed
+from bert_tf.model.layers import ACTIVATIONS, NEVER, Dense, LayerNorm, Part, dropout, split_seed
 from bert_tf.model.names import encoder_weights, layer_weights
 from bert_tf.model.pooling import Pooling
 from bert_tf.text.windows import TOKEN_INPUTS
 
 Tensors = Mapping[str, tf.Tensor]
-NEVER = -10000.0  # The logit of padding.
 
 
 class Output(Part):

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+NEVER = -10000.0  # The score of what must not be chosen. The original masks attention with it.
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": functools.partial(tf.nn.gelu, approximate=True),
     "gelu_erf": tf.nn.gelu,

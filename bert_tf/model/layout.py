@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-_MASKED = -10000.0  # The original's value.
+from bert_tf.model.layers import NEVER
 
 
 class Layout:
@@ -22,7 +22,7 @@ class Layout:
             self._places = tf.pad(tf.where(real > 0)[:, 0], [[0, multiple - count % multiple]])
             self._ranks = tf.where(real > 0, tf.cumsum(real) - 1, count)
         together = tf.equal(input_mask[:, None, :, None], input_mask[:, None, None, :])
-        self.attention_bias = tf.where(together, 0.0, _MASKED)  # [R, 1, T, T]
+        self.attention_bias = tf.where(together, 0.0, NEVER)  # [R, 1, T, T]
 
     def to_list(self, grid: tf.Tensor, *axes: int) -> tf.Tensor:
         """[R, T, ...] to [N, *axes]."""

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from bert_tf.model.layers import Part
-
-_NEVER = -10000.0
+from bert_tf.model.layers import NEVER, Part
 
 
 class Pooling(Part):
@@ -29,9 +27,9 @@ class Pooling(Part):
         if self.kind == "first":
             return tokens[:, 0]
         if self.kind == "max":
-            return tf.reduce_max(tf.where(real, tokens, _NEVER), axis=1)
+            return tf.reduce_max(tf.where(real, tokens, NEVER), axis=1)
         scores = 0.0
         if self.kind == "attention":
             scores = tf.reduce_sum(tokens * self.query, axis=2, keepdims=True)
-        weights = tf.nn.softmax(tf.where(real, scores, _NEVER)[..., 0])
+        weights = tf.nn.softmax(tf.where(real, scores, NEVER)[..., 0])
         return tf.reduce_sum(tokens * weights[..., None], axis=1)  # [W, H]

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from bert_tf.data.example import Example
 from bert_tf.model.encoder import Encoder
-from bert_tf.model.heads import NEVER, Head, TokenHead
+from bert_tf.model.heads import Head, TokenHead
+from bert_tf.model.layers import NEVER
 from bert_tf.tasks.review import Mistake, Review
 from bert_tf.tasks.task import Arrays, Table, Tensors, divergence
 from bert_tf.text import passages

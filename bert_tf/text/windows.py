@@ -82,13 +82,9 @@ def _kept(ids: tf.RaggedTensor, room: tf.Tensor, truncation: str) -> tf.RaggedTe
 
 
 def truncate(
-    first: tf.RaggedTensor,
-    second: tf.RaggedTensor,
-    limit: int,
-    vocabulary: Vocabulary,
-    truncation: str = "head",
+    first: tf.RaggedTensor, second: tf.RaggedTensor, limit: int, vocabulary: Vocabulary
 ) -> Features:
-    first, second, example = cut(first, second, limit, truncation)
+    first, second, example = cut(first, second, limit)
     return join(first, second, vocabulary) | {"example": example}
 
 

@@ -50,7 +50,7 @@ def run(
         if job.rare_classes.tune_thresholds and isinstance(task, Classification):
             predictor.task = task = _tuned(setting, task, dev, evaluation)
             evaluation = evaluate(
-                task, dev.examples, dev.windows, evaluation.outputs, job.run.eval_batch_size
+                task, dev.examples, dev.windows, dev.outputs, job.run.eval_batch_size
             )
     if test:
         test.outputs = predictor.outputs(

@@ -45,7 +45,7 @@ class Part:
     examples: Sequence[Example]
     windows: Features
     sizes: Sizes
-    outputs: Tensors | None = None
+    outputs: Tensors = dataclasses.field(default_factory=dict)  # Empty until the model has run.
 
     def evaluate(self, predictor: ModelPredictor, task: Task, batch_size: int) -> Evaluation:
         self.outputs = predictor.outputs(self.windows, batch_size, "Evaluating")
