@@ -1,71 +1,54 @@
-"""Measures bert-tf beside a peer, in one run.
+"""Measures bert-tf beside its peers, in one run.
 
-python -m tools.benchmarks fine_tuning --data_dir=glue/MRPC
-python -m tools.benchmarks records --corpus='bbc/*/*.txt,wiki_00' --vocab_file=vocab.txt
-python -m tools.benchmarks techniques --data_dir=data
-python -m tools.benchmarks distillation --model=run --student=small --data_dir=glue/MRPC
+python -m tools.benchmarks --data_dir=data --classifier=run --torch_python=peers/bin/python
+python -m tools.benchmarks mrpc tiny --data_dir=data
+
+With no names it runs those of the table in docs/performance.md. The others are fgm,
+distillation, records and techniques.
 """
 
-import tempfile
+from pathlib import Path
 
 from absl import app, flags
 
-from bert_tf import storage
-from bert_tf.corpus.options import CorpusOptions
-from bert_tf.corpus.reading import read_sentences
+from bert_tf.cli import console
 from tools.benchmarks import techniques
-from tools.benchmarks.harness import compare
+from tools.benchmarks.harness import Harness
+from tools.benchmarks.races import RACES, Races
 
-ROUNDS = flags.DEFINE_integer("rounds", 2, "How often to alternate the contenders.")
-MODEL = flags.DEFINE_string("model", "uncased_L-12_H-768_A-12", "The checkpoint, or the teacher.")
-TASK_NAME = flags.DEFINE_string("task_name", "mrpc", "The GLUE task.")
-DATA_DIR = flags.DEFINE_string(
-    "data_dir", None, "The GLUE task's folder, or that of all the data sets."
-)
-STEPS = flags.DEFINE_integer("steps", 5, "fine_tuning: timed steps in each round.")
-RIVALS = flags.DEFINE_list("rivals", "keras_nlp", "fine_tuning: keras_nlp, bert_tf_with_fgm.")
-STUDENT = flags.DEFINE_string("student", None, "distillation: the student's folder.")
-CORPUS = flags.DEFINE_string("corpus", None, "records: globs of prose; a file is a document.")
-VOCAB_FILE = flags.DEFINE_string("vocab_file", None, "records: an uncased vocabulary.")
-DUPE_FACTOR = flags.DEFINE_integer("dupe_factor", 10, "records: passes over the corpus.")
-WORK_DIR = flags.DEFINE_string("work_dir", "runs/techniques", "techniques: keeps finished results.")
-JOBS = flags.DEFINE_integer("jobs", 2, "techniques: processes, of one thread each.")
+DATA_DIR = flags.DEFINE_string("data_dir", None, "Holds glue/, bbc/ and so on.", required=True)
+WORK_DIR = flags.DEFINE_string("work_dir", "runs/benchmarks", "Keeps exports and derived files.")
+TORCH_PYTHON = flags.DEFINE_string("torch_python", None, "A Python with peers/requirements.txt.")
+ROUNDS = flags.DEFINE_integer("rounds", 2, "How often to alternate the contenders.", lower_bound=1)
+STEPS = flags.DEFINE_integer("steps", 4, "Timed steps in a round; Tiny makes 15 times as many.", 1)
+MODEL = flags.DEFINE_string("model", "uncased_L-12_H-768_A-12", "The checkpoint to train.")
+CLASSIFIER = flags.DEFINE_string("classifier", None, "A run folder trained on MRPC, to predict.")
+STUDENT = flags.DEFINE_string("student", None, "A student of --classifier.")
+USE_TPU = flags.DEFINE_bool("use_tpu", False, "Run on this VM's TPU. A GPU is found by itself.")
+JOBS = flags.DEFINE_integer("jobs", 2, "For techniques: processes, of one thread each.")
 
-
-def fine_tuning() -> str:
-    arguments = {flag.name: flag.value for flag in (MODEL, TASK_NAME, DATA_DIR, STEPS)}
-    return compare("fine_tuning", ["bert_tf", *RIVALS.value], arguments, ROUNDS.value, "examples")
-
-
-def distillation() -> str:
-    arguments = {flag.name: flag.value for flag in (MODEL, STUDENT, TASK_NAME, DATA_DIR)}
-    return compare("distillation", ["student", "teacher"], arguments, ROUNDS.value, "texts")
-
-
-def records() -> str:
-    """The peer cannot split sentences, so all contenders get them already split."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as corpus:
-        for path in storage.matching(CORPUS.value):
-            is_wiki = storage.read_bytes(path).startswith(b"<doc ")
-            options = CorpusOptions(input_format="wikiextractor" if is_wiki else "files")
-            corpus.write("\n".join(read_sentences(path, options)) + "\n\n")
-        corpus.flush()
-        arguments = {"corpus": corpus.name, **{f.name: f.value for f in (VOCAB_FILE, DUPE_FACTOR)}}
-        contenders = ["bert_tf", "tf_models_official", "bert_tf_on_ten_copies"]
-        return compare("records", contenders, arguments, ROUNDS.value, "instances")
+_ON_REQUEST = ("fgm", "distillation", "records", "techniques")
+_NEEDS = {"predict": [CLASSIFIER], "request": [CLASSIFIER], "distillation": [CLASSIFIER, STUDENT]}
 
 
 def main(arguments: list[str]) -> None:
-    if arguments[1:] == ["fine_tuning"] and DATA_DIR.value:
-        print(fine_tuning())
-    elif arguments[1:] == ["distillation"] and STUDENT.value and DATA_DIR.value:
-        print(distillation())
-    elif arguments[1:] == ["techniques"] and DATA_DIR.value:
-        print(techniques.table(DATA_DIR.value, WORK_DIR.value, JOBS.value))
-    elif arguments[1:] == ["records"] and CORPUS.value and VOCAB_FILE.value:
-        print(records())
-    else:
-        raise app.UsageError("Name a benchmark, and give its flags as above.")
+    names = arguments[1:] or [name for name in RACES if name not in _ON_REQUEST]
+    for name in names:
+        if name not in (*RACES, "techniques"):
+            raise app.UsageError(f"{name} is not one of {', '.join(RACES)}, techniques.")
+        if missing := [flag.name for flag in _NEEDS.get(name, ()) if not flag.value]:
+            raise app.UsageError(f"{name} needs --{missing[0]}.")
+    console.set_up()
+    work, harness = Path(WORK_DIR.value), Harness(ROUNDS.value, TORCH_PYTHON.value)
+    work.mkdir(parents=True, exist_ok=True)
+    models = MODEL.value, CLASSIFIER.value, STUDENT.value
+    races = Races(harness, Path(DATA_DIR.value), work, *models, STEPS.value, USE_TPU.value)
+    for name in names:
+        if name == "techniques":
+            print(techniques.table(DATA_DIR.value, str(work / name), JOBS.value))
+            continue
+        for race in RACES[name](races):
+            print(harness.table(race), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
-"""Runs one contender once: `contender.py MODULE FUNCTION JSON_ARGUMENTS`."""
+"""Runs one function in a process of its own: `contender.py MODULE.FUNCTION JSON_ARGUMENTS`.
+
+PyTorch's environment runs this too, so it imports nothing of ours.
+"""
 
 import importlib
+import inspect
 import json
 import sys
 
-from bert_tf.cli import console
-
 if __name__ == "__main__":
-    console.set_up()
-    module, function, arguments = sys.argv[1:]
-    contender = getattr(importlib.import_module(f"tools.benchmarks.{module}"), function)
-    print(json.dumps(contender(**json.loads(arguments))))
+    module, _, name = sys.argv[1].rpartition(".")
+    function = getattr(importlib.import_module(f"tools.benchmarks.{module}"), name)
+    wanted, given = inspect.signature(function).parameters, json.loads(sys.argv[2])
+    print("\n" + json.dumps(function(**{key: given[key] for key in given.keys() & wanted})))

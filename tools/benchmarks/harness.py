@@ -1,69 +1,107 @@
 """Alternates contenders, each in a fresh process, and prints one table."""
 
+import dataclasses
 import json
-import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 import tabulate
 
-
-def run_once(module: str, contender: str, arguments: dict[str, Any]) -> tuple[list[float], float]:
-    """The rates that the contender reports, and the peak memory of its processes in GB."""
-    line = [sys.executable, "-m", "tools.benchmarks.contender", module, contender]
-    peak = 0
-    with psutil.Popen([*line, json.dumps(arguments)], stdout=subprocess.PIPE, text=True) as process:
-
-        def watch() -> None:
-            nonlocal peak
-            while process.poll() is None:
-                try:
-                    family = [process, *process.children(recursive=True)]
-                    # Proportional sizes count the pages that forked workers share only once.
-                    sizes = (
-                        [p.memory_full_info().pss for p in family]
-                        if family[1:]
-                        else [process.memory_info().rss]
-                    )
-                    peak = max(peak, sum(sizes))
-                except psutil.Error:
-                    pass  # It ended meanwhile.
-                time.sleep(0.25)
-
-        threading.Thread(target=watch, daemon=True).start()
-        output = process.stdout.read()
-    if process.returncode:
-        sys.exit(f"{contender} failed.")
-    return json.loads(output.splitlines()[-1]), peak / 1e9
+LIMIT = "The limit"
+_PYTORCH = "peers.pytorch"
 
 
-def compare(
-    module: str, contenders: Sequence[str], arguments: dict[str, Any], rounds: int, unit: str
-) -> str:
+class Call(NamedTuple):
+    function: str  # Under this package. It takes those of the race's arguments that it names.
+    arguments: Mapping[str, Any] = {}
+
+
+class Race(NamedTuple):
     """The first contender is the one that the others are compared with."""
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
-    peaks = dict.fromkeys(contenders, 0.0)
-    for _ in range(rounds):
-        for name in contenders:
-            found, peak = run_once(module, name, arguments)
-            rates[name] += found
-            peaks[name] = max(peaks[name], peak)
-    medians = {name: statistics.median(found) for name, found in rates.items()}
-    rows = [
-        [
-            name,
-            medians[name],
-            min(found),
-            max(found),
-            medians[contenders[0]] / medians[name],
-            peaks[name],
-        ]
-        for name, found in rates.items()
-    ]
-    headers = ["", f"{unit} a second", "lowest", "highest", f"{contenders[0]} / this", "peak GB"]
-    return tabulate.tabulate(rows, headers, "github", floatfmt=".2f")
+
+    title: str
+    unit: str
+    contenders: Mapping[str, Call]
+    arguments: Mapping[str, Any] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Harness:
+    rounds: int
+    torch_python: str | None
+
+    def can_run(self, call: Call) -> bool:
+        return bool(self.torch_python) or not call.function.startswith(_PYTORCH)
+
+    def run(self, call: Call, shared: Mapping[str, Any] = {}) -> tuple[Any, float]:
+        """What the function returns, and the peak memory of its processes in GB."""
+        python = self.torch_python if call.function.startswith(_PYTORCH) else sys.executable
+        arguments = json.dumps({**shared, **call.arguments}, default=str)
+        line = [python, "-m", "tools.benchmarks.contender", call.function, arguments]
+        sizes = [0]
+        with (
+            tempfile.TemporaryFile("w+") as output,
+            psutil.Popen(line, stdout=output, stderr=subprocess.PIPE, text=True) as process,
+        ):
+            threading.Thread(target=_watch, args=(process, sizes), daemon=True).start()
+            messages = process.stderr.read()
+            if process.wait():
+                sys.exit(f"{messages}\n{call.function} failed.")
+            output.seek(0)
+            return json.loads(output.readlines()[-1]), max(sizes) / 1e9
+
+    def table(self, race: Race) -> str:
+        calls = {name: call for name, call in race.contenders.items() if self.can_run(call)}
+        values: dict[str, list[float]] = {name: [] for name in calls}
+        peaks = dict.fromkeys(calls, 0.0)
+        for _ in range(self.rounds):
+            for name, call in calls.items():
+                print(f"{race.title}: {name}", file=sys.stderr)
+                found, peak = self.run(call, race.arguments)
+                values[name] += found
+                peaks[name] = max(peaks[name], peak)
+        text = f"{race.title}\n\n{summary(race.unit, values, peaks)}\n"
+        if skipped := [name for name in race.contenders if name not in calls]:
+            text += f"\nSkipped, for lack of --torch_python: {', '.join(skipped)}.\n"
+        return text
+
+
+def summary(unit: str, values: Mapping[str, list[float]], peaks: Mapping[str, float]) -> str:
+    medians = {name: float(np.median(found)) for name, found in values.items()}
+    rows = []
+    for name, found in values.items():
+        row = {"": name, unit: medians[name], "lowest": min(found), "highest": max(found)}
+        if min(map(len, values.values())) >= 100:
+            row["99th percentile"] = np.percentile(found, 99)
+        row["first / this"] = next(iter(medians.values())) / medians[name]
+        if LIMIT in medians:
+            row["of the limit"] = f"{medians[name] / medians[LIMIT]:.0%}"
+        rows.append(row | {"peak GB": peaks[name]})
+    return tabulate.tabulate(rows, "keys", "github", floatfmt=".2f")
+
+
+def _watch(process: psutil.Process, sizes: list[int]) -> None:
+    try:
+        while True:
+            if children := process.children(recursive=True):
+                # Proportional sizes count the pages that forked workers share only once.
+                sizes.append(sum(map(_share_of, [process, *children])))
+            else:
+                sizes.append(process.memory_info().rss)
+            time.sleep(0.25)
+    except psutil.NoSuchProcess:
+        return
+
+
+def _share_of(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_full_info().pss)
+    except psutil.Error:
+        return 0  # It ended meanwhile.

@@ -1,0 +1,41 @@
+"""The speed of a BERT that did nothing but the matrix products that it needs, on real tokens."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf.inference.devices import connect
+from bert_tf.inference.options import DeviceOptions
+from tools.benchmarks.timing import BATCH_SIZE, seconds
+
+_LAYERS, _REPEATS = 4, 5
+
+
+def operations(config: dict[str, Any], tokens: float, masks: int = 0) -> float:
+    """Of one example's forward pass. The last layer needs keys and values, and what is read."""
+    size, inner = config["hidden_size"], config["intermediate_size"]
+    keys_and_values = 4 * size**2
+    rest = 4 * size**2 + 4 * size * inner + 4 * tokens * size
+    layers = config["num_hidden_layers"]
+    words = 2 * size * (size + config["vocab_size"])
+    return tokens * (layers * keys_and_values + (layers - 1) * rest) + rest + masks * (rest + words)
+
+
+def examples_a_second(
+    config: dict[str, Any], tokens: float, passes: int, masks: int = 0, use_tpu: bool = False
+) -> list[float]:
+    """Measures the products of the feed-forward network. A training step is three `passes`."""
+    strategy = connect(DeviceOptions(use_tpu=use_tpu)).strategy
+    rows, size, inner = int(BATCH_SIZE * tokens), config["hidden_size"], config["intermediate_size"]
+    shapes = (rows, size), (size, inner), (inner, size)
+    arguments = [tf.random.normal(shape, stddev=shape[0] ** -0.5) for shape in shapes]
+
+    def products(values: tf.Tensor, expand: tf.Tensor, contract: tf.Tensor) -> tf.Tensor:
+        for _ in range(_LAYERS):
+            values = values @ expand @ contract
+        return tf.reduce_sum(values)
+
+    run = tf.function(lambda *v: strategy.reduce("SUM", strategy.run(products, v), axis=None))
+    times = [seconds(lambda: run(*arguments).numpy()) for _ in range(_REPEATS + 1)][1:]
+    done = strategy.num_replicas_in_sync * _LAYERS * 4 * rows * size * inner
+    return [done / time / (passes * operations(config, tokens, masks)) for time in times]

@@ -1,0 +1,59 @@
+"""Hugging Face on PyTorch, with fused attention and AdamW, and each batch cut to its longest."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from tools.benchmarks.timing import Laps
+
+INPUTS = {"input_ids": "input_ids", "attention_mask": "input_mask", "token_type_ids": "segment_ids"}
+
+
+def training(config: dict[str, Any], batches_file: str) -> list[float]:
+    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    arrays = {name: torch.tensor(v).long() for name, v in np.load(batches_file).items()}
+    inputs = {theirs: arrays[ours] for theirs, ours in INPUTS.items()}
+    if "label_ids" in arrays:
+        kind, labels = transformers.BertForSequenceClassification, {"labels": arrays["label_ids"]}
+    else:
+        unmasked = torch.full_like(arrays["input_ids"], -100)
+        inputs["labels"] = unmasked.scatter(
+            2, arrays["masked_lm_positions"], arrays["masked_lm_ids"]
+        )
+        kind = transformers.BertForPreTraining
+        labels = {"next_sentence_label": arrays["next_sentence_labels"]}
+    model = kind(transformers.BertConfig(**config, attn_implementation="sdpa")).to(device).train()
+    optimizer, laps = torch.optim.AdamW(model.parameters(), 2e-5, fused=True), Laps()
+    for step, mask in enumerate(arrays["input_mask"]):
+        batch = {name: value[step, :, : mask.sum(1).max()] for name, value in inputs.items()}
+        batch |= {name: value[step] for name, value in labels.items()}
+        loss = model(**{name: value.to(device) for name, value in batch.items()}).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()  # Waits for a GPU.
+        laps(len(mask))
+    return laps.rates()
+
+
+def write_onnx(folder: str) -> None:
+    """Adds float32.onnx and int8.onnx to a Hugging Face folder, with the tools' own defaults."""
+    from onnxruntime import quantization
+
+    model = transformers.BertForSequenceClassification.from_pretrained(
+        folder, attn_implementation="eager"
+    )
+    torch.onnx.export(
+        model,
+        tuple(torch.ones(2, 8, dtype=torch.long) for _ in INPUTS),
+        f"{folder}/float32.onnx",
+        input_names=list(INPUTS),
+        dynamic_axes={name: {0: "batch", 1: "length"} for name in INPUTS},
+        opset_version=17,
+        dynamo=False,
+    )
+    quantization.quantize_dynamic(f"{folder}/float32.onnx", f"{folder}/int8.onnx")
+    transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)

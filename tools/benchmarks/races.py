@@ -1,0 +1,191 @@
+"""Who is compared with whom, and on what."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tools.benchmarks.harness import LIMIT, Call, Harness, Race
+
+TINY = "uncased_L-2_H-128_A-2"
+_TRAINING_PEERS = {
+    "keras-nlp": Call("peers.keras_nlp.training"),
+    "Hugging Face": Call("peers.pytorch.training"),
+}
+_TRAINING_LIMIT = {LIMIT: Call("limit.examples_a_second", {"passes": 3})}
+_PROSE = "bbc/*/*.txt", "wikitext-2/*", "enwiki/*"
+
+
+def _line(command: str, **flags: Any) -> list[str]:
+    return [command, *(f"--{name}={value}" for name, value in flags.items())]
+
+
+@dataclasses.dataclass(frozen=True)
+class Races:
+    """What is made in `work`, such as exports, is kept for the next run."""
+
+    harness: Harness
+    data: Path
+    work: Path
+    model: str
+    classifier: str | None
+    student: str | None
+    steps: int
+    use_tpu: bool
+
+    def mrpc(self) -> Iterator[Race]:
+        yield self._fine_tuning("Fine-tune on MRPC", self.model, "MRPC", 128, self.steps)
+
+    def sst2(self) -> Iterator[Race]:
+        yield self._fine_tuning("Fine-tune on SST-2", self.model, "SST-2", 64, self.steps)
+
+    def tiny(self) -> Iterator[Race]:
+        race = self._fine_tuning("Fine-tune Tiny on MRPC", TINY, "MRPC", 128, 15 * self.steps)
+        with_xla = {"keras-nlp with XLA": Call("peers.keras_nlp.training", {"xla": True})}
+        yield race._replace(contenders={**race.contenders, **with_xla})
+
+    def fgm(self) -> Iterator[Race]:
+        race = self._fine_tuning("FGM on MRPC", self.model, "MRPC", 128, self.steps)
+        line = {"line": [*race.arguments["line"], "--adversarial=fgm"]}
+        train = "ours.commands.training"
+        yield race._replace(contenders={"Plain": Call(train), "FGM": Call(train, line)})
+
+    def pretraining(self) -> Iterator[Race]:
+        size, records = 16, self.work / "records.tfrecord"
+        flags = {"input_file": records, "train_batch_size": size, "output_dir": "OUT"}
+        line = _line("run_pretraining", init_checkpoint=self.model, do_train=True, **flags)
+        given = {"model": self.model, "size": size, "length": 128, "records_file": records}
+        contenders = {
+            "bert-tf": Call("ours.commands.training"),
+            **_TRAINING_PEERS,
+            "tf-models-official": Call("peers.model_garden.pretraining"),
+            **_TRAINING_LIMIT,
+        }
+        arguments = self._workload("pretraining", line=line, **given)
+        yield Race("Pre-train on full-length records", "examples a second", contenders, arguments)
+
+    def predict(self) -> Iterator[Race]:
+        contenders = {
+            "bert-tf": Call("ours.answers.predictor", {"use_tpu": self.use_tpu}),
+            "ONNX Runtime": self._onnx("float32"),
+            "bert-tf int8": Call("ours.answers.predictor", self._export("int8", quantize="int8")),
+            "ONNX Runtime int8": self._onnx("int8"),
+            LIMIT: Call("limit.examples_a_second", {"passes": 1, "use_tpu": self.use_tpu}),
+        }
+        yield Race("Predict a file of raw text", "texts a second", contenders, self._pairs(408))
+
+    def request(self) -> Iterator[Race]:
+        contenders = {
+            "bert-tf SavedModel": Call("ours.answers.predictor", self._export("saved_model")),
+            "ONNX Runtime": self._onnx("float32"),
+        }
+        arguments = self._pairs(100) | {"one_by_one": True}
+        yield Race("One request of raw text", "milliseconds", contenders, arguments)
+
+    def distillation(self) -> Iterator[Race]:
+        contenders = {
+            "Student": Call("ours.answers.predictor", {"model": self.student}),
+            "Teacher": Call("ours.answers.predictor"),
+        }
+        yield Race("A student and its teacher", "texts a second", contenders, self._pairs(408))
+
+    def tokenizer(self) -> Iterator[Race]:
+        contenders = {
+            "bert-tf": Call("ours.text.tokenizer"),
+            "tf-models-official": Call("peers.model_garden.tokenizer"),
+        }
+        yield Race("Tokenize", "thousand tokens a second", contenders, self._corpus())
+
+    def records(self) -> Iterator[Race]:
+        contenders = {
+            "bert-tf": Call("ours.text.records"),
+            "tf-models-official": Call("peers.model_garden.records"),
+            "bert-tf, on ten copies": Call("ours.text.records", {"copies": 10}),
+        }
+        arguments = self._corpus() | {"dupe_factor": 2}
+        yield Race("Make pre-training records", "instances a second", contenders, arguments)
+
+    def start(self) -> Iterator[Race]:
+        def at_once(flag: str) -> Call:
+            return Call("ours.commands.answering_at_once", {"line": ["run_classifier", flag]})
+
+        contenders = {
+            "Tiny's first step": Call("ours.commands.first_step"),
+            "import tensorflow": Call("ours.commands.importing", {"module": "tensorflow"}),
+            "--help": at_once("--help"),
+            "A wrong flag": at_once("--learning_rat=1"),
+            "A missing file": at_once("--test_file=missing.tsv"),
+        }
+        yield Race("Start", "seconds", contenders, {"line": self._glue(TINY, "MRPC", 128)})
+
+    def scale(self) -> Iterator[Race]:
+        """Training is for a hundredth of an epoch, with all of the reading and writing."""
+        files = {f"SST-2 × {times}": self.work / f"rows_{times}.tsv" for times in (10, 1)}
+        for times, path in zip((10, 1), files.values(), strict=True):
+            source = self.data / "glue/SST-2/train.tsv"
+            self._make(path, "workloads.copies", source=source, times=times, target=path)
+        train = _line(
+            "run_classifier", init_checkpoint=TINY, max_seq_length=64, num_train_epochs=0.01
+        )
+        model, rows = self.work / "tiny", f"--train_file={files['SST-2 × 1']}"
+        self._make(model, "ours.commands.run", line=[*train, rows, f"--output_dir={model}"])
+        predict = _line("predict", model_dir=model, predict_batch_size=256, output_file="OUT/a.tsv")
+        for title, line, flag in (
+            ("Train Tiny on ten times the rows", [*train, "--output_dir=OUT"], "train_file"),
+            ("Predict ten times the rows with Tiny", predict, "input_file"),
+        ):
+            lines = {name: {"line": [*line, f"--{flag}={path}"]} for name, path in files.items()}
+            yield Race(
+                title, "seconds", {n: Call("ours.commands.run", v) for n, v in lines.items()}
+            )
+
+    def _glue(self, model: str, name: str, length: int) -> list[str]:
+        data = {"task_name": name, "data_dir": self.data / "glue" / name, "max_seq_length": length}
+        return _line(
+            "run_classifier", init_checkpoint=model, do_train=True, output_dir="OUT", **data
+        )
+
+    def _fine_tuning(self, title: str, model: str, name: str, length: int, steps: int) -> Race:
+        data = {"task_name": name, "data_dir": self.data / "glue" / name, "length": length}
+        line = self._glue(model, name, length)
+        arguments = self._workload("fine_tuning", model=model, line=line, steps=steps, **data)
+        contenders = {"bert-tf": Call("ours.commands.training"), **_TRAINING_PEERS}
+        return Race(title, "examples a second", contenders | _TRAINING_LIMIT, arguments)
+
+    def _workload(self, kind: str, **given: Any) -> dict[str, Any]:
+        shared = {"steps": self.steps, "use_tpu": self.use_tpu, **given}
+        shared["batches_file"] = self.work / "batches.npz"
+        return shared | self.harness.run(Call(f"workloads.{kind}", shared))[0]
+
+    def _pairs(self, count: int) -> dict[str, Any]:
+        given = {"model": self.classifier, "texts_file": self.work / "texts.json"}
+        call = Call("workloads.pairs", {"data_dir": self.data / "glue/MRPC", "count": count})
+        return given | {"one_by_one": False} | self.harness.run(call, given)[0]
+
+    def _corpus(self) -> dict[str, Any]:
+        corpus, globs = self.work / "corpus.txt", ",".join(str(self.data / g) for g in _PROSE)
+        self._make(corpus, "ours.text.write_sentences", globs=globs, corpus=corpus)
+        release = self._export("release", TINY, format="release")["model"]
+        return {"corpus": corpus, "vocab_file": release / "vocab.txt"}
+
+    def _export(self, name: str, model: str | None = None, **flags: str) -> dict[str, Path]:
+        folder = self.work / name
+        line = _line("export", model_dir=model or self.classifier, export_dir=folder, **flags)
+        self._make(folder, "ours.commands.run", line=line)
+        return {"model": folder}
+
+    def _onnx(self, precision: str) -> Call:
+        folder = self.work / "huggingface"
+        if self.harness.torch_python:
+            self._export(folder.name, format="huggingface")
+            self._make(folder / "tokenizer.json", "peers.pytorch.write_onnx", folder=folder)
+        return Call("peers.pytorch_onnx.predictor", {"folder": folder, "precision": precision})
+
+    def _make(self, path: Path, function: str, **arguments: Any) -> None:
+        if not path.exists():
+            self.harness.run(Call(function, arguments))
+
+
+RACES: dict[str, Callable[[Races], Iterator[Race]]] = {
+    name: method for name, method in vars(Races).items() if callable(method) and name[0] != "_"
+}

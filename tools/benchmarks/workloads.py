@@ -1,0 +1,78 @@
+"""Writes the batches and texts that all the contenders of a race are given."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data import batches, glue, records, splits
+from bert_tf.data.options import FileOptions, TableOptions
+from bert_tf.model.folder import open_source
+from bert_tf.model.options import ModelOptions
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.encoding import encode, encode_labelled
+from bert_tf.text.windows import pad
+from bert_tf.training.options import TrainOptions
+
+MASKS = 20
+
+
+def fine_tuning(
+    model: str, task_name: str, data_dir: str, length: int, steps: int, batches_file: str
+) -> dict[str, Any]:
+    """The batches that `run_classifier` starts with, padded: [steps + 1, batch, length]."""
+    source, options = open_source(ModelOptions(init_checkpoint=model)), TrainOptions()
+    files = FileOptions(task_name=task_name, data_dir=data_dir)
+    examples = splits.read_split("train", files, TableOptions())
+    task = Classification(glue.task_named(task_name).labels, max_seq_length=length)
+    windows = encode_labelled(task, source.require_tokenizer(), examples)
+    split = batches.Split(1, 1, options.train_batch_size)
+    plan = batches.shuffled_plan(len(examples), split, steps + 1, options.seed)[:, 0, 0]
+    arrays = {name: tf.gather(value, plan).numpy() for name, value in pad(windows, length).items()}
+    np.savez(batches_file, **arrays)
+    return {"config": source.config.to_dict(), "tokens": arrays["input_mask"][1:].sum(2).mean()}
+
+
+def pretraining(
+    model: str, size: int, length: int, steps: int, batches_file: str, records_file: str
+) -> dict[str, Any]:
+    """Records without any padding. Their ids are random, which costs the same as text."""
+    config = open_source(ModelOptions(init_checkpoint=model)).config
+    random, count = np.random.default_rng(0), (steps + 1) * size
+    positions = np.tile(np.arange(length), (count, 1))
+    arrays: dict[str, Any] = {
+        "input_ids": random.integers(config.vocab_size, size=(count, length)),
+        "input_mask": np.ones_like(positions),
+        "segment_ids": positions * 2 // length,
+        "masked_lm_positions": np.sort(random.permuted(positions[:, 1:], axis=1)[:, :MASKS]),
+        "masked_lm_ids": random.integers(config.vocab_size, size=(count, MASKS)),
+        "masked_lm_weights": np.ones((count, MASKS), np.float32),
+        "next_sentence_labels": random.integers(2, size=(count, 1)),
+    }
+    with records.writing(records_file) as write:
+        for row in range(count):
+            write(records.serialize({name: value[row].tolist() for name, value in arrays.items()}))
+    np.savez(batches_file, **{n: v.reshape(steps + 1, size, -1) for n, v in arrays.items()})
+    return {"config": config.to_dict(), "tokens": length, "masks": MASKS}
+
+
+def pairs(model: str, data_dir: str, count: int, texts_file: str) -> dict[str, Any]:
+    """The first so many pairs of MRPC's dev file."""
+    source = open_source(ModelOptions(init_checkpoint=model))
+    files = FileOptions(task_name="mrpc", data_dir=data_dir)
+    examples = splits.read_split("dev", files, TableOptions())[:count]
+    columns = [e.text for e in examples], [e.pair for e in examples]
+    Path(texts_file).write_text(json.dumps(columns))
+    windows = encode(Classification(()), source.require_tokenizer(), examples)
+    tokens = windows["input_ids"].row_lengths().numpy().mean()
+    return {"config": source.config.to_dict(), "tokens": tokens}
+
+
+def copies(source: str, times: int, target: str) -> None:
+    """A table with its rows repeated."""
+    header, *rows = Path(source).read_bytes().splitlines(keepends=True)
+    with open(target, "wb") as file:
+        file.writelines(itertools.chain([header], *[rows] * times))
