@@ -3,7 +3,8 @@
 import os
 import random
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 from bert_tf import storage
 from bert_tf.data import glue
@@ -11,6 +12,7 @@ from bert_tf.data.example import Example
 from bert_tf.data.lines import read_lines
 from bert_tf.data.options import DevOptions, TableOptions
 from bert_tf.data.readers import read_examples
+from bert_tf.data.spool import spooled
 from bert_tf.errors import UserError
 
 _NAMES = {"train": "train(ing)?", "dev": "dev|val(id|idation)?|eval", "test": "test"}
@@ -50,36 +52,42 @@ def require_split(split: str, files: DevOptions) -> str:
     )
 
 
-def read_split(split: str, files: DevOptions, table: TableOptions) -> list[Example]:
+def read_split(split: str, files: DevOptions, table: TableOptions) -> Sequence[Example]:
     path = require_split(split, files)
     if files.task_name:
         layout = getattr(glue.task_named(files.task_name), split)
         lines = read_lines(path, table.encoding, only_lf=True)
-        examples = list(glue.parse(lines, path, layout, files.xnli_language))
+        examples = spooled(glue.parse(lines, path, layout, files.xnli_language))
     else:
-        examples = list(read_examples(path, table, labelled=split != "test"))
+        examples = spooled(read_examples(path, table, labelled=split != "test"))
     if not examples:
         hint = " and --xnli_language" if "xnli" in (files.task_name or "").lower() else ""
         raise UserError(f"{path} has no examples. Check the file{hint}.")
     return examples
 
 
-def hold_out(examples: Sequence[Example], fraction: float) -> tuple[list[Example], list[Example]]:
+def hold_out(
+    examples: Sequence[Example], fraction: float
+) -> tuple[Sequence[Example], Sequence[Example]]:
     """Train and dev, with each label in proportion. The split is the same under every seed.
 
     Rows that `augment` made never reach dev, and those made from a dev row are dropped.
     """
-    order = [number for number, example in enumerate(examples) if not example.is_made]
+    labels = {n: sys.intern(str(e.label)) for n, e in enumerate(examples) if not e.is_made}
+    order = list(labels)
     random.Random(0).shuffle(order)
-    order.sort(key=lambda number: str(examples[number].label))
+    order.sort(key=labels.__getitem__)
     if not 0 < (size := round(len(order) * fraction)) < len(order):
         raise UserError(
             f"--dev_fraction={fraction} of {len(order)} rows leaves {size} for dev. Change it."
         )
     held = {order[int((n + 0.5) * len(order) / size)] for n in range(size)}
-    train, origin = [], -1
-    for number, example in enumerate(examples):
-        origin = origin if example.is_made else number
-        if origin not in held:
-            train.append(example)
-    return train, [examples[number] for number in sorted(held)]
+
+    def kept() -> Iterator[Example]:
+        origin = -1
+        for number, example in enumerate(examples):
+            origin = origin if example.is_made else number
+            if origin not in held:
+                yield example
+
+    return spooled(kept()), spooled(e for number, e in enumerate(examples) if number in held)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
+from bert_tf.data import spool
 from bert_tf.data.example import Example
 from bert_tf.tasks.task import Reader, Task
 from bert_tf.text.pieces import Pieces, encode_all, with_offsets
@@ -31,9 +32,8 @@ def tokenize(
     tokenizer: Tokenizer, examples: Sequence[Example], offsets: bool = False
 ) -> tuple[Pieces, Pieces]:
     read = with_offsets if offsets else encode_all
-    return read(tokenizer, (e.text for e in examples)), read(
-        tokenizer, (e.pair or "" for e in examples)
-    )
+    texts, pairs = (e.text for e in examples), (e.pair or "" for e in examples)
+    return read(tokenizer, texts), read(tokenizer, pairs)
 
 
 def sizes_of(texts: tuple[Pieces, Pieces], tokenizer: Tokenizer) -> Sizes:
@@ -79,5 +79,13 @@ def warn_of_unknown_pieces(name: str, rate: float) -> None:
 
 
 def _windows(task: Reader, tokenizer: Tokenizer, texts: tuple[Pieces, Pieces]) -> Features:
+    """Making windows takes several times their size, so many texts go a page at a time."""
+    count, parts = int(texts[0].ids.nrows()), []
     with tf.device("CPU:0"):
-        return task.windows(*texts, tokenizer.vocabulary)
+        if count <= spool.PAGE:
+            return task.windows(*texts, tokenizer.vocabulary)
+        for start in range(0, count, spool.PAGE):
+            first, second = (pieces.part(slice(start, start + spool.PAGE)) for pieces in texts)
+            parts.append(task.windows(first, second, tokenizer.vocabulary))
+            parts[-1]["example"] += start
+        return {name: tf.concat([part[name] for part in parts], axis=0) for name in parts[0]}

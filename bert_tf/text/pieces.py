@@ -21,6 +21,11 @@ class Pieces(NamedTuple):
     texts: tf.Tensor | None = None
     offsets: Mapping[str, tf.Tensor] = {}
 
+    def part(self, rows: slice) -> "Pieces":
+        starts, ends = self.ids.row_starts()[rows], self.ids.row_limits()[rows]
+        offsets = {name: value[starts[0] : ends[-1]] for name, value in self.offsets.items()}
+        return Pieces(self.ids[rows], None if self.texts is None else self.texts[rows], offsets)
+
 
 def encode_all(tokenizer: Tokenizer, texts: Iterable[str]) -> Pieces:
     """The ids alone, at four bytes a token."""

@@ -45,7 +45,7 @@ def run(job: ExportJob, task: Reader | None = None) -> str:
     devices = connect(DeviceOptions())
     source = open_source(job.model.as_initial())
     columns = source.notes.get("run", {}).get("columns")
-    dev: list[Example] = []
+    dev: Sequence[Example] = ()
     if job.files.dev_file or job.files.data_dir:
         dev = _dev(job, stored_head.task_name(source), columns)
     predictor = build_predictor(source, task or _task(source, job, dev), devices)
@@ -90,7 +90,9 @@ def after_training(model: ModelOptions, options: ExportOptions, task: Reader) ->
     run_and_explain(ExportJob.of({"model_dir": flags.pop("init_checkpoint"), **flags}), task)
 
 
-def _dev(job: ExportJob, task_name: str | None, columns: dict[str, Any] | None) -> list[Example]:
+def _dev(
+    job: ExportJob, task_name: str | None, columns: dict[str, Any] | None
+) -> Sequence[Example]:
     if task_name == Tagging.name:
         return tagged.read(splits.require_split("dev", job.files), job.table, True, job.task.labels)
     if task_name == Answering.name:

@@ -1,7 +1,9 @@
 """Gathers the facts of a fine-tuning run for its report."""
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Mapping, Sequence
 
+from bert_tf.data.example import Example
 from bert_tf.inference.evaluation import Evaluation
 from bert_tf.model.folder import read_notes
 from bert_tf.tasks.classification import Classification
@@ -28,7 +30,6 @@ def write(
         counts = dict(
             zip(task.labels, class_counts(train.windows["label_ids"].numpy()), strict=False)
         )
-    seen = {(e.text, e.pair) for e in train.examples} if train else set()
     tuned_on = (read_notes(folder) or setting.start.source.notes).get("run", {}).get("tuned_on")
     facts = Facts(
         command=job.command_line(),
@@ -40,7 +41,13 @@ def write(
         reach=task.reach,
         review=task.review(dev.examples, evaluation.answers) if dev and evaluation else None,
         class_counts=counts,
-        dev_rows_in_train=sum((e.text, e.pair) in seen for e in dev.examples) if dev else 0,
+        dev_rows_in_train=_shared_rows(dev.examples, train.examples) if dev and train else 0,
         is_tuned_on_dev=dev is not None and tuned_on == run_folder.digest_of(dev.examples),
     )
     page.write(folder, facts)
+
+
+def _shared_rows(dev: Sequence[Example], train: Sequence[Example]) -> int:
+    """Only dev's texts are held in memory."""
+    unseen = collections.Counter((e.text, e.pair) for e in dev)
+    return sum(unseen.pop((e.text, e.pair), 0) for e in train)

@@ -1,10 +1,12 @@
 """Turns the flags of the techniques into training windows and recipes."""
 
 import functools
+import itertools
 
 from bert_tf.data import batches
 from bert_tf.data.options import TableOptions
 from bert_tf.data.readers import read_examples, remembering
+from bert_tf.data.spool import spooled
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import Devices
 from bert_tf.inference.loading import build_predictor
@@ -27,7 +29,7 @@ class Lesson:
 
     def __init__(self, setting: Setting, task: Task, train: Part) -> None:
         self.job, self.devices, start, self.teacher = setting
-        self.task, self.examples, source = task, list(train.examples), start.source
+        self.task, self.examples, source = task, train.examples, start.source
         self.teacher_task = self.teacher and _teacher_task(self.teacher, source, task)
         layers = source.config.num_hidden_layers
         if (self.job.rates.freeze_layers or 0) > layers:
@@ -39,16 +41,13 @@ class Lesson:
         if options.class_weights:
             windows = imbalance.balanced(windows)
         if path := self.job.distillation.unlabelled_file:
-            more = list(
-                remembering(
-                    lambda t: read_examples(path, t, False), TableOptions(), vars(self.job.columns)
-                )
-            )
+            read = functools.partial(read_examples, path, labelled=False)
+            more = spooled(remembering(read, TableOptions(), vars(self.job.columns)))
             task_choice.check_pairs(task, path, more[0].pair is not None)
             extra, _ = encode_and_report(task, source.require_tokenizer(), more, "unlabelled")
             extra["example"] += len(self.examples)
             windows = distillation.with_unlabelled(windows, extra)
-            self.examples += more
+            self.examples = spooled(itertools.chain(self.examples, more))
         self._windows = windows
 
     def __len__(self) -> int:
