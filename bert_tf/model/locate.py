@@ -1,7 +1,6 @@
 """Turns whatever a user calls a model into a folder and a checkpoint prefix."""
 
 import atexit
-import contextlib
 import os
 import re
 import tempfile
@@ -128,20 +127,28 @@ def _download(repository: str) -> str:
         path = hub.try_to_load_from_cache(repository, name)
         return path if isinstance(path, str) else None
 
+    def fetched(name: str) -> bool:
+        """False if the hub says that there is no such file, which mirrors do with a bare 4xx."""
+        try:
+            return bool(hub.hf_hub_download(repository, name))
+        except hub.errors.EntryNotFoundError as error:
+            response = getattr(error.__cause__, "response", None)
+            if getattr(response, "status_code", None) in (403, 404):
+                return False
+            raise
+
     has_vocabulary = cached("vocab.txt") or cached("tokenizer.json")
     if (weights := cached(SAFETENSORS)) and cached("config.json") and has_vocabulary:
         return os.path.dirname(weights)
     logging.info("Downloading %s from huggingface.co, once.", repository)
     try:
         hub.hf_hub_download(repository, "config.json")
-        for names in (["tokenizer_config.json"], [MODULES, *SENTENCE_FILES]):
-            with contextlib.suppress(hub.errors.EntryNotFoundError):
-                for name in names:
-                    hub.hf_hub_download(repository, name)
-        try:
-            hub.hf_hub_download(repository, "vocab.txt")
-        except hub.errors.EntryNotFoundError:
+        fetched("tokenizer_config.json")
+        for name in SENTENCE_FILES if fetched(MODULES) else ():
+            fetched(name)
+        if not fetched("vocab.txt"):
             hub.hf_hub_download(repository, "tokenizer.json")
+        # The weights come last, so a cache that has them has everything.
         return os.path.dirname(hub.hf_hub_download(repository, SAFETENSORS))
     except Exception as error:  # The client's errors share no base class.
         raise UserError(
