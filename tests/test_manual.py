@@ -1,0 +1,123 @@
+"""Runs the code blocks of the README and the docs, in one folder, at small size."""
+
+import csv
+import itertools
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import bert_tf
+from bert_tf.cli import main
+from tests.support import MICRO, ROOT, TINY, copy_model, environment
+
+# Later pages use the models of earlier ones. The benchmarks of performance.md are not run.
+PAGES = (
+    "your-data migrating techniques other-tasks serving pretraining tpu python-api quickstart-zh"
+)
+PATHS = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES.split())]
+SETTING_UP = (
+    "python3 tools/quickstart.py",
+    ".venv/",
+    "source ",
+    "pip ",
+    "tools/setup_tpu.sh",
+    "--",
+)
+SMALLER = {
+    r"\w+_L-12_H-768_A-12": TINY,
+    r"\$GLUE_DIR/MRPC": str(MICRO / "mrpc"),
+    r"\$BERT_DIR/bert_model.ckpt": "bert/model.ckpt-300",
+    r"\$BERT_DIR": "bert",
+    r"--max_seq_length=128": "--max_seq_length=40",
+    r"--num_(train_steps|warmup_steps|shards)=\d+": r"--num_\1=2",
+    r"--do_eval --num_train": "--do_eval --max_eval_steps=1 --num_train",
+    r"--train_batch_size=128": "--train_batch_size=4 --num_train_epochs=0.1",
+    r"gs://BUCKET": "bucket",
+    r"--use_tpu": "--xla",
+    r"DataflowRunner +--beam_options='.*'": "FnApiRunner",
+}
+
+
+def blocks(path):
+    return re.findall(r"```(bash|python)\n(.*?)```", path.read_text(), re.DOTALL)
+
+
+def commands(block):
+    text = block.replace("\\\n", "")
+    for pattern, smaller in SMALLER.items():
+        text = re.sub(pattern, smaller, text)
+    lines = (line for line in text.splitlines() if not line.startswith(SETTING_UP))
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def write_files(tagged, questions):
+    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copytree("examples", ".", dirs_exist_ok=True)
+    shutil.copy("dev.csv", "new.csv")
+    shutil.copy(tagged, "tagged.txt")
+    shutil.copy(questions, "questions.json")
+    shutil.copy(copy_model("pretrained", Path("bert")) / "vocab.txt", "vocab.txt")
+    texts = [text for text, _ in csv.reader(Path("dev.csv").read_text().splitlines()[1:])]
+    Path("texts.txt").write_text("\n".join(texts))
+    with open("pairs.csv", "w") as file:
+        csv.writer(file).writerows([("text_a", "text_b"), *itertools.pairwise(texts)])
+    Path("words.txt").write_text("refundable\nchargeback\n")
+    Path("reviews.csv").write_text("文本,标签\n" + "房间很干净。,好评\n等了一个小时。,差评\n" * 10)
+    for folder in ("corpus", "bucket/corpus"):
+        Path(folder).mkdir(parents=True)
+        shutil.copy(MICRO / "corpus.txt", folder)
+
+
+def run_command(words, monkeypatch):
+    assert words[0] in ("bert-tf", "python")
+    for word in words:
+        if word.startswith("--output_dir="):  # Several pages train into one name.
+            shutil.rmtree(word.partition("=")[2], ignore_errors=True)
+    with open(words[-1] if "<" in words else "/dev/null") as given:
+        monkeypatch.setattr(sys, "stdin", given)
+        assert main.run(words[1:-2] if "<" in words else words[1:]) == 0, words
+
+
+def serve(words, requests):
+    line = [sys.executable, "-m", "bert_tf", *words[1:], "--port=0"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, env=environment()) as server:
+        try:
+            address = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())[0]
+            for request in requests:
+                own = [word.replace("http://localhost:8501", address) for word in request]
+                assert "billing" in str(json.loads(subprocess.check_output(own)))
+        finally:
+            server.terminate()
+
+
+def test_no_page_is_forgotten_and_none_reaches_for_the_cloud():
+    with_code = {path for path in ROOT.glob("docs/*.md") if blocks(path)}
+    assert with_code - set(PATHS) == {ROOT / "docs/performance.md"}
+    found = [commands(code) for path in PATHS for kind, code in blocks(path) if kind == "bash"]
+    assert not re.search(r"gs://|[-_=]tpu|--master|Dataflow", str(found))
+
+
+@pytest.mark.slow
+def test_every_example_runs(tagger_flags, squad_flags, tmp_path, monkeypatch):
+    test_no_page_is_forgotten_and_none_reaches_for_the_cloud()
+    monkeypatch.chdir(tmp_path)
+    write_files(tagger_flags["train_file"], squad_flags["train_file"])
+    requests = []
+    for kind, code in itertools.chain.from_iterable(map(blocks, PATHS)):
+        if kind == "python":
+            shutil.rmtree("run" if "fine_tune" in code else "none", ignore_errors=True)
+            exec(code, {"bert_tf": bert_tf})
+        for words in commands(code) if kind == "bash" else ():
+            if words[0] == "curl":
+                requests.append(words)
+            elif words[1] == "serve":
+                serve(words, requests)
+            else:
+                run_command(words, monkeypatch)
+    assert len(requests) == 2
