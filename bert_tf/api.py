@@ -55,10 +55,7 @@ def load(model: Path, **options: Any) -> Predictor:
 def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: Any) -> Encoder:
     """The network of any checkpoint as a Keras layer. `layer` goes to `Encoder`."""
     values = _flags({}, init_checkpoint=model, bert_config_file=bert_config_file)
-    source = open_source(ModelOptions(**values))
-    encoder = Encoder(source.config, **layer)
-    source.fill(encoder)
-    return encoder
+    return open_source(ModelOptions(**values)).build_encoder(**layer)
 
 
 def load_tokenizer(model: Path, **options: Any) -> Tokenizer:

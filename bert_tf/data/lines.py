@@ -19,6 +19,7 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 
 MAX_LINE_LENGTH = 16 << 20
+MAX_JSON_DEPTH = 100
 STANDARD_INPUT = "-"
 _SAMPLE_BYTES = 4 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
@@ -59,12 +60,25 @@ def parse_json(
 ) -> Any:
     """Parses JSON that starts at `line`. Numbers stay as they were written."""
     try:
-        return json.loads(text, parse_int=str, parse_float=str, strict=False)
+        value = json.loads(text, parse_int=str, parse_float=str, strict=False)
+        if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+            _check_depth(value)
+        return value
     except json.JSONDecodeError as error:
         where = f"{path}:{line + error.lineno - 1}"
         raise UserError(f"{where}: {error.msg}. {remedy}") from None
     except RecursionError:
-        raise UserError(f"{path}:{line}: the JSON is nested too deeply. Flatten it.") from None
+        raise UserError(
+            f"{path}:{line}: the JSON is nested too deeply. Flatten it to {MAX_JSON_DEPTH} levels."
+        ) from None
+
+
+def _check_depth(value: Any, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_JSON_DEPTH:
+            raise RecursionError
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_depth(part, depth + 1)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ import numpy as np
 
 from bert_tf import pages
 from bert_tf.inference.cloze import masked_window
-from bert_tf.model.encoder import Encoder
 from bert_tf.model.folder import Source
 from bert_tf.text.windows import pad
 
@@ -16,7 +15,7 @@ MAX_TOKENS = 128  # The page holds a byte for every pair of tokens, in every hea
 def write_page(source: Source, text: str, pair: str | None, path: str) -> None:
     tokenizer, limit = source.require_tokenizer(), source.config.max_position_embeddings
     inputs = pad(masked_window(tokenizer, text, pair, min(limit, MAX_TOKENS)))
-    source.fill(encoder := Encoder(source.config))
+    encoder = source.build_encoder()
     weights = np.concatenate(encoder(inputs, all_layers=True)["attentions"])  # [layers, A, T, T]
     ids, segments = (inputs[name][0].numpy().tolist() for name in ("input_ids", "segment_ids"))
     pages.write(

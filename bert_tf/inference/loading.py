@@ -4,13 +4,10 @@ import contextlib
 import random
 from collections.abc import Iterator, Sequence
 
-from absl import logging
-
 from bert_tf.errors import UserError
 from bert_tf.inference.devices import Devices
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model import checkpoint
-from bert_tf.model.encoder import Encoder
 from bert_tf.model.folder import Source
 from bert_tf.model.heads import TaskModel
 from bert_tf.tasks.task import Network, Reader
@@ -27,12 +24,12 @@ def build_model(
 ) -> TaskModel:
     """Head weights whose names start with one of `fresh` are not loaded. `seed` decides them."""
     with devices.strategy.scope(), _seeded(seed):
-        encoder = Encoder(source.config, not devices.static, recompute, dtype=devices.policy)
+        encoder = source.build_encoder(
+            skip_padding=not devices.static, recompute=recompute, dtype=devices.policy
+        )
         model = TaskModel(encoder, network.build_head(encoder))
     if not source.tensors:
-        logging.warning("There is no --init_checkpoint: all weights start random.")
         return model
-    source.fill(encoder)
     head = {n: w for n, w in model.head.named_weights().items() if not n.startswith(tuple(fresh))}
     checkpoint.restore(head, source.tensors, source.origin)
     return model

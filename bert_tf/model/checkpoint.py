@@ -1,7 +1,7 @@
 """TensorFlow 1 checkpoints: tensors stored by name."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,22 +55,34 @@ class Checkpoint(Tensors):
         )
 
 
+def without_slots(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.endswith(("/adam_m", "/adam_v"))]
+
+
 def restore(variables: Mapping[str, Any], tensors: Tensors, origin: str) -> None:
     """Fills every variable from the tensor of its name, or fails."""
-    if missing := [name for name in variables if name not in tensors]:
+    shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+    for name, value in fitting(shapes, tensors, origin):
+        variables[name].assign(value)
+
+
+def fitting(
+    shapes: Mapping[str, tuple[int, ...]], tensors: Tensors, origin: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The tensors of these names, which must have these shapes."""
+    if missing := [name for name in shapes if name not in tensors]:
         more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
         raise UserError(
             f"{origin} lacks {', '.join(missing[:8])}{more}. Its own names look like "
             f"{min(tensors, default='nothing')}. Give a BERT checkpoint that matches the config."
         )
-    for name, variable in variables.items():
-        value = tensors[name]
-        if np.shape(value) != tuple(variable.shape):
+    for name, shape in shapes.items():
+        if np.shape(value := tensors[name]) != shape:
             raise UserError(
-                f"{origin}: {name} has shape {np.shape(value)}, but the config asks for "
-                f"{tuple(variable.shape)}. Use the bert_config.json that came with the checkpoint."
+                f"{origin}: {name} has shape {np.shape(value)}, but the config asks for {shape}. "
+                "Use the bert_config.json that came with the checkpoint."
             )
-        variable.assign(value)
+        yield name, value
 
 
 def write(prefix: str, tensors: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ from bert_tf.model import checkpoint, huggingface
 from bert_tf.model.config import BertConfig, read_json
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.locate import Location, locate
-from bert_tf.model.names import FINAL_NORM, POOLER, encoder_weights
+from bert_tf.model.names import FINAL_NORM, POOLER, encoder_weights, telling_shapes
 from bert_tf.model.options import ModelOptions
 from bert_tf.model.sentence_models import describe_pooling
 from bert_tf.text.tokenizer import Tokenizer
@@ -42,8 +42,14 @@ class Source:
             raise UserError(f"{self.origin} has no {VOCABULARY} beside it. Give --vocab_file.")
         return self.tokenizer
 
-    def fill(self, encoder: Encoder) -> None:
-        """Loads all of the encoder's weights, or fails."""
+    def build_encoder(self, **layer: Any) -> Encoder:
+        """The encoder with all of its stored weights. `layer` goes to `Encoder`."""
+        if not self.tensors:
+            logging.warning("There is no --init_checkpoint: all weights start random.")
+            return Encoder(self.config, **layer)
+        # A config far larger than its checkpoint must fail before it takes the memory.
+        list(checkpoint.fitting(telling_shapes(self.config), self.tensors, self.origin))
+        encoder = Encoder(self.config, **layer)
         casing = f" (do_lower_case={self.tokenizer.do_lower_case})" if self.tokenizer else ""
         logging.info("Loading %s%s", self.origin, casing)
         weights = encoder_weights(encoder)
@@ -54,6 +60,7 @@ class Source:
         layers = self.config.num_hidden_layers
         if f"bert/encoder/layer_{layers}/output/dense/bias" in self.tensors:
             logging.warning("The config keeps only the first %d layers of %s.", layers, self.origin)
+        return encoder
 
 
 def open_source(options: ModelOptions, fallback: Source | None = None) -> Source:
@@ -130,6 +137,8 @@ def _read(location: Location, options: ModelOptions, fallback: Source | None) ->
         }
         notes["has_pooler"] = f"{POOLER}/kernel" in tensors
 
+    if not tensors:
+        raise UserError(f"{origin} holds no weights. Copy or download it again.")
     if f"{FINAL_NORM}/gamma" in tensors:  # Whichever config is given, the weights show it.
         config = dataclasses.replace(config, pre_layer_norm=True)
 

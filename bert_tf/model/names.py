@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bert_tf.model.config import BertConfig
 from bert_tf.model.encoder import Encoder
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
+_POSITION_EMBEDDINGS = "bert/embeddings/position_embeddings"
 FINAL_NORM = "bert/encoder/LayerNorm"  # Only with pre-LayerNorm.
 POOLER = "bert/pooler/dense"
 
@@ -16,6 +18,16 @@ def layer_weights(layers: Mapping[str, Any]) -> dict[str, Any]:
         f"{scope}/{weight.name}": weight
         for scope, layer in layers.items()
         for weight in layer.weights
+    }
+
+
+def telling_shapes(config: BertConfig) -> dict[str, tuple[int, ...]]:
+    """Of three weights that between them show how large the network is."""
+    last = f"bert/encoder/layer_{config.num_hidden_layers - 1}"
+    return {
+        WORD_EMBEDDINGS: (config.vocab_size, config.hidden_size),
+        _POSITION_EMBEDDINGS: (config.max_position_embeddings, config.hidden_size),
+        f"{last}/intermediate/dense/bias": (config.intermediate_size,),
     }
 
 
@@ -39,6 +51,6 @@ def encoder_weights(encoder: Encoder) -> dict[str, Any]:
     return {
         WORD_EMBEDDINGS: encoder.embeddings.words,
         "bert/embeddings/token_type_embeddings": encoder.embeddings.segments,
-        "bert/embeddings/position_embeddings": encoder.embeddings.positions,
+        _POSITION_EMBEDDINGS: encoder.embeddings.positions,
         **layer_weights(layers),
     }

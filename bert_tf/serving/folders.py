@@ -12,7 +12,6 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.model import checkpoint, folder, huggingface
-from bert_tf.model.encoder import Encoder
 from bert_tf.model.folder import Source
 from bert_tf.model.locate import SAFETENSORS
 from bert_tf.model.names import POOLER, encoder_weights
@@ -27,9 +26,9 @@ def write(writer: Writer, source: Source, path: str) -> None:
     """Adam's slots and the step stay behind."""
     if storage.names_in(path):
         raise UserError(f"{path} is not empty. Name a new folder in --export_dir.")
-    source.fill(encoder := Encoder(source.config))
+    encoder = source.build_encoder()
     tensors = {name: weight.numpy() for name, weight in encoder_weights(encoder).items()}
-    heads = (n for n in source.tensors if n.startswith(_HEADS) and "/adam_" not in n)
+    heads = (n for n in checkpoint.without_slots(source.tensors) if n.startswith(_HEADS))
     tensors |= {name: source.tensors[name] for name in heads if "/decoder/" not in name}
     with storage.draft_of(path.rstrip("/")) as draft:
         writer(source, tensors, draft)

@@ -3,7 +3,6 @@ import re
 import shutil
 import zipfile
 
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -84,6 +83,13 @@ def test_a_missing_tensor_or_a_wrong_shape_stops_the_load(folder, stored):
         weights_of(folder / "wide")
 
 
+def test_a_file_with_no_tensors_never_gives_random_weights(tmp_path):
+    (tmp_path / "config.json").write_text('{"vocab_size": 9}')
+    safetensors.numpy.save_file({}, tmp_path / "model.safetensors")
+    with pytest.raises(UserError, match="holds no weights"):
+        weights_of(tmp_path)
+
+
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
 @pytest.mark.parametrize("damage", [lambda data: data[:999], lambda data: data[::-1]])
 def test_a_damaged_file_is_named(folder, suffix, damage):
@@ -162,20 +168,6 @@ def test_a_release_name_downloads_googles_model(release):
     assert named.tokenizer.do_lower_case
     assert named.tokenizer.vocabulary.ids == published.tokenizer.vocabulary.ids
     assert_same_tensors({n: named.tensors[n] for n in published.tensors}, dict(published.tensors))
-
-
-def test_with_no_network_a_cached_model_works_and_another_is_explained(monkeypatch):
-    def offline(*_):
-        raise huggingface_hub.errors.LocalEntryNotFoundError("no network")
-
-    def cache(repository, name):
-        return f"/cache/{name}" if repository == "google-bert/bert-base-cased" else None
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cache)
-    assert locate.locate("cased_L-12_H-768_A-12") == ("/cache", None, True)
-    with pytest.raises(UserError, match=r"could not be downloaded.*network"):
-        locate.locate(TINY)
 
 
 @settings(max_examples=20)

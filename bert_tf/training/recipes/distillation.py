@@ -1,7 +1,6 @@
 """A student learns a teacher's soft answers, beside the labels."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -9,6 +8,7 @@ import tensorflow as tf
 from bert_tf.data.example import Example
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.model.checkpoint import without_slots
 from bert_tf.model.folder import Source
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.encoding import encode
@@ -24,7 +24,7 @@ def keep_layers(source: Source, layers: Sequence[int]) -> Source:
         raise UserError(
             f"{source.origin} has no layer {max(layers)}, counting from 0. Lower --student_layers."
         )
-    names = [name for name in source.tensors if not re.search("/adam_[mv]$", name)]
+    names = without_slots(source.tensors)
     tensors = {name: source.tensors[name] for name in names if "/layer_" not in name}
     for new, old in enumerate(layers):
         block = (name for name in names if f"/layer_{old}/" in name)

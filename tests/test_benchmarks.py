@@ -1,0 +1,24 @@
+import pytest
+
+from tools.benchmarks import harness, limit, timing
+
+BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
+
+
+def test_the_first_step_is_not_timed():
+    laps = timing.Laps()
+    laps.ends = [(100.0, 32), (102.0, 32), (106.0, 32)]
+    assert laps.rates() == [16, 8]
+
+
+def test_the_table_has_medians_ratios_and_shares_of_the_limit():
+    values = {"ours": [5.0, 6.0, 40.0], "theirs": [2.0], harness.LIMIT: [8.0]}
+    rows = harness.summary("rate", values, dict.fromkeys(values, 1.0)).splitlines()[2:4]
+    assert [row.replace("|", " ").split() for row in rows] == [
+        ["ours", "6.00", "5.00", "40.00", "1.00", "75%", "1.00"],
+        ["theirs", "2.00", "2.00", "2.00", "3.00", "25%", "1.00"],
+    ]
+
+
+def test_one_token_takes_two_operations_for_each_of_bases_85_million_weights():
+    assert limit.operations(BASE, tokens=1) == pytest.approx(2 * 85e6, rel=0.002)
