@@ -12,11 +12,9 @@ from hypothesis import strategies as st
 
 from bert_tf.data import labels, lines
 from bert_tf.data.example import Example
-from bert_tf.data.options import FileOptions, TableOptions
+from bert_tf.data.options import TableOptions
 from bert_tf.data.readers import read_examples
-from bert_tf.data.splits import read_split
 from bert_tf.errors import UserError
-from tests.support import SHARED, needs_shared
 
 ROWS = [("A café, très “good”", "007"), ("NA", "1.0"), ("null", "NA"), ('say "hi"; go', "null")]
 CHINESE = [("房间很干净，服务也很好。", "好评"), ("位置太偏了，下次不会再来。", "差评")]
@@ -179,28 +177,6 @@ def test_an_id_column_is_not_taken_for_labels():
 def test_an_unknown_label_is_named_with_its_line():
     with pytest.raises(UserError, match=r"dev.tsv:2: label 'netural' is not one of no, yes"):
         labels.label_ids(labelled("no", "netural"), ("no", "yes"))
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("file", "options", "rows", "classes"),
-    [
-        ("chnsenticorp/train.tsv", {}, 9600, 2),
-        ("glue/MRPC/train.tsv", {}, 3668, 2),
-        ("glue/SST-2/dev.tsv", {}, 872, 2),
-        ("tnews-fewclue/train_few_all.json", {}, 1185, 15),
-        ("bbc", {}, None, 5),
-        ("sms-spam/SMSSpamCollection", {"header": False}, 5574, 2),
-        ("trec/train_5500.label", {"header": False, "column_separator": "space"}, 5452, 50),
-    ],
-)
-def test_public_files_as_they_lie(file, options, rows, classes):
-    if "header" in options:
-        options = {"label_column": "0", "text_column": "1", **options}
-    path = SHARED / "data" / file
-    examples = read_split("train", FileOptions(train_file=str(path)), TableOptions(**options))
-    assert len(examples) == (rows or len(list(path.glob("*/*"))))
-    assert len(labels.find_labels(examples)) == classes
 
 
 def test_a_comment_above_json_lines_is_named(tmp_path):

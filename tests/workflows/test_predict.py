@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import bert_tf
 from bert_tf import UserError
 from bert_tf.workflows import predict
 from tests.support import run, run_process
@@ -28,6 +29,18 @@ def test_one_text_as_json(trained, capsys):
     run("predict", model_dir=trained, text="Ada lifted the old kettle.", output_format="jsonl")
     answer = json.loads(capsys.readouterr().out)
     assert answer["label"] == answer["labels"][0] == "old"
+
+
+def test_a_formula_stays_text(trained, capsys):
+    run("predict", model_dir=trained, text="=SUM(A1)\t+1")
+    assert capsys.readouterr().out.splitlines()[1].split("\t")[2:] == ["'=SUM(A1) +1"]
+
+
+def test_requests_of_many_lengths_are_traced_once(trained):
+    predictor = bert_tf.load(trained)
+    for size in range(1, 9):
+        assert len(predictor.predict(["the old kettle " * size] * size)) == size
+    assert predictor.network.experimental_get_tracing_count() == 1
 
 
 def test_standard_input(exported):
