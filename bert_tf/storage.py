@@ -76,6 +76,11 @@ def names_in(folder: str) -> list[str]:
     return sorted(name for name in names if name and exists(os.path.join(folder, name)))
 
 
+def require_empty(folder: str) -> None:
+    if names_in(folder):
+        raise UserError(f"{folder} is not empty. Name a new folder, or remove it.")
+
+
 def matching(patterns: str) -> list[str]:
     """The files that comma-separated globs name. Every glob must match something."""
     paths = []

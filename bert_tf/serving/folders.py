@@ -24,8 +24,7 @@ Writer = Callable[[Source, dict[str, np.ndarray], str], None]
 
 def write(writer: Writer, source: Source, path: str) -> None:
     """Adam's slots and the step stay behind."""
-    if storage.names_in(path):
-        raise UserError(f"{path} is not empty. Name a new folder in --export_dir.")
+    storage.require_empty(path)
     encoder = source.build_encoder()
     tensors = {name: weight.numpy() for name, weight in encoder_weights(encoder).items()}
     heads = (n for n in checkpoint.without_slots(source.tensors) if n.startswith(_HEADS))

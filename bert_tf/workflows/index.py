@@ -98,7 +98,7 @@ class Index:
         return cls(embed, notes["texts"], vectors)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        check_free(folder := os.fspath(folder))
+        storage.require_empty(folder := os.fspath(folder))
         notes = {"format_version": FORMAT_VERSION, **self._embed.record, "texts": self._texts}
         with storage.draft_of(folder.rstrip("/")) as draft:
             with storage.writing(os.path.join(draft, _VECTORS)) as file:
@@ -115,8 +115,3 @@ class Index:
                 [{"score": float(scores[n]), "row": n, "text": self._texts[n]} for n in rows]
             )
         return found
-
-
-def check_free(folder: str) -> None:
-    if storage.names_in(folder):
-        raise UserError(f"{folder} is not empty. Name a new folder for the index, or remove it.")

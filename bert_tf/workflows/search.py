@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from absl import logging
 
+from bert_tf import storage
 from bert_tf.data.columns import ColumnError
 from bert_tf.data.labels import label_values
 from bert_tf.data.readers import read_examples
 from bert_tf.errors import UserError
 from bert_tf.tasks.label_types import correlations
 from bert_tf.workflows import results
-from bert_tf.workflows.index import Embedder, Index, check_free
+from bert_tf.workflows.index import Embedder, Index
 from bert_tf.workflows.jobs import SearchJob
 
 
@@ -30,7 +31,7 @@ def run(job: SearchJob) -> None:
     if options.input_file:
         texts = texts_in(options.input_file)
         if options.index_dir:
-            check_free(options.index_dir)
+            storage.require_empty(options.index_dir)
         index = Index(Embedder(job.model, options.pooling), texts)
         if options.index_dir:
             index.save(options.index_dir)

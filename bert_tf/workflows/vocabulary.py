@@ -53,8 +53,7 @@ def learn(job: VocabularyJob) -> None:
 
 def extend(job: VocabularyJob) -> None:
     output_dir = str(job.vocabulary.output_dir)
-    if storage.names_in(output_dir):
-        raise UserError(f"{output_dir} is not empty. Name a new --output_dir.")
+    storage.require_empty(output_dir)
     source = folder.open_source(job.model)
     tokenizer = source.require_tokenizer()
     if job.vocabulary.words_file:
@@ -90,8 +89,10 @@ def add_words(source: Source, words: list[str]) -> Source:
         pieces[slot : slot + 1] = [word]
     size = max(source.config.vocab_size, len(pieces))
 
-    is_state = re.compile(r"/adam_[mv]$|^global_step$|^loss_scale/").search
-    tensors = {name: source.tensors[name] for name in source.tensors if not is_state(name)}
+    names = checkpoint.without_slots(source.tensors)
+    tensors = {
+        n: source.tensors[n] for n in names if not n.startswith(("global_step", "loss_scale/"))
+    }
     for name in filter(tensors.__contains__, _BY_PIECE):
         old = tensors[name]
         tensors[name] = np.concatenate(
