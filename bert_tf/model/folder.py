@@ -130,7 +130,7 @@ def _read(location: Location, options: ModelOptions, fallback: Source | None) ->
     if location.prefix:
         tensors, notes = checkpoint.Checkpoint(location.prefix), read_notes(location.folder)
     else:
-        tensors = huggingface.read_tensors(location.folder)
+        tensors = huggingface.Weights(location.folder)
         values = read_json(path) if (path := beside("config.json")) else {}
         notes = {
             "task": huggingface.describe_head(values, tensors) or describe_pooling(location.folder)

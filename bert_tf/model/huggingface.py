@@ -2,18 +2,22 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.model.checkpoint import Tensors
 from bert_tf.model.config import BertConfig, read_json
 from bert_tf.model.locate import SAFETENSORS
 from bert_tf.text.vocabulary import Vocabulary
 
+_FLOATS = ("F64", "F32", "F16", "BF16")
 _TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate")
 _REQUIRED = {"model_type": "bert", "position_embedding_type": "absolute", "layer_norm_eps": 1e-12}
 _OUTPUT_LAYERS = {
@@ -48,20 +52,41 @@ def hub_name(name: str) -> str:
     return name.replace("layer_", "layer/").replace("/", ".")
 
 
-def read_tensors(folder: str) -> dict[str, np.ndarray]:
-    path = os.path.join(folder, SAFETENSORS)
-    try:
-        stored = safetensors.deserialize(storage.read_bytes(path))
-    except safetensors.SafetensorError:
-        raise UserError(f"{path} is truncated or corrupt. Copy or download it again.") from None
-    types = {"F32": "float32", "F16": "float16", "BF16": "bfloat16", "F64": "float64"}
-    tensors = {}
-    for name, tensor in stored:
-        if tensor["dtype"] in types:  # The rest are buffers of positions.
-            value = np.frombuffer(tensor["data"], types[tensor["dtype"]]).reshape(tensor["shape"])
-            value, name = value.astype(np.float32, copy=False), tf1_name(name)
-            tensors[name] = value.T if name.endswith("/kernel") else value
-    return tensors
+class Weights(Tensors):
+    """Reads tensors when they are asked for, so that no second copy stays beside the model's."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = self._local = os.path.join(folder, SAFETENSORS)
+        if storage.is_remote(self._path):
+            self._scratch = tempfile.TemporaryDirectory()
+            self._local = os.path.join(self._scratch.name, SAFETENSORS)
+            Path(self._local).write_bytes(storage.read_bytes(self._path))
+        with self._open() as file:
+            types = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+        # The integers are buffers of positions.
+        self._names = {tf1_name(name): name for name, kind in types.items() if kind in _FLOATS}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with self._open() as file:
+            value = file.get_tensor(self._names[name]).astype(np.float32, copy=False)
+        return value.T if name.endswith("/kernel") else value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def _open(self) -> Any:
+        try:
+            return safetensors.safe_open(self._local, "numpy")
+        except (safetensors.SafetensorError, OSError):
+            raise UserError(
+                f"{self._path} is missing, truncated or corrupt. Copy or download it again."
+            ) from None
 
 
 def to_config(values: dict[str, Any], path: str, is_release: bool = False) -> BertConfig:
@@ -93,7 +118,7 @@ def stated_casing(folder: str) -> bool | None:
     return read_json(path).get("do_lower_case") if storage.exists(path) else None
 
 
-def describe_head(values: dict[str, Any], tensors: dict[str, np.ndarray]) -> dict[str, Any] | None:
+def describe_head(values: dict[str, Any], tensors: Tensors) -> dict[str, Any] | None:
     """The task of a fine-tuned model, in the form that our own folders store."""
     if "output_bias" not in tensors:
         return None

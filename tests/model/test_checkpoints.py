@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis.extra import numpy as arrays
 
 import bert_tf
-from bert_tf import UserError
-from bert_tf.model import checkpoint, locate
+from bert_tf import UserError, storage
+from bert_tf.model import checkpoint, huggingface, locate
 from bert_tf.model.folder import open_source
 from bert_tf.model.names import encoder_weights
 from bert_tf.model.options import ModelOptions
@@ -88,6 +88,22 @@ def test_a_file_with_no_tensors_never_gives_random_weights(tmp_path):
     safetensors.numpy.save_file({}, tmp_path / "model.safetensors")
     with pytest.raises(UserError, match="holds no weights"):
         weights_of(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("scheme", ["", "ram://"])
+def test_safetensors_of_any_precision_are_read_from_a_disk_or_a_bucket(tmp_path, scheme, dtype):
+    stored = {"pooler.dense.weight": np.array([[1, 2.5]], dtype), "position_ids": np.arange(2)}
+    path, data = f"{scheme}{tmp_path}/model.safetensors", safetensors.numpy.save(stored)
+    with storage.writing(path) as file:
+        file.write(data)
+    weights = huggingface.Weights(f"{scheme}{tmp_path}")
+    assert_same_tensors(weights, {"bert/pooler/dense/kernel": [[1], [2.5]]})
+    assert weights["bert/pooler/dense/kernel"].dtype == np.float32
+    with storage.writing(path) as file:
+        file.write(data[:-1])
+    with pytest.raises(UserError, match=f"{re.escape(path)} is missing, truncated or corrupt"):
+        huggingface.Weights(f"{scheme}{tmp_path}")
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
