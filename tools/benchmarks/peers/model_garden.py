@@ -39,8 +39,11 @@ def pretraining(config: dict[str, Any], batches_file: str, use_tpu: bool = False
             inner_dim=config["intermediate_size"],
         )
         head = layers.ClassificationHead(config["hidden_size"], 2, name="next_sentence")
-        model = models.BertPretrainerV2(encoder, "gelu", classification_heads=[head])
+        whole = models.BertPretrainerV2(encoder, "gelu", classification_heads=[head])
         labels = {"mlm_logits": "masked_lm_ids", "next_sentence": "next_sentence_labels"}
+        inputs = {name: tf_keras.Input([None], dtype=tf.int32, name=name) for name in _INPUTS}
+        outputs = whole(inputs)
+        model = tf_keras.Model(inputs, {name: outputs[name] for name in labels})
         loss = tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimization.create_optimizer(2e-5, 1000, 100), dict.fromkeys(labels, loss))
     data = tuple({theirs: arrays[ours] for theirs, ours in p.items()} for p in (_INPUTS, labels))
