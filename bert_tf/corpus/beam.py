@@ -24,7 +24,7 @@ try:
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 except ImportError:
-    raise UserError('Beam needs the extra: pip install ".[beam]" in bert-tf\'s folder.') from None
+    raise UserError("Beam is an extra. Run: pip install apache-beam") from None
 
 GROUP_BYTES = 4 << 20
 _Document = tuple[tuple[int, int], list[str]]  # Its file and its place there, and its sentences.

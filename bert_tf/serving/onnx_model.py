@@ -22,7 +22,7 @@ try:
     from onnx import numpy_helper
     from onnxruntime import quantization
 except ImportError:
-    raise UserError('ONNX needs the extra: pip install ".[onnx]" in bert-tf\'s folder.') from None
+    raise UserError("ONNX is an extra. Run: pip install onnx onnxruntime tf2onnx") from None
 
 _OPSET = 17
 

@@ -42,6 +42,8 @@ def run(job: ExportJob, task: Reader | None = None) -> str:
     export_dir = str(job.export.export_dir)
     wanted = versions.ONNX_MODEL if job.format.is_onnx else versions.SAVED_MODEL
     versions.check_folder(export_dir, wanted)
+    if job.format.is_onnx:
+        from bert_tf.serving import onnx_model  # A missing extra is refused before any work.
     devices = connect(DeviceOptions())
     source = open_source(job.model.as_initial())
     columns = source.notes.get("run", {}).get("columns")
@@ -56,8 +58,6 @@ def run(job: ExportJob, task: Reader | None = None) -> str:
     with storage.draft_of(path) as draft:
         versions.write_notes(draft, notes | {"model_name": job.export.model_name})
         if job.format.is_onnx:
-            from bert_tf.serving import onnx_model
-
             onnx_model.write(predictor, draft)
         else:
             saved_model.write(predictor, draft, job.export.model_name)

@@ -212,6 +212,15 @@ def test_an_untrained_head_and_a_mixed_folder_are_refused(pretrained, trained, e
         run("export", model_dir=trained, export_dir=exported, format="onnx")
 
 
+def test_a_missing_extra_is_named_before_the_model_is_read(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    monkeypatch.delitem(sys.modules, "bert_tf.serving.onnx_model", raising=False)
+    monkeypatch.delattr(bert_tf.serving, "onnx_model", raising=False)
+    with pytest.raises(UserError, match="pip install onnx onnxruntime tf2onnx"):
+        run("export", model_dir=tmp_path, export_dir=tmp_path / "small", quantize="int8")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("flags", "tolerance"), [({"format": "onnx"}, 1e-5), ({"quantize": "int8"}, 0.05)]
 )
