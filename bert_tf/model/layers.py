@@ -20,13 +20,17 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 @functools.cache
 def fused(function: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:
     """Compiles an elementwise function, and its gradient, each into one pass over memory."""
-    forward = tf.function(function, jit_compile=True, autograph=False)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def forward(values: tf.Tensor) -> tf.Tensor:
+        # In bfloat16, XLA would round after every operation, which is slower.
+        return tf.cast(function(tf.cast(values, tf.float32)), values.dtype)
 
     @tf.function(jit_compile=True, autograph=False)
     def backward(values: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
             tape.watch(values)
-            results = function(values)
+            results = forward.python_function(values)
         return tape.gradient(results, values, upstream)
 
     return tf.custom_gradient(lambda x: (forward(x), lambda upstream: backward(x, upstream)))
