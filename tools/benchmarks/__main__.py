@@ -4,7 +4,7 @@ python -m tools.benchmarks --data_dir=data --classifier=run --torch_python=peers
 python -m tools.benchmarks mrpc tiny --data_dir=data
 
 With no names it runs those of the table in docs/performance.md. The others are fgm,
-distillation, records and techniques.
+bfloat16, distillation, records and techniques.
 """
 
 from pathlib import Path
@@ -27,7 +27,7 @@ STUDENT = flags.DEFINE_string("student", None, "A student of --classifier.")
 USE_TPU = flags.DEFINE_bool("use_tpu", False, "Run on this VM's TPU. A GPU is found by itself.")
 JOBS = flags.DEFINE_integer("jobs", 2, "For techniques: processes, of one thread each.")
 
-_ON_REQUEST = ("fgm", "distillation", "records", "techniques")
+_ON_REQUEST = ("fgm", "bfloat16", "distillation", "records", "techniques")
 _NEEDS = {"predict": [CLASSIFIER], "request": [CLASSIFIER], "distillation": [CLASSIFIER, STUDENT]}
 
 

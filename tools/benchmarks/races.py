@@ -45,10 +45,10 @@ class Races:
         yield race._replace(contenders={**race.contenders, **with_xla})
 
     def fgm(self) -> Iterator[Race]:
-        race = self._fine_tuning("FGM on MRPC", self.model, "MRPC", 128, self.steps)
-        line = {"line": [*race.arguments["line"], "--adversarial=fgm"]}
-        train = "ours.commands.training"
-        yield race._replace(contenders={"Plain": Call(train), "FGM": Call(train, line)})
+        yield self._with_and_without("--adversarial=fgm")
+
+    def bfloat16(self) -> Iterator[Race]:
+        yield self._with_and_without("--precision=bfloat16")
 
     def pretraining(self) -> Iterator[Race]:
         size, records = 16, self.work / "records.tfrecord"
@@ -151,6 +151,12 @@ class Races:
         arguments = self._workload("fine_tuning", model=model, line=line, steps=steps, **data)
         contenders = {"bert-tf": Call("ours.commands.training"), **_TRAINING_PEERS}
         return Race(title, "examples a second", contenders | _TRAINING_LIMIT, arguments)
+
+    def _with_and_without(self, flag: str) -> Race:
+        race = self._fine_tuning(f"{flag} on MRPC", self.model, "MRPC", 128, self.steps)
+        plain = Call("ours.commands.training")
+        flagged = plain._replace(arguments={"line": [*race.arguments["line"], flag]})
+        return race._replace(contenders={"Plain": plain, flag: flagged})
 
     def _workload(self, kind: str, **given: Any) -> dict[str, Any]:
         shared = {"steps": self.steps, "use_tpu": self.use_tpu, **given}
