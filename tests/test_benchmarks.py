@@ -1,5 +1,10 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
+from tests.support import ROOT, SHARED, TINY, as_flags, environment, needs_shared, run
 from tools.benchmarks import harness, limit, timing
 
 BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
@@ -22,3 +27,24 @@ def test_the_table_has_medians_ratios_and_shares_of_the_limit():
 
 def test_one_token_takes_two_operations_for_each_of_bases_85_million_weights():
     assert limit.operations(BASE, tokens=1) == pytest.approx(2 * 85e6, rel=0.002)
+
+
+@pytest.mark.slow
+@needs_shared
+@pytest.mark.skipif("TORCH_PYTHON" not in os.environ, reason="needs TORCH_PYTHON")
+def test_every_peer_runs_beside_us(tmp_path):
+    data, classifier = SHARED / "data", tmp_path / "classifier"
+    mrpc = {"task_name": "mrpc", "data_dir": data / "glue/MRPC", "num_train_epochs": 0.02}
+    run("run_classifier", init_checkpoint=TINY, do_train=True, output_dir=classifier, **mrpc)
+    flags = {"data_dir": data, "work_dir": tmp_path, "torch_python": os.environ["TORCH_PYTHON"]}
+    flags |= {"model": TINY, "classifier": classifier, "rounds": 1, "steps": 1}
+    line = [sys.executable, "-m", "tools.benchmarks", "mrpc", "pretraining", "request"]
+    printed = subprocess.check_output(
+        line + as_flags(flags), cwd=ROOT, env=environment(), text=True
+    )
+    rows = [row.split("|")[1:3] for row in printed.splitlines() if row.startswith("| ")]
+    assert [name.strip() for name, median in rows if name.strip() and float(median) > 0] == [
+        *("bert-tf", "keras-nlp", "Hugging Face", harness.LIMIT),
+        *("bert-tf", "keras-nlp", "Hugging Face", "tf-models-official", harness.LIMIT),
+        *("bert-tf SavedModel", "ONNX Runtime"),
+    ]
