@@ -31,6 +31,7 @@ PRETRAINING = {
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="needs the reference data in ../shared"
 )
+needs_torch = pytest.mark.skipif("TORCH_PYTHON" not in os.environ, reason="needs TORCH_PYTHON")
 
 
 def as_flags(values):

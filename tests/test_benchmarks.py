@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, SHARED, TINY, as_flags, environment, needs_shared, run
+from tests.support import ROOT, SHARED, TINY, as_flags, environment, needs_shared, needs_torch, run
 from tools.benchmarks import harness, limit, timing
 
 BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
@@ -31,7 +31,7 @@ def test_one_token_takes_two_operations_for_each_of_bases_85_million_weights():
 
 @pytest.mark.slow
 @needs_shared
-@pytest.mark.skipif("TORCH_PYTHON" not in os.environ, reason="needs TORCH_PYTHON")
+@needs_torch
 def test_every_peer_runs_beside_us(tmp_path):
     data, classifier = SHARED / "data", tmp_path / "classifier"
     mrpc = {"task_name": "mrpc", "data_dir": data / "glue/MRPC", "num_train_epochs": 0.02}

@@ -16,12 +16,9 @@ from bert_tf.inference.loading import build_model
 from bert_tf.model.folder import open_source
 from bert_tf.model.options import ModelOptions
 from bert_tf.tasks.pretraining import Pretraining
-from tests.support import copy_model, run
+from tests.support import copy_model, needs_torch, run
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif("TORCH_PYTHON" not in os.environ, reason="needs TORCH_PYTHON"),
-]
+pytestmark = [pytest.mark.slow, needs_torch]
 TEXT, PAIR = "Émile lifted the red kettle.", "Who lifted it?"
 
 
