@@ -16,7 +16,7 @@ import bert_tf
 from bert_tf.cli import main
 from tests.support import MICRO, ROOT, TINY, copy_model, environment
 
-# Later pages use the models of earlier ones. test_benchmarks.py covers performance.md.
+# Later pages use the models of earlier ones. The commands of performance.md are not run here.
 PAGES = (
     "your-data migrating techniques other-tasks serving pretraining tpu python-api quickstart-zh"
 )

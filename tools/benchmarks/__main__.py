@@ -3,8 +3,8 @@
 python -m tools.benchmarks --data_dir=data --classifier=run --torch_python=peers/bin/python
 python -m tools.benchmarks mrpc tiny --data_dir=data
 
-With no names it runs those of the table in docs/performance.md. The others are fgm,
-bfloat16, distillation, records and techniques.
+With no names it runs all but fgm, bfloat16, distillation, records and techniques.
+docs/performance.md has the results.
 """
 
 from pathlib import Path
