@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from absl import logging as log
 
@@ -114,7 +115,8 @@ def _explicit(
     plan = auto.plan(job, kind.flags)
     if typed.get("do_train") and (job.dev_rows or plan.flags["dev_fraction"]):
         plan.flags.setdefault("do_eval", True)
-    seconds = capacity.training_seconds(weights.config, plan.steps, plan.tokens, devices)
+    planned = replace(devices, precision=plan.flags.get("precision", devices.precision))
+    seconds = capacity.training_seconds(weights.config, plan.steps, plan.tokens, planned)
     may_gain = devices.is_plain_cpu and weights.config.hidden_size <= _WIDEST_FOR_XLA
     if may_gain and "xla" not in typed and (seconds or 0) > _SECONDS_TO_TRY_XLA:
         shape = round(plan.tokens / plan.steps), plan.length

@@ -1,5 +1,6 @@
 """What the devices can do."""
 
+import math
 import timeit
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +15,10 @@ from bert_tf.model.names import encoder_weights
 from bert_tf.runtime.devices import Devices
 
 _CPU_INFO = Path("/proc/cpuinfo")
-_SIDE = 768
-_UPDATE_COST = 400  # For each weight in each step, in the operations of a product.
+_PRODUCT = 1024, 768, 3072  # A smaller one times the call rather than the CPU.
+# The work besides products, in the operations of a float32 product. Fitted to Base.
+_TOKEN_COST = 9000  # For each number of a token's vector, in each layer.
+_UPDATE_COST = 400  # For each weight, in each step.
 
 
 def has_accelerator(devices: Devices) -> bool:
@@ -60,12 +63,15 @@ def training_seconds(
     """A rough estimate for this CPU, from the time of one product. None for an accelerator."""
     if has_accelerator(devices):
         return None
-    matrix = tf.ones([_SIDE, _SIDE])
-    times = timeit.repeat(lambda: tf.matmul(matrix, matrix).numpy(), number=4, repeat=3)
-    rate = 4 * 2 * _SIDE**3 / min(times)
-
-    width = config.hidden_size
-    in_layers = config.num_hidden_layers * width * (4 * width + 2 * config.intermediate_size)
+    width, layers = config.hidden_size, config.num_hidden_layers
+    in_layers = layers * width * (4 * width + 2 * config.intermediate_size)
     updates = steps * (in_layers + config.vocab_size * width)
-    slowness = 1.3 + 300 / width  # Fitted to Tiny and Base. Narrow layers do more besides products.
-    return (6 * in_layers * tokens * slowness + _UPDATE_COST * updates) / rate
+    rest = _TOKEN_COST * tokens * layers * width + _UPDATE_COST * updates
+    rates = {dtype: _operations_a_second(dtype) for dtype in {devices.precision, "float32"}}
+    return 6 * in_layers * tokens / rates[devices.precision] + rest / rates["float32"]
+
+
+def _operations_a_second(dtype: str) -> float:
+    left, right = tf.ones(_PRODUCT[:2], dtype), tf.ones(_PRODUCT[1:], dtype)
+    times = timeit.repeat(lambda: tf.matmul(left, right), number=1, repeat=5)
+    return 2 * math.prod(_PRODUCT) / min(times)

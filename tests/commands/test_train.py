@@ -134,6 +134,17 @@ def test_a_long_run_of_a_small_model_takes_xla_if_it_is_faster(
     assert not settled(**long, xla=False).devices.xla
 
 
+def test_the_expected_time_is_that_of_the_chosen_precision(settled, monkeypatch, caplog):
+    def hours(precision):
+        caplog.clear()
+        settled(ROOT / "examples/train.csv", num_train_epochs=1e6, precision=precision, xla=False)
+        return int(re.search(r"about (\d+) hours", caplog.text)[1])
+
+    rates = {"float32": 1e9, "bfloat16": 1e7}  # As without its instructions.
+    monkeypatch.setattr(capacity, "_operations_a_second", rates.get)
+    assert hours("bfloat16") > 1.5 * hours("float32")
+
+
 @pytest.mark.slow
 def test_both_ways_of_computing_a_step_are_timed(settled):
     with mock.patch.object(
