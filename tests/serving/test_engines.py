@@ -197,26 +197,8 @@ def test_static_int8_gives_a_text_the_same_answer_in_any_batch(exports):
     assert_same_answers(predictor.predict(TEXTS, batch_size=1), predictor.predict(TEXTS))
 
 
-@pytest.mark.parametrize("name", ["float32", "static"])
-def test_batches_in_pairs_give_each_row_its_own_answer(exports, name, tmp_path, monkeypatch):
-    def in_pairs(self, batches):
-        calls.append(batches := list(batches))
-        return original(self, batches)
-
-    original, calls = runtimes.OpenVino.in_pairs, []
-    monkeypatch.setattr(runtimes.OpenVino, "in_pairs", in_pairs)
-    predictor = bert_tf.load(shutil.copytree(exports(name), tmp_path / "e"), engine="openvino")
-    shutil.rmtree(tmp_path / "e")  # As when a cache makes room, or an old version goes.
-    words, random = ["the", "red", "kettle", "old", "ladder", "blue"], np.random.default_rng(0)
-    texts = [" ".join(random.choice(words, random.integers(1, 9))) for _ in range(41)]
-    alone = [predictor.predict([text])[0] for text in texts]
-    assert not calls
-    assert_same_answers(predictor.predict(texts, batch_size=8), alone)
-    assert [len(batch["input_ids"]) for batch in calls[0]] == [4] * 10 + [1]
-
-
 def test_auto_turns_from_an_engine_that_fails_its_check(exports, monkeypatch, caplog):
-    monkeypatch.setattr(runtimes.OpenVino, "__call__", lambda *_: {"logits": np.zeros(1)})
+    monkeypatch.setattr(runtimes, "_on_openvino", lambda *_: lambda inputs: {"logits": np.zeros(1)})
     assert_same_answers(bert_tf.load(exports("float32")).predict(TEXTS), ANSWERS["single"])
     assert "Using ONNX Runtime. On openvino" in caplog.text
 

@@ -1,9 +1,8 @@
 """Answers texts with an ONNX export. Nothing here loads TensorFlow."""
 
-import functools
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ REFERENCE = os.path.join(versions.EXTRA_ASSETS, "reference.npz")
 _TOLERANCE = 1e-4
 _BATCH_TOKENS = {ONNXRUNTIME: 512, OPENVINO: 2048}  # With the padding. Each is fastest with these.
 _FEW_TOKENS = 1000  # A full chunk of a stream has more.
-_EVEN_HALVES = 8  # Work of so many times the longest window divides evenly enough in two.
 
 
 class _Unsuited(UserError):
@@ -58,25 +56,12 @@ class OnnxPredictor(Predictor):
         is_few = sum(len(window.ids) for window in flat) < _FEW_TOKENS
         engine = self._open(self._for_few if is_few else self.engine, briefly=is_few)
         outputs: Arrays = {}
-        for rows, found in self._run(flat, batch_size, engine):
-            for name, values in found.items():
+        for rows in batches(flat, batch_size, engine):
+            for name, values in self._networks[engine](pad([flat[row] for row in rows])).items():
                 if name not in outputs:
                     outputs[name] = np.empty((len(flat), *values.shape[1:]), values.dtype)
                 outputs[name][rows] = values
         return self.task.decode(outputs, windows, examples)
-
-    def _run(
-        self, windows: Sequence[Window], batch_size: int, engine: str
-    ) -> Iterator[tuple[list[int], Arrays]]:
-        """The rows of each batch, and their outputs."""
-        network, groups = self._networks[engine], list(batches(windows, batch_size, engine))
-        run: Callable[[Iterable[Arrays]], Iterable[Arrays]] = functools.partial(map, network)
-        lengths = [len(window.ids) for window in windows]
-        is_divisible = sum(lengths) >= _EVEN_HALVES * max(lengths, default=1)
-        if isinstance(network, runtimes.OpenVino) and is_divisible:
-            groups = [half for rows in groups for half in (rows[::2], rows[1::2]) if half]
-            run = network.in_pairs
-        return zip(groups, run(pad([windows[row] for row in rows]) for rows in groups), strict=True)
 
     def _fastest(self, one_job: bool) -> tuple[str, str]:
         """For many tokens, and for few.

@@ -5,8 +5,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 from bert_tf.errors import UserError
@@ -47,7 +46,7 @@ def load(model: str | bytes, engine: str, bfloat16: bool = False, briefly: bool 
     `briefly` leaves the weights as they are stored, which loads sooner and runs more slowly.
     """
     require(engine)
-    return OpenVino(model, bfloat16) if engine == OPENVINO else _on_onnxruntime(model, briefly)
+    return _on_openvino(model, bfloat16) if engine == OPENVINO else _on_onnxruntime(model, briefly)
 
 
 def _threads() -> int:
@@ -74,42 +73,25 @@ def _on_onnxruntime(model: str | bytes, briefly: bool) -> Network:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-class OpenVino:
-    """A call runs one batch on all the cores."""
+def _on_openvino(model: str | bytes, bfloat16: bool) -> Network:
+    core = import_openvino().Core()
+    bfloat16 &= "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    settings = {
+        "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",  # By default it would choose.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # Nor may it round activations on its own.
+        "INFERENCE_NUM_THREADS": _threads(),
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,  # Two processes would pin themselves to the same cores.
+    }
+    graph = core.read_model(model)
+    names = [
+        output.get_node().get_friendly_name().partition("/sink")[0] for output in graph.outputs
+    ]
+    compiled, own = core.compile_model(graph, "CPU", settings), threading.local()
 
-    def __init__(self, model: str | bytes, bfloat16: bool) -> None:
-        core = import_openvino().Core()
-        bfloat16 &= "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        settings = {
-            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",  # Or else it would choose.
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # Nor may it round activations on its own.
-            "INFERENCE_NUM_THREADS": _threads(),
-            "ENABLE_CPU_PINNING": False,  # Two processes would pin themselves to the same cores.
-        }
-        graph = core.read_model(model)
-        self._names = [
-            o.get_node().get_friendly_name().partition("/sink")[0] for o in graph.outputs
-        ]
-        self._compile = lambda **more: core.compile_model(graph, "CPU", settings | more)
-        self._whole, self._halves = self._compile(PERFORMANCE_HINT="LATENCY"), None
-        self._own, self._lock = threading.local(), threading.Lock()
+    def run(inputs: Arrays) -> Arrays:
+        if not hasattr(own, "request"):
+            own.request = compiled.create_infer_request()
+        return dict(zip(names, own.request.infer(inputs).to_tuple(), strict=True))
 
-    def __call__(self, inputs: Arrays) -> Arrays:
-        if not hasattr(self._own, "request"):
-            self._own.request = self._whole.create_infer_request()
-        return self._infer(self._own.request, inputs)
-
-    def in_pairs(self, batches: Iterable[Arrays]) -> list[Arrays]:
-        """Two batches at a time, each on half of the cores, so that no op waits for the other half.
-
-        That takes a second copy of the weights, which is made on the first call.
-        """
-        if self._whole.get_property("INFERENCE_NUM_THREADS") < 2:
-            return list(map(self, batches))
-        with self._lock:
-            halves = self._halves = self._halves or self._compile(NUM_STREAMS="2")
-        with ThreadPoolExecutor(2) as pool:  # Its own, so that callers take turns by the batch.
-            return list(pool.map(lambda b: self._infer(halves.create_infer_request(), b), batches))
-
-    def _infer(self, request: Any, inputs: Arrays) -> Arrays:
-        return dict(zip(self._names, request.infer(inputs).to_tuple(), strict=True))
+    return run
