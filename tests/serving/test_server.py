@@ -113,10 +113,11 @@ def test_a_thousand_good_and_bad_requests_from_sixteen_clients(server, expected)
                 assert answer["probabilities"] == pytest.approx(wanted, abs=1e-5)
 
     with concurrent.futures.ThreadPoolExecutor(16) as clients:
-        list(clients.map(one, range(500)))
-        halfway = server.process.memory_info().rss
-        list(clients.map(one, range(500, 1000)))
-    assert server.process.memory_info().rss < 1.03 * halfway
+        # oneDNN caches a kernel for each shape of batch, so memory grows until most have come.
+        list(clients.map(one, range(3000)))
+        warm = server.process.memory_info().rss
+        list(clients.map(one, range(1000)))
+    assert server.process.memory_info().rss < 1.03 * warm
 
 
 def test_the_page_in_a_browser(browser, server, expected):
