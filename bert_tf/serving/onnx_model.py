@@ -19,7 +19,7 @@ from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.quiet import without_native_notices
 from bert_tf.readers.example import Example
 from bert_tf.serving.engines import network, runtimes
-from bert_tf.serving.engines.graph import BFloat16Graph, Graph, Int8Graph, MeasuringGraph, Range
+from bert_tf.serving.engines.graph import BFloat16Graph, Graph, Int8Graph, MeasuringGraph
 from bert_tf.serving.engines.predictor import REFERENCE, OnnxPredictor, batches, sample_inputs
 from bert_tf.serving.verify import verify
 from bert_tf.serving.versions import EXTRA_ASSETS, ONNX_MODEL
@@ -62,14 +62,13 @@ def to_static_int8(predictor: ModelPredictor, path: str, examples: Sequence[Exam
     graph, task = MeasuringGraph(), twin_of(predictor.task.record())
     measure = runtimes.load(network.write(predictor.model, graph), runtimes.ONNXRUNTIME)
     windows = [window for e in examples for window in task.windows(e, predictor.tokenizer)]
-    ranges: dict[str, Range] = {}
+    measurements: dict[str, list[np.ndarray]] = {}
     for rows in batches(windows, _BATCH_SIZE, runtimes.ONNXRUNTIME):
         found = measure(pad([windows[row] for row in rows]))
         for name, layer in graph.measured.items():
-            low, high = ranges.get(layer, found[name])
-            ranges[layer] = np.minimum(low, found[name][0]), np.maximum(high, found[name][1])
+            measurements.setdefault(layer, []).append(found[name])
     del measure, graph
-    _store(network.write(predictor.model, Int8Graph(ranges)), path)
+    _store(network.write(predictor.model, Int8Graph(measurements)), path)
 
 
 def _store(model: bytes, path: str) -> None:

@@ -197,6 +197,22 @@ def test_static_int8_gives_a_text_the_same_answer_in_any_batch(exports):
     assert_same_answers(predictor.predict(TEXTS, batch_size=1), predictor.predict(TEXTS))
 
 
+def test_static_int8_keeps_the_mean_of_a_layer_s_outputs():
+    def outputs(g, engine="onnxruntime"):
+        (value,) = g.dense(g.Gather(table, g.input("ids")), {"layer": (kernel, bias)})
+        g.output("value", value, 1, "tokens", len(bias))
+        return runtimes.load(g.model.SerializeToString(), engine)({"ids": ids})
+
+    random, ids = np.random.default_rng(0), np.arange(5000, dtype=np.int32)[None]
+    table = random.normal(2, 1, (5000, 64)).astype(np.float32)
+    kernel, bias = (random.normal(size=shape).astype(np.float32) for shape in ((64, 16), 16))
+    found = outputs(measuring := graph.MeasuringGraph())
+    measurements = {layer: [found[name]] for name, layer in measuring.measured.items()}
+    for engine in ENGINES:
+        rounded = outputs(graph.Int8Graph(measurements), engine)["value"]
+        np.testing.assert_allclose(rounded.mean(axis=1), found["value"].mean(axis=1), atol=0.02)
+
+
 def test_auto_turns_from_an_engine_that_fails_its_check(exports, monkeypatch, caplog):
     monkeypatch.setattr(runtimes, "_on_openvino", lambda *_: lambda inputs: {"logits": np.zeros(1)})
     assert_same_answers(bert_tf.load(exports("float32")).predict(TEXTS), ANSWERS["single"])

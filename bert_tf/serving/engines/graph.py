@@ -9,7 +9,6 @@ from onnx import helper, numpy_helper
 
 OPSET, _IR_VERSION = 20, 9  # The first with Gelu.
 _SMOOTHING = 0.75  # How much of the activations' spread over the channels the weights take on.
-Range = tuple[np.ndarray, np.ndarray]  # The lowest and the highest value of each channel.
 
 
 class Graph:
@@ -89,29 +88,31 @@ class BFloat16Graph(Graph):
 
 
 class MeasuringGraph(Graph):
-    """Also gives the range of each channel that a dense layer reads, by that layer's name."""
+    """Also gives the lowest, highest and mean value of each channel that a dense layer reads."""
 
     def __init__(self) -> None:
         super().__init__()
         self.measured: dict[str, str] = {}  # The layer of each such output.
 
     def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
-        ends = [reduce(inputs, [1], keepdims=0) for reduce in (self.ReduceMin, self.ReduceMax)]
-        self.measured[name := f"range_{len(self.measured)}"] = next(iter(layers))
-        self.output(name, self.Concat(*ends, axis=0), 2, f"{name}_channels")
+        reductions = self.ReduceMin, self.ReduceMax, self.ReduceMean
+        values = [reduce(inputs, [1], keepdims=0) for reduce in reductions]
+        self.measured[name := f"measured_{len(self.measured)}"] = next(iter(layers))
+        self.output(name, self.Concat(*values, axis=0), len(values), f"{name}_channels")
         return super().dense(inputs, layers)
 
 
 class Int8Graph(Graph):
-    """Dense layers multiply 8-bit integers, on scales that `ranges` fix.
+    """Dense layers multiply 8-bit integers, on scales fixed by each batch's `measurements`.
 
     A few of BERT's channels are a hundred times the others. So each channel is first divided by a
     factor, and its weights are multiplied by it, as in SmoothQuant (Xiao and others, 2023).
+    Each bias takes back what rounding the weights adds to its output's mean (Nagel and others).
     """
 
-    def __init__(self, ranges: Mapping[str, Range]) -> None:
+    def __init__(self, measurements: Mapping[str, list[np.ndarray]]) -> None:
         super().__init__()
-        self._ranges = ranges
+        self._measurements = measurements
 
     def rows(self, table: np.ndarray, numbers: str) -> str:
         scales = _scales(table, 1, 127)[:, None]
@@ -119,7 +120,8 @@ class Int8Graph(Graph):
         return self.Mul(self.Cast(whole, to=onnx.TensorProto.FLOAT), self.Gather(scales, numbers))
 
     def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
-        low, high = self._ranges[next(iter(layers))]
+        lows, highs, means = np.stack(self._measurements[next(iter(layers))], axis=1)
+        low, high, mean = lows.min(axis=0), highs.max(axis=0), means.mean(axis=0)
         weights = np.max([_scales(kernel, 1, 1) for kernel, _ in layers.values()], axis=0)
         factors = np.maximum(np.maximum(-low, high), 1e-3) ** _SMOOTHING
         factors /= weights ** (1 - _SMOOTHING)
@@ -129,18 +131,22 @@ class Int8Graph(Graph):
         whole = self.QuantizeLinear(self.Mul(inputs, 1 / factors), *grid)
         outputs = []
         for name, (kernel, bias) in layers.items():
-            stored = self.once(name, lambda k=kernel: self._whole(k * factors[:, None]))
+            stored, shift = self.once(
+                name, lambda k=kernel: self._whole(k * factors[:, None], mean / factors)
+            )
             # ONNX Runtime finds the pattern only if each product has both of these to itself.
             value = self.MatMul(
                 self.DequantizeLinear(whole, *grid), self.DequantizeLinear(*stored, axis=1)
             )
-            outputs.append(value if bias is None else self.Add(value, bias))
+            outputs.append(value if bias is None else self.Add(value, bias - shift))
         return outputs
 
-    def _whole(self, kernel: np.ndarray) -> list[str]:
+    def _whole(self, kernel: np.ndarray, mean: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """The rounded kernel, and what rounding adds to its product with the mean input."""
         scales = _scales(kernel, 0, 63)  # Full-range weights overflow on CPUs without VNNI.
-        parts = np.round(kernel / scales).astype(np.int8), scales, np.zeros(len(scales), np.int8)
-        return list(map(self.constant, parts))
+        whole = np.round(kernel / scales).astype(np.int8)
+        parts = whole, scales, np.zeros(len(scales), np.int8)
+        return list(map(self.constant, parts)), mean @ (whole * scales - kernel)
 
 
 def _scales(values: np.ndarray, axis: int, steps: int) -> np.ndarray:
