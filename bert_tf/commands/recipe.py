@@ -79,10 +79,11 @@ def _explicit(
     from bert_tf.tasks import recorded
     from bert_tf.tasks.table import TRAINABLE
 
-    devices, task_type = connect(options.devices), TRAINABLE[options.task_name]
+    task_type = TRAINABLE[options.task_name]
     typed = {n: v for n, v in flags.typed.items() if v is not None and n != "recipe"}
     examples, files = dict(in_memory), options.files
     with previewing(files.train_file, files.dev_file, files.test_file):
+        devices = connect(options.devices)
         for split in options.splits:
             if recorded.is_records(path := require_split(split, files)):
                 raise UserError(

@@ -45,6 +45,7 @@ def test_the_printed_command_gives_the_same_model_and_train_resumes(
     assert scores_in(tmp_path / "a b")["eval_accuracy"] == 1
     assert re.search(r"steps at most. They should take", caplog.text)
     assert "too few" not in caplog.text
+    assert caplog.text.count("Running on") == 1
 
     (line,) = re.findall(r"bert-tf (run_classifier .*)", caplog.text)
     assert "--recipe" not in line
