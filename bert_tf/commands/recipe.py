@@ -75,15 +75,14 @@ def _explicit(
 ) -> Flags:
     from bert_tf.checkpoints.folder import open_weights
     from bert_tf.runtime import capacity
-    from bert_tf.runtime.devices import connect
+    from bert_tf.runtime.devices import connect_unannounced
     from bert_tf.tasks import recorded
     from bert_tf.tasks.table import TRAINABLE
 
-    task_type = TRAINABLE[options.task_name]
+    devices, task_type = connect_unannounced(options.devices, {}), TRAINABLE[options.task_name]
     typed = {n: v for n, v in flags.typed.items() if v is not None and n != "recipe"}
     examples, files = dict(in_memory), options.files
     with previewing(files.train_file, files.dev_file, files.test_file):
-        devices = connect(options.devices)
         for split in options.splits:
             if recorded.is_records(path := require_split(split, files)):
                 raise UserError(

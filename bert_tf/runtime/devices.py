@@ -169,8 +169,8 @@ def connect(options: DeviceOptions | None = None, **shared: str | None) -> Devic
     device, and nothing is logged.
     """
     if not options:
-        return _connect(DeviceOptions(), {})
-    devices = _connect(options, shared)
+        return connect_unannounced(DeviceOptions(), {})
+    devices = connect_unannounced(options, shared)
     _announce(devices)
     return devices
 
@@ -183,7 +183,7 @@ def on_the_cpu() -> Iterator[None]:
         yield
 
 
-def _connect(options: DeviceOptions, shared: tpu.Paths) -> Devices:
+def connect_unannounced(options: DeviceOptions, shared: tpu.Paths) -> Devices:
     backend = keras.backend.backend()
     choose_backend(options.backend)
     if backend != (wanted := options.backend or ("jax" if backend == "jax" else "tensorflow")):

@@ -5,11 +5,12 @@ import shlex
 from unittest import mock
 
 import pytest
+from absl import logging
 
 import bert_tf
 from bert_tf.commands import fine_tuning, main
 from bert_tf.errors import UserError
-from bert_tf.runtime import capacity
+from bert_tf.runtime import capacity, devices
 from bert_tf.training import default_models
 from tests.support import ROOT, assert_same_tensors, run, scores_in, tensors_in
 
@@ -28,6 +29,20 @@ def settled(pretrained, monkeypatch, tmp_path):
         return found[0]
 
     return settle
+
+
+def test_the_recipe_keeps_a_warning_that_connecting_gives_only_once(
+    settled, tmp_path, monkeypatch, caplog
+):
+    def strategy(*arguments):
+        monkeypatch.setattr(devices, "_strategy", original)
+        logging.warning("Only once.")
+        return original(*arguments)
+
+    original = devices._strategy
+    monkeypatch.setattr(devices, "_strategy", strategy)
+    settled(written(tmp_path, "a.csv", "text,label\n" + "good,yes\nbad,no\n" * 9))
+    assert "Only once." in caplog.text
 
 
 def written(folder, name, text):
