@@ -103,7 +103,7 @@ class MeasuringGraph(Graph):
 
 
 class Int8Graph(Graph):
-    """Dense layers multiply 8-bit integers, on scales fixed by each batch's `measurements`.
+    """Dense layers multiply 8-bit integers, on scales that the calibration's `measurements` fix.
 
     A few of BERT's channels are a hundred times the others. So each channel is first divided by a
     factor, and its weights are multiplied by it, as in SmoothQuant (Xiao and others, 2023).
