@@ -17,7 +17,7 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 
 METADATA = "bert_tf.json"
-FORMAT_VERSION = 2  # The highest that this bert-tf reads.
+FORMAT_VERSION = 3  # The highest that this bert-tf reads.
 
 
 def stored_fields(value: Any) -> tuple[dict[str, Any], int]:
