@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, dataclass_transform
 
@@ -31,11 +30,6 @@ def option(
     rules = {"choices": choices, "range": (minimum, maximum), "required": required, "check": check}
     marks = {"exists": exists, "same_model": same_model, "positional": positional}
     return dataclasses.field(default=default, metadata={"help": help, **marks, **rules})
-
-
-def refuse_overwriting(source: str | None, output_file: str | None) -> None:
-    if source and output_file and os.path.realpath(source) == os.path.realpath(output_file):
-        raise UserError(f"--output_file would overwrite the input, {source}. Name another file.")
 
 
 @dataclass_transform(frozen_default=True)

@@ -6,6 +6,11 @@ from bert_tf import storage
 
 
 def write(path: str, template: str, **values: Any) -> None:
+    with storage.writing(path) as file:
+        file.write(render(template, **values))
+
+
+def render(template: str, **values: Any) -> bytes:
     import jinja2
 
     environment = jinja2.Environment(
@@ -15,5 +20,4 @@ def write(path: str, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    with storage.writing(path) as file:
-        file.write(environment.get_template(template).render(values).encode(errors="replace"))
+    return environment.get_template(template).render(values).encode(errors="replace")

@@ -10,14 +10,17 @@ import glob
 import io
 import json
 import os
+import re
+import stat
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from bert_tf.errors import UserError
 
-DRAFT_MARK = ".draft-"
+SCRATCH_MARK = ".bert_tf-"
+DRAFT_MARK = f"{SCRATCH_MARK}draft-"
 _WRITE_FAULTS = {
     "Make room there": (errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
     "Name a folder that you may write to": (errno.EROFS, errno.EACCES, errno.ENOTDIR),
@@ -64,6 +67,19 @@ def exists(path: str) -> bool:
 
 def is_folder(path: str) -> bool:
     return _backend(path).isdir(path)
+
+
+def is_stream(path: str) -> bool:
+    """A pipe, a device, or a descriptor such as /dev/stdout: it is written to, never replaced."""
+    if is_remote(path) or not os.path.exists(path):
+        return False
+    is_descriptor = re.fullmatch(r"/dev/(std(out|err)|fd/\d+)|/proc/\w+/fd/\d+", path)
+    return bool(is_descriptor) or not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def real_path(path: str) -> str:
+    """The one name of a file, however links and relative names lead to it."""
+    return path.rstrip("/") if is_remote(path) else os.path.realpath(path)
 
 
 def size(path: str) -> int:
@@ -118,11 +134,19 @@ def make_folder(path: str) -> None:
 
 
 def remove(path: str) -> None:
-    """Removes a file or a whole folder, if it is there."""
+    """Removes a file, a link or a whole folder, if it is there. `outputs.py` decides which."""
+    if os.path.islink(path):
+        os.unlink(path)
+        return
     for name in reversed(names_in(path)) if is_remote(path) else ():
         remove(os.path.join(path, name))  # rmtree alone trips over ram://'s listings.
     if exists(path):
         (_backend(path).rmtree if is_folder(path) else _backend(path).remove)(path)
+
+
+def remove_if_empty(folder: str) -> None:
+    if is_folder(folder) and not names_in(folder) and not os.path.islink(folder):
+        remove(folder)
 
 
 def rename(source: str, target: str) -> None:
@@ -177,17 +201,48 @@ def explaining_faults(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def draft_of(path: str) -> Iterator[str]:
-    """Yields a hidden path to write to, which becomes `path` only if the block finishes."""
-    folder, name = os.path.split(path)
+def draft_of(path: str, before_renaming: Callable[[str], None] | None = None) -> Iterator[str]:
+    """Yields a hidden path to write to, which becomes `path` only if the block finishes.
+
+    A link stays a link, a pipe stays a pipe, and a file keeps its owner and its permissions.
+    """
+    if is_stream(path):
+        yield path
+        return
+    target = _behind_link(path)
+    folder, name = os.path.split(target)
     draft = os.path.join(folder, f"{DRAFT_MARK}{uuid.uuid4().hex[:8]}-{name}")
     with explaining_faults(path):
         make_folder(folder)
         try:
+            if not is_remote(target) and os.path.exists(target):
+                _create_like(target, draft)
             yield draft
-            rename(draft, path)
+            if before_renaming:
+                before_renaming(draft)
+            rename(draft, target)
         finally:
             remove(draft)
+
+
+def _behind_link(path: str) -> str:
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def _create_like(old: str, draft: str) -> None:
+    """Before anything is in it, so that a private file is never open to others."""
+    if not os.access(old, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    status = os.stat(old)
+    if os.path.isdir(old):
+        os.mkdir(draft, 0o700)
+    else:
+        os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+    for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(OSError):  # Not every user or file system may.
+            os.chown(draft, *owner)
+    with contextlib.suppress(OSError):
+        os.chmod(draft, stat.S_IMODE(status.st_mode))
 
 
 @contextlib.contextmanager
@@ -197,7 +252,8 @@ def draft_folder(path: str) -> Iterator[str]:
     A draft that is still being written is locked. A bucket has no locks, so there the newer writer
     takes over.
     """
-    parent = os.path.dirname(path := path.rstrip("/"))
+    path = _behind_link(path.rstrip("/"))
+    parent = os.path.dirname(path)
     with explaining_faults(path):
         for name in names_in(parent or "."):
             if name.startswith(DRAFT_MARK) and is_folder(old := os.path.join(parent, name)):
@@ -221,19 +277,25 @@ def _locked(draft: str) -> Iterator[None]:
                 remove(lock)
 
 
-def remove_drafts(folder: str, endings: tuple[str, ...] = ("",)) -> None:
-    """Clears what a killed process left half written."""
+def remove_drafts(folder: str, of: tuple[str, ...] = ("",)) -> None:
+    """Clears what a killed process left half written: all of it, or the drafts `of` some names."""
     for name in names_in(folder):
-        if name.startswith(DRAFT_MARK) and name.endswith(endings):
+        if name.startswith(DRAFT_MARK) and any(part in name for part in of):
             remove(os.path.join(folder, name))
 
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
     """Opens a file that appears under its name only once it is whole."""
-    with draft_of(path) as draft, _backend(path).open(draft, "wb") as file:
-        file.write(b"")  # A GFile that is never written to is never created.
+    with draft_of(path) as draft, create(draft) as file:
         yield file
+
+
+def create(draft: str) -> IO[bytes]:
+    """Standard output may be a file that the shell has opened to append to."""
+    file = _backend(draft).open(draft, "ab" if is_stream(draft) else "wb")
+    file.write(b"")  # A GFile that is never written to is never created.
+    return file
 
 
 def writing_results(path: str | None) -> contextlib.AbstractContextManager[IO[bytes]]:

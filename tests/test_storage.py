@@ -18,7 +18,7 @@ def test_paths_with_brackets_or_a_comma_are_taken_as_they_are(tmp_path):
 
 
 def test_a_killed_writers_draft_is_cleared_and_a_live_ones_is_not(tmp_path):
-    (tmp_path / ".draft-0badf00d-1/variables").mkdir(parents=True)
+    (tmp_path / ".bert_tf-draft-0badf00d-1/variables").mkdir(parents=True)
     with storage.draft_folder(f"{tmp_path}/1") as first:
         storage.write_text(f"{first}/model", "one")
         with storage.draft_folder(f"{tmp_path}/2/") as second:

@@ -2,7 +2,6 @@
 """Installs bert-tf into .venv, then fine-tunes BERT-Tiny on examples/. Needs only Python."""
 
 import os
-import shutil
 import subprocess
 import sys
 import venv
@@ -26,13 +25,13 @@ def main() -> None:
         venv.create(ROOT / ".venv", with_pip=True)
     python("-m", "pip", "install", "--quiet", "--no-deps", "--requirement=requirements.lock")
     python("-m", "pip", "install", "--quiet", "--no-deps", "--editable=.")
-    shutil.rmtree(ROOT / RUN, ignore_errors=True)
     python(
         "tools/train.py",
         "--init_checkpoint=uncased_L-2_H-128_A-2",
         "--train_file=examples/train.csv",
         "--dev_file=examples/dev.csv",
         f"--output_dir={RUN}",
+        "--overwrite",
     )
 
 

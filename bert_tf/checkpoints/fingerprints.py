@@ -17,8 +17,8 @@ def digest(parts: Iterable[Any]) -> str:
     return hasher.hexdigest()[:16]
 
 
-def digest_of_weights(tensors: Mapping[str, np.ndarray]) -> str | None:
-    """Of one small tensor that any training moves."""
+def digest_of_one_tensor(tensors: Mapping[str, np.ndarray]) -> str | None:
+    """What the runs of format versions 1 and 2 recorded of a model's weights."""
     names = ("bert/embeddings/LayerNorm/beta", "bert/encoder/layer_0/output/LayerNorm/beta")
     return next((digest([tensors[name]]) for name in names if name in tensors), None)
 

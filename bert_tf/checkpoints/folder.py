@@ -20,6 +20,7 @@ from bert_tf.checkpoints import (
     tf1_relatives,
     tokenizers,
 )
+from bert_tf.checkpoints.fingerprints import digest, digest_of_one_tensor
 from bert_tf.checkpoints.locate import Location, locate
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
@@ -45,6 +46,18 @@ class SavedWeights:
     metadata: Metadata
     head_change: str | None = None  # What its graph shows the head to do, and ours does not.
     tokenizer_refusal: str | None = None  # Why it has no tokenizer, though it has files for one.
+    folder: str | None = None  # Of a checkpoint.
+    trained_length: int | None = None  # Of a model of Google's code, by its graph or its records.
+
+    @functools.cached_property
+    def fingerprint(self) -> str | None:
+        """Of every weight, since LoRA and frozen layers leave most of them as they were."""
+        names = sorted(set(tf1.without_slots(self.tensors)) - {"global_step"})
+        return digest(self.tensors[name] for name in names) if names else None
+
+    def fingerprint_like(self, recorded: str | None) -> str | None:
+        """To compare with one that a run has recorded, which may be of the earlier kind."""
+        return recorded if recorded == digest_of_one_tensor(self.tensors) else self.fingerprint
 
     @property
     def step(self) -> int:
@@ -162,6 +175,7 @@ class _Contents(NamedTuple):
     # Makes the config, from the one that was given or found, if any.
     config: Callable[[BertConfig | None], BertConfig] | None = None
     tokenizer_folder: str | None = None
+    trained_length: int | None = None
 
 
 def _checkpoint(location: Location) -> _Contents:
@@ -174,7 +188,8 @@ def _checkpoint(location: Location) -> _Contents:
     with contextlib.suppress(UserError):  # The original does without it too.
         graph = graphs.read(f"{location.path}.meta")
     head = forks.adopt_head(tensors, graph)
-    return _Contents(tensors, Metadata(head.task), graph, head.change)
+    length = forks.trained_length(location.folder, graph)
+    return _Contents(tensors, Metadata(head.task), graph, head.change, trained_length=length)
 
 
 def _graph(location: Location) -> _Contents:
@@ -233,7 +248,17 @@ def _read(location: Location, options: ModelOptions, fallback: SavedWeights | No
         task = huggingface.read_task(location.folder, config, tensors, tokenizer)
         metadata = dataclasses.replace(metadata, task=task)
     tokenizer = _fitting(tokenizer, config, options)
-    return SavedWeights(origin, config, tensors, tokenizer, metadata, contents.head_change, refusal)
+    return SavedWeights(
+        origin,
+        config,
+        tensors,
+        tokenizer,
+        metadata,
+        contents.head_change,
+        refusal,
+        folder=location.folder if location.prefix else None,
+        trained_length=contents.trained_length,
+    )
 
 
 def _config_of(

@@ -1,12 +1,16 @@
 """What a model from the original, or from a fork of it, shows of itself with no `bert_tf.json`."""
 
+import contextlib
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.graphs import Graph
@@ -121,6 +125,18 @@ def adopt_head(tensors: tf1.StoredTensors, graph: Graph | None, length: int | No
         tensors.rename(transitions[0], "head/transitions")
         settings |= {"crf": True, "head_activation": linear.activation}
     return Head(TaskRecord("tagging", settings, 1 if is_plain else 2), change)
+
+
+def trained_length(folder: str, graph: Graph | None) -> int | None:
+    """The max_seq_length of a run of Google's code, which only its graph and its records show."""
+    if graph and (length := graph.attention_shape()[0]):
+        return length
+    for name in ("train.tf_record", "eval.tf_record", "predict.tf_record"):
+        with contextlib.suppress(tf.errors.OpError, DecodeError, StopIteration):
+            first = next(tf.compat.v1.io.tf_record_iterator(os.path.join(folder, name)))
+            ids = tf.train.Example.FromString(first).features.feature["input_ids"]
+            return len(ids.int64_list.value) or None
+    return None
 
 
 def unused(tensors: tf1.Tensors, used: Collection[str]) -> list[str]:

@@ -51,6 +51,7 @@ class RunRecord:
     tuned_on: str | None = None  # The data that chose the thresholds.
     options: dict | None = None  # Every other flag that decides the weights.
     stream: dict | None = None  # Pre-training's place in its records.
+    learned: dict | None = dataclasses.field(default=None, repr=False)  # See learned_rows.py.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.errors import UserError
 from bert_tf.model.names import WORD_EMBEDDINGS
+from bert_tf.outputs import Folder
 
 KEPT_CHECKPOINTS = 5
 Tensors = Mapping[str, np.ndarray]
@@ -149,8 +150,11 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def write(prefix: str, tensors: Mapping[str, Any]) -> None:
-    """Writes aside, then renames the index last: a checkpoint that has one is whole."""
+def write(prefix: str, tensors: Mapping[str, Any], run: Folder | None = None) -> None:
+    """Writes aside, then renames the index last: a checkpoint that has one is whole.
+
+    `run` is its folder, unless that is a draft.
+    """
     folder, name = os.path.split(prefix)
     draft = os.path.join(folder, storage.DRAFT_MARK + name)
     storage.make_folder(folder)
@@ -163,6 +167,8 @@ def write(prefix: str, tensors: Mapping[str, Any]) -> None:
                 prefix=draft, tensor_names=list(tensors), shape_and_slices=slices, tensors=values
             )
         for suffix in (".data-00000-of-00001", ".index"):
+            if run:
+                run.accept(name + suffix, draft + suffix)
             storage.rename(draft + suffix, prefix + suffix)
     except tf.errors.OpError as error:
         if storage.is_remote(prefix):
@@ -172,28 +178,32 @@ def write(prefix: str, tensors: Mapping[str, Any]) -> None:
             "are intact. Make room, then run the same command to go on."
         ) from None
     finally:
-        _remove_files(draft)
+        storage.remove_drafts(folder, of=(f"{name}.",))
 
 
 def step_prefix(folder: str, step: int) -> str:
     return os.path.join(folder, f"model.ckpt-{step}")
 
 
-def list_steps(folder: str, newest: int, best: int | None = None) -> None:
-    """Makes the best step, or else the newest, the folder's model, and drops old checkpoints."""
+def list_steps(folder: Folder, newest: int, best: int | None = None) -> None:
+    """Makes the best step, or else the newest, the folder's model. Drops our old checkpoints."""
     last, chosen = step_prefix("", newest), step_prefix("", best or newest)
-    names = [os.path.basename(prefix) for prefix in checkpoints_in(folder)]
+    names = [os.path.basename(prefix) for prefix in checkpoints_in(folder.path)]
     names = [name for name in names if name.startswith("model.ckpt-") and name != last] + [last]
     kept = [name for name in names if name == chosen or name in names[-KEPT_CHECKPOINTS:]]
     lines = [f'model_checkpoint_path: "{chosen}"\n']
     lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in kept]
-    storage.write_text(os.path.join(folder, "checkpoint"), "".join(lines))
+    folder.write_text("checkpoint", "".join(lines))
     for name in set(names) - set(kept):
-        _remove_files(os.path.join(folder, name))
+        remove(folder, name)
 
 
-def _remove_files(prefix: str) -> None:
-    folder, name = os.path.split(prefix)
-    for file in reversed(storage.names_in(folder)):  # The index goes before its data.
-        if file.startswith(f"{name}."):
-            storage.remove(os.path.join(folder, file))
+def files_of(folder: str, name: str) -> list[str]:
+    """The names of a checkpoint's files, with the index first."""
+    files = [file for file in storage.names_in(folder) if file.startswith(f"{name}.")]
+    return sorted(files, key=lambda file: not file.endswith(".index"))
+
+
+def remove(folder: Folder, name: str) -> None:
+    for file in files_of(folder.path, name):
+        folder.remove(file)

@@ -7,7 +7,7 @@ import os
 import tempfile
 import uuid
 
-from bert_tf import storage
+from bert_tf import outputs, storage
 from bert_tf.commands import main
 from bert_tf.commands.flags import Flags
 from bert_tf.options import Options, option
@@ -31,7 +31,7 @@ def run(flags: Flags) -> None:
 
     scratch = flags[CheckOptions].scratch_dir or tempfile.gettempdir()
     devices = connect(flags[DeviceOptions], scratch_dir=scratch)
-    folder = os.path.join(scratch, f"bert-tf-check-{uuid.uuid4().hex[:8]}")
+    folder = os.path.join(scratch, f"{storage.SCRATCH_MARK}check-{uuid.uuid4().hex[:8]}")
     same_devices = [f"--{name}={value}" for name, value in flags[DeviceOptions].given().items()]
     try:
         for command, *arguments in device_check.prepare(folder, devices):
@@ -39,4 +39,4 @@ def run(flags: Flags) -> None:
         device_check.compare(folder, devices)
         device_check.print_speed(folder, devices)
     finally:
-        storage.remove(folder)
+        outputs.discard(folder)

@@ -34,5 +34,5 @@ def run(flags: Flags) -> None:
 
     from bert_tf.training.report import comparison
 
-    entries = [comparison.examine(name, flags[FileOptions], flags[TableOptions]) for name in names]
+    entries = comparison.examine_all(names, flags[FileOptions], flags[TableOptions])
     print(comparison.describe(entries))

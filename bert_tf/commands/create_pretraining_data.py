@@ -7,7 +7,9 @@
 from bert_tf import storage
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, check_globs
+from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import UserError
+from bert_tf.pretraining.corpus import old_shards
 from bert_tf.pretraining.corpus.options import CorpusOptions, InstanceOptions, ShardOptions
 
 GROUPS = (CorpusOptions, ModelOptions, InstanceOptions, ShardOptions)
@@ -23,5 +25,8 @@ def run(flags: Flags) -> None:
 
     from bert_tf.pretraining.corpus.generate import generate
 
-    with storage.explaining_faults(f"{shards.output_file} or its temporary files"):
+    with (
+        storage.explaining_faults(f"{shards.output_file} or its temporary files"),
+        old_shards.replacing(shards, inputs_of(flags.typed)),
+    ):
         generate(corpus, flags[ModelOptions], instances, shards)

@@ -5,6 +5,7 @@ from typing import Any
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags
+from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.recipe import RecipeChoice
 from bert_tf.errors import UserError
 from bert_tf.options import Options
@@ -92,6 +93,9 @@ def settle(
         recipes=RecipeOptions(*(flags[group] for group in RecipeOptions.__annotations__.values())),
         export=flags[ExportOptions],
         devices=flags[DeviceOptions],
+        inputs=inputs_of(flags.typed),
+        writes_records=bool(files.task_name),
+        scores_every_row=bool(files.task_name),
     )
 
 

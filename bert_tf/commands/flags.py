@@ -11,6 +11,7 @@ from absl import flags
 
 from bert_tf import storage
 from bert_tf.checkpoints.locate import repository_of
+from bert_tf.commands.inputs import MODEL_FLAGS
 from bert_tf.errors import UserError
 from bert_tf.options import Options
 from bert_tf.training.command_line import CommandLine
@@ -88,7 +89,7 @@ def parse(groups: Groups, arguments: Sequence[str]) -> Flags:
         path = values[field.name].value
         if not isinstance(path, str) or not path or storage.is_remote(path) or path == "-":
             continue
-        if field.name in ("init_checkpoint", "model_dir", "teacher"):
+        if field.name in MODEL_FLAGS:
             repository_of(path)
         elif field.metadata["exists"] and not storage.exists(path):
             raise UserError(f"--{field.name}={path}: no such file or folder. Check the path.")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from bert_tf.commands import buckets, console, flags
+from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.runtime.options import choose_backend
 
@@ -92,6 +93,8 @@ def _failed(error: Exception, line: str) -> int:
 def execute(command: str, arguments: Sequence[str]) -> None:
     module = _module(command)
     parsed = flags.parse(module.GROUPS, arguments)
+    if output_file := parsed.typed.get("output_file"):
+        inputs_of(parsed.typed).require_apart(output_file)
     choose_backend(parsed.typed.get("backend"))
     module.run(parsed)
 

@@ -51,4 +51,6 @@ def _settle(
         typed["labels"] = labels
     options = settle(Flags(flags.groups, typed), {**rows, **in_memory})
     command = flags.command_line(options.command.name)
-    return dataclasses.replace(options, command=command, examples=rows)
+    return dataclasses.replace(
+        options, command=command, examples=rows, writes_records=True, scores_every_row=True
+    )

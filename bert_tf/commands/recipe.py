@@ -46,7 +46,8 @@ def applies(kind: str) -> Callable[[Settle], Settle]:
         def with_recipe(flags: Flags, in_memory: InMemory) -> FineTuneOptions:
             options = settle(flags, in_memory)
             if options.trains and flags[RecipeChoice].recipe == "auto":
-                return settle(_explicit(auto.KINDS[kind], flags, options, in_memory), in_memory)
+                explicit = _explicit(auto.KINDS[kind], flags, options, in_memory)
+                return replace(settle(explicit, in_memory), writes_records=options.writes_records)
             return options
 
         return with_recipe
@@ -74,10 +75,12 @@ def _explicit(
     kind: auto.Kind, flags: Flags, options: FineTuneOptions, in_memory: InMemory
 ) -> Flags:
     from bert_tf.checkpoints.folder import open_weights
+    from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
     from bert_tf.runtime import capacity
     from bert_tf.runtime.devices import connect_unannounced
     from bert_tf.tasks import recorded
     from bert_tf.tasks.table import TRAINABLE
+    from bert_tf.training import held_out
 
     devices, task_type = connect_unannounced(options.devices, {}), TRAINABLE[options.task_name]
     typed = {n: v for n, v in flags.typed.items() if v is not None and n != "recipe"}
@@ -99,10 +102,24 @@ def _explicit(
         typed["init_checkpoint"] = default_models.choose(models, texts, has_accelerator)
     start = {} if "bert_config_file" in typed else {"init_checkpoint": typed.get("teacher")}
     weights = open_weights(ModelOptions.pick(start | typed))
+    fraction = typed.get("dev_fraction", auto.dev_fraction(len(train)))
+    teacher = (
+        open_weights(ModelOptions(init_checkpoint=typed["teacher"])) if "teacher" in typed else None
+    )
+    learned = held_out.learned_by(weights, task_type, examples, fraction)
+    learned |= held_out.learned_by(teacher, task_type, examples, fraction)
+    dev, texts_of = examples.get("dev", ()), task_type.what_is_learned
+    keys = keys_of(train, texts_of)
+    most_held_out = held_out.most_rows(keys, fraction, learned)
+    if most_held_out == 0 and not dev and not typed.keys() & {"dev_fraction", "folds"}:
+        log.info(
+            "No rows are held out, since the starting model has learned them, or may have. For a "
+            "score, give new rows in --dev_file."
+        )
     encode = weights.require_tokenizer().encode
     job = auto.Job(
         train=train,
-        dev_rows=len(examples.get("dev", ())),
+        dev_rows=len(dev),
         lengths=[len(encode(e.text)) + len(encode(e.pair or "")) + 3 for e in sample],
         config=weights.config,
         metadata=weights.metadata,
@@ -111,6 +128,8 @@ def _explicit(
         replicas=devices.replicas,
         typed=typed,
         cpu_has_bfloat16=capacity.cpu_has_bfloat16(),
+        dev_is_learned=bool(dev and (learned | LearnedRows(keys)).among(dev, texts_of).all()),
+        most_held_out=most_held_out,
     )
     plan = auto.plan(job, kind.flags)
     if typed.get("do_train") and (job.dev_rows or plan.flags["dev_fraction"]):

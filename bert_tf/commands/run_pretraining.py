@@ -8,6 +8,7 @@ from typing import Any
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, check_globs
+from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import UserError
 from bert_tf.pretraining.options import PretrainingOptions, PretrainOptions, RecordOptions
 from bert_tf.runtime.options import DeviceOptions
@@ -39,4 +40,6 @@ def run(flags: Flags) -> None:
     from bert_tf.pretraining.pretrain import pretrain
 
     groups: list[Any] = [flags[group] for group in GROUPS]
-    pretrain(PretrainOptions(flags.command_line("run_pretraining"), *groups))
+    pretrain(
+        PretrainOptions(flags.command_line("run_pretraining"), *groups), inputs_of(flags.typed)
+    )

@@ -77,6 +77,7 @@ def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
     return dataclasses.replace(
         options,
         evaluates=evaluates or predicts,
+        writes_records=flags[recipe.RecipeChoice].recipe == "original",
         splits=["train"] * (trains or holds_out) + [split] * answers,
         files=dataclasses.replace(
             options.files, dev_file=files.predict_file, test_file=files.predict_file

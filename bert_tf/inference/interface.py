@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.errors import UserError
 from bert_tf.inference.inputs import as_examples, as_numbers, as_texts
 from bert_tf.readers.example import Example
@@ -41,6 +43,7 @@ class Predictor:
     task: "TextTask"
     tokenizer: Tokenizer
     columns: dict[str, Any] | None = None  # That the model was trained on.
+    learned: LearnedRows = LearnedRows()  # An export for serving does not know them.
 
     def predict(
         self,
@@ -83,6 +86,7 @@ class Predictor:
                 files, settings = FileOptions(dev_file=rows), task.record().settings
                 read = functools.partial(task.read, "dev", files, given=settings)
                 rows = remembering(read, table, self.columns)["dev"]
+        rows = list(itertools.compress(rows, self.learned.to_score(rows, task.what_is_learned)))
         inputs = task.inputs(rows)
         task.check_pairs(inputs[0].file, inputs[0].pair is not None)
         return {n: float(v) for n, v in task.score(rows, self.answer(inputs, batch_size)).items()}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import ModelPredictor
@@ -52,6 +53,7 @@ def build_predictor(weights: SavedWeights, task: TextTask, devices: Devices) -> 
     model = build_model(weights, task, devices)
     predictor = ModelPredictor(model, task, weights.require_tokenizer(), devices)
     predictor.columns = weights.metadata.columns
+    predictor.learned = LearnedRows.of(weights.metadata)
     return predictor
 
 

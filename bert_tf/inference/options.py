@@ -3,7 +3,7 @@
 from typing import Any
 
 from bert_tf.errors import UserError
-from bert_tf.options import Options, option, refuse_overwriting
+from bert_tf.options import Options, option
 from bert_tf.readers.lines import BINARY_FORMATS, format_of
 from bert_tf.readers.options import encoding_option
 
@@ -62,7 +62,6 @@ class StreamOptions(Options):
         ending = format_of(self.output_file or "")
         if ending in BINARY_FORMATS and ending not in _OUTPUT_FORMATS and not self.output_format:
             raise UserError(f"A .{ending} file cannot be written. End --output_file in .xlsx.")
-        refuse_overwriting(self.input_file, self.output_file)
 
 
 class FeatureOptions(Options):
@@ -92,7 +91,6 @@ class FeatureOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        refuse_overwriting(self.input_file, self.output_file)
         if self.layer_numbers and self.pooling and not self.output_file.lower().endswith(".npy"):
             raise UserError("--pooling gives one vector for each line. End --output_file in .npy.")
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
@@ -19,6 +18,7 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_model
 from bert_tf.model.heads import TaskModel
+from bert_tf.outputs import Inputs
 from bert_tf.pretraining import masking
 from bert_tf.pretraining.options import PretrainingOptions, PretrainOptions, RecordOptions
 from bert_tf.pretraining.place import Place, digest_of_sizes
@@ -37,24 +37,39 @@ from bert_tf.training.recipes.stopping import Stopping
 from bert_tf.training.report import page
 from bert_tf.training.report.facts import Facts, Scored, is_of_training, name_of
 from bert_tf.training.run import Run
+from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trainer import Trainer, batch_layout
 
 _RECHECKED_FILES = 16
+_BOOKMARKS = "bookmarks"
 
 
-def pretrain(options: PretrainOptions) -> None:
-    records, objective = options.records, options.objective
-    files = {"input_file": records.input_file, "eval_file": records.eval_file}
+def pretrain(options: PretrainOptions, inputs: Inputs) -> None:
+    files = {"input_file": options.records.input_file, "eval_file": options.records.eval_file}
     devices = connect(options.devices, output_dir=options.run.output_dir, **files)
+    with RunFolder.open(
+        options.run.output_dir, inputs, options.run.do_train, devices.writes
+    ) as folder:
+        _pretrain(options, folder, devices)
+
+
+def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> None:
+    records, objective = options.records, options.objective
     trains, train = options.run.do_train, options.train
-    run, task = _open(options.run, options.model, objective)
+    run, task = _open(folder, options.run, options.model, objective)
     weights = run.weights
+    if trains:
+        run.require_room()
+        folder.require_free(page.REPORT, _BOOKMARKS)
+    if options.run.do_eval or records.eval_file:
+        folder.require_free(results.SCORES)
     if options.export.export_dir:
         versions.check_folder(options.export.export_dir)
     if options.export.export_dir or objective.dynamic_masking:
         weights.require_tokenizer()
 
     paths, held_out = (storage.matching(p or "") for p in (records.input_file, records.eval_file))
+    is_trained_on = _is_trained_on(held_out, paths)
     sizes = digest_of_sizes(paths)
     place = Place.of(run, sizes, train.train_batch_size, train.seed, objective.pack_records)
     # A run that goes on with its own files has checked them. In a bucket that takes long.
@@ -79,6 +94,7 @@ def pretrain(options: PretrainOptions) -> None:
     with _naming_bad_files([*paths, *held_out], weights):
         if trains and run.has_steps_left(schedule, "num_train_steps"):
             _check_labels(found, task)
+            run.scratch = [_BOOKMARKS]
             prepare = functools.partial(_prepare, task, weights, objective)
             layout = batch_layout(train, devices)
             stream = Stream(
@@ -102,13 +118,25 @@ def pretrain(options: PretrainOptions) -> None:
         return
 
     if scores:
-        results.write_scores(run.folder, scores, step)
-    page.write(run.folder, _facts(options, run.history, step, scores, to_evaluate.paths))
+        results.write_scores(folder, scores, step)
+    page.write(folder, _facts(options, run.history, step, scores, to_evaluate.paths, is_trained_on))
     if options.export.export_dir:
         from bert_tf.serving import export
 
         vectors = Embedding.resolve(weights, {})
         export.after_training(run.trained_model(options.model), vectors, options.export)
+
+
+def _is_trained_on(held_out: Sequence[str], paths: Sequence[str]) -> bool:
+    """Whether all the scored records are training records. A glob easily takes in a few of them."""
+    training = set(map(storage.real_path, paths))
+    shared = [path for path in held_out if storage.real_path(path) in training]
+    if shared and set(map(storage.real_path, held_out)) != training:
+        raise UserError(
+            f"{shared[0]} is in both --input_file and --eval_file, so it would not be held out. "
+            "Take it out of one of them."
+        )
+    return bool(shared) or not held_out
 
 
 def _facts(
@@ -117,6 +145,7 @@ def _facts(
     step: int,
     scores: dict[str, float] | None,
     paths: Sequence[str],
+    is_trained_on: bool,
 ) -> Facts:
     if not scores:
         return Facts(options.command, history, step)
@@ -126,7 +155,8 @@ def _facts(
     summary = f"The {model} restores {scores['masked_lm_accuracy']:.1%} of the masked word pieces."
     if not records.eval_file:
         count = f"{records.max_eval_steps * options.run.eval_batch_size:,} draws from the records"
-        summary += " It was trained on these records. For a fair score, give --eval_file." * trains
+    if trains and is_trained_on:
+        summary += " It was trained on these records. For a fair score, give others in --eval_file."
     facts = Facts(
         options.command, history, step, Scored("Records", source, scores, count), summary=summary
     )
@@ -137,11 +167,11 @@ def _facts(
 
 
 def _open(
-    options: RunOptions, model: ModelOptions, objective: PretrainingOptions
+    folder: RunFolder, options: RunOptions, model: ModelOptions, objective: PretrainingOptions
 ) -> tuple[Run, Pretraining]:
     """A run goes on, and is evaluated, with the objective that it had."""
     trains, given = options.do_train, Pretraining.own(objective.given())
-    run = Run.open(options.output_dir, model, trains, options.overwrite)
+    run = Run.open(folder, model, trains, options.overwrite)
     weights, stored = run.weights, run.weights.metadata.settings_of(Pretraining.name)
     if not weights.tensors and not trains:
         raise UserError(
@@ -162,7 +192,7 @@ def _bookmarks(run: Run, place: Place, task: Pretraining, options: PretrainOptio
     masks = options.objective
     about = place, task, masks.dynamic_masking, masks.masked_lm_prob, masks.do_whole_word_mask
     vocabulary = run.weights.tokenizer.vocabulary.pieces if run.weights.tokenizer else ()
-    folder, steps = os.path.join(run.folder, "bookmarks"), options.train.save_checkpoints_steps
+    folder, steps = run.files.path_of(_BOOKMARKS), options.train.save_checkpoints_steps
     return Bookmarks(folder, repr((about, vocabulary)), steps, place.since)
 
 

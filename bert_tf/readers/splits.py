@@ -2,10 +2,8 @@
 
 import dataclasses
 import os
-import random
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from bert_tf import storage
 from bert_tf.errors import UserError
@@ -17,6 +15,8 @@ from bert_tf.readers.spool import spooled
 from bert_tf.readers.texts import read_examples
 
 _NAMES = {"train": "train(ing)?", "dev": "dev|val(id|idation)?|eval", "test": "test"}
+# The data folder may be the output folder too.
+_OUTPUTS = (".tf_record", "_results.tsv", "_results.txt", "_scores.txt", ".old.tsv", ".old.txt")
 
 
 def find_split(split: str, files: DevOptions) -> str | None:
@@ -30,7 +30,8 @@ def find_split(split: str, files: DevOptions) -> str | None:
     names = storage.names_in(files.data_dir)
     for pattern in (rf"({_NAMES[split]})(\.\w+)*", rf"({_NAMES[split]})[_-].*"):
         found = [name for name in names if re.fullmatch(pattern, name.lower())]
-        found = [name for name in found if not name.endswith((".tf_record", "_results.tsv"))]
+        found = [name for name in found if not name.endswith(_OUTPUTS)]
+        found = [name for name in found if not _holds_events(os.path.join(files.data_dir, name))]
         if len(found) > 1:
             raise UserError(
                 f"{files.data_dir} has both {found[0]} and {found[1]}. Choose with --{split}_file."
@@ -39,6 +40,11 @@ def find_split(split: str, files: DevOptions) -> str | None:
             return os.path.join(files.data_dir, found[0])
     folders = sum(storage.is_folder(os.path.join(files.data_dir, name)) for name in names)
     return files.data_dir if split == "train" and folders > 1 else None  # A folder per class.
+
+
+def _holds_events(path: str) -> bool:
+    """A run's `eval` folder is TensorBoard's, and holds no dev rows."""
+    return any(name.startswith("events.out.") for name in storage.names_in(path))
 
 
 def require_split(split: str, files: DevOptions) -> str:
@@ -97,45 +103,3 @@ def without_labels(examples: Sequence[Example]) -> Sequence[Example]:
     if all(example.label is None for example in examples):
         return examples
     return spooled(dataclasses.replace(example, label=None) for example in examples)
-
-
-def hold_out(
-    examples: Sequence[Example], fraction: float, keep_together: bool = True
-) -> tuple[Sequence[Example], Sequence[Example]]:
-    """Train and dev, with each label in proportion. The split is the same under every seed.
-
-    With `keep_together`, a repeated text follows its first row. Rows that `augment` made never
-    reach dev, and those made from a dev row are dropped.
-    """
-
-    def key(number: int, example: Example) -> int:
-        if not keep_together:
-            return number
-        return hash((*example.text.split(), "", *(example.pair or "").split()))
-
-    firsts: dict[int, str] = {}  # The label of each text's first row.
-    for number, example in enumerate(examples):
-        if not example.is_made:
-            firsts.setdefault(key(number, example), sys.intern(str(example.label)))
-    order = list(firsts)
-    random.Random(0).shuffle(order)
-    order.sort(key=firsts.__getitem__)
-    if not 0 < (size := round(len(order) * fraction)) < len(order):
-        rows = "rows" if len(order) == len(examples) else "different texts"
-        raise UserError(
-            f"--dev_fraction={fraction} of {len(order)} {rows} leaves {size} for dev. Change it."
-        )
-    held = {order[int((n + 0.5) * len(order) / size)] for n in range(size)}
-
-    def side(is_dev: bool) -> Iterator[Example]:
-        origin_is_held = False
-        for number, example in enumerate(examples):
-            is_held = key(number, example) in held
-            if not example.is_made:
-                origin_is_held = is_held
-                if is_held == is_dev:
-                    yield example
-            elif not (is_dev or is_held or origin_is_held):
-                yield example
-
-    return spooled(side(is_dev=False)), spooled(side(is_dev=True))

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.outputs import RECEIPTS, Folder
 from bert_tf.search import graph as graphs
 from bert_tf.search.contents import Contents
 
@@ -139,7 +140,8 @@ def create(
     """`model` has its `name`, `pooling` and `weights`, which is its fingerprint."""
     storage.require_empty(folder)
     with storage.draft_folder(folder) as draft:
-        values = _write(draft, contents, _with_model(draft, model, save_model))
+        files = Folder(draft)
+        values = _write(files, contents, _with_model(files, model, save_model))
     return Stored(folder if storage.is_remote(folder) else os.path.abspath(folder), values)
 
 
@@ -152,43 +154,41 @@ def update(
             raise UserError(
                 f"{folder} was changed after it was opened. Nothing was saved: repeat the change."
             )
-        _tidy(folder, values)
+        files = Folder(folder)
+        files.adopt(_in_use(values))  # The index names them, and earlier ones have no receipts.
+        files.clear(keep=_in_use(values))  # What a change that was killed left behind.
         try:
-            kept = values if old.holds_model else _with_model(folder, model, save_model)
-            values = _write(folder, contents, kept)
+            kept = values if old.holds_model else _with_model(files, model, save_model)
+            values = _write(files, contents, kept)
         finally:
-            _tidy(folder, _values(folder))
+            files.clear(keep=_in_use(_values(folder)))
     return Stored(folder, values)
 
 
 @contextlib.contextmanager
 def _locked(folder: str) -> Iterator[None]:
     """A bucket has no locks."""
-    path = os.path.join(folder, ".lock")
+    path = os.path.join(folder, RECEIPTS, "lock")
     with contextlib.nullcontext() if storage.is_remote(path) else filelock.FileLock(path):
         yield
 
 
-def _tidy(folder: str, values: Mapping[str, Any]) -> None:
-    """Removes the index's earlier files, and those of a change that was killed."""
-    storage.remove_drafts(folder)
-    for name in storage.names_in(folder):
-        is_ours = _DATA.fullmatch(name) or (name == _VECTORS and values.get("upgraded"))
-        if is_ours and name != values.get("data"):
-            storage.remove(os.path.join(folder, name))
+def _in_use(values: Mapping[str, Any]) -> list[str]:
+    """The files and folders that this `index.json` names."""
+    return [values["data"], values["encoder"]] if "data" in values else [_VECTORS]
 
 
 def _with_model(
-    folder: str, model: Mapping[str, str], save_model: Callable[[str], None]
+    target: Folder, model: Mapping[str, str], save_model: Callable[[str], None]
 ) -> dict[str, Any]:
-    storage.remove(path := os.path.join(folder, name := f"encoder-{model['weights']}"))
-    save_model(path)
-    upgraded = storage.exists(os.path.join(folder, CONTENTS))  # From version 1.
-    return {**model, "encoder": name, "upgraded": upgraded, "files": _listing(folder, name)}
+    name = f"encoder-{model['weights']}"
+    save_model(target.claim(name))
+    return {**model, "encoder": name, "files": _listing(target.path, name)}
 
 
-def _write(folder: str, contents: Contents, kept: Mapping[str, Any]) -> dict[str, Any]:
-    data = f"data-{uuid.uuid4().hex[:16]}"
+def _write(target: Folder, contents: Contents, kept: Mapping[str, Any]) -> dict[str, Any]:
+    folder, data = target.path, f"data-{uuid.uuid4().hex[:16]}"
+    target.claim(data)
 
     def writing(name: str) -> Any:
         return storage.writing(os.path.join(folder, data, name))

@@ -7,7 +7,7 @@ Axes: W windows, N the best starts or ends of each.
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,6 @@ import tensorflow as tf
 from absl import logging
 from keras import ops
 
-from bert_tf import storage
 from bert_tf.backends import Tensor, native
 from bert_tf.batching import records
 from bert_tf.checkpoints.folder import SavedWeights
@@ -23,6 +22,7 @@ from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import AnswerHead, Head
 from bert_tf.model.layers import MASKED_SCORE
+from bert_tf.outputs import Folder
 from bert_tf.readers import questions
 from bert_tf.readers.example import Example, Span
 from bert_tf.readers.options import FileOptions, TableOptions
@@ -39,6 +39,7 @@ from bert_tf.text.windows import Features, example_count
 
 SCOPE = "cls/squad/"
 _N_BEST_KEYS = ("text", "probability", "start_logit", "end_logit")
+_RECORDS = {"train": "train.tf_record", "dev": "eval.tf_record", "test": "eval.tf_record"}
 _FIRST_ID = 1_000_000_000
 
 
@@ -50,6 +51,7 @@ class Answering(Task):
     epochs_count_examples = True  # As in the original.
     metrics = ("f1", "exact_match")
     unit = "questions"
+    record_names = _RECORDS
     max_seq_length: int = 384
     doc_stride: int = 128
     max_query_length: int = 64
@@ -97,11 +99,11 @@ class Answering(Task):
     def resolve(
         cls, weights: SavedWeights, given: Given, train: Examples = (), unseen: Examples = ()
     ) -> Self:
-        stored, most = (
-            weights.metadata.settings_of(cls.name),
-            weights.config.max_position_embeddings,
-        )
-        lengths = given.get("max_seq_length"), stored.get("max_seq_length", min(384, most))
+        stored = weights.metadata.settings_of(cls.name)
+        default = min(384, weights.config.max_position_embeddings)
+        if weights.trained_length and not train:
+            default = weights.trained_length
+        lengths = given.get("max_seq_length"), stored.get("max_seq_length", default)
         length = choose_length(weights, *lengths, ())
         usual = {"max_query_length": _query_length(length)}
         task = cls.of(usual | stored | cls.own(given) | {"max_seq_length": length})
@@ -248,8 +250,19 @@ class Answering(Task):
         names = ["answer", "start", "end", "probability"]
         return names, [list(row) for row in zip(*(answers[name] for name in names), strict=True)]
 
-    def write_outputs(self, folder: str, answered: Mapping[str, Answered]) -> None:
-        for examples, windows, outputs, answers in answered.values():
+    @staticmethod
+    def what_is_learned(example: Example) -> Sequence[str]:
+        """A model that has learned one question of a passage knows much about its others."""
+        return (example.pair or "",)
+
+    def output_names(self, splits: Collection[str]) -> list[str]:
+        names = ["predictions.json", "nbest_predictions.json"]
+        names += ["null_odds.json"] if self.version_2_with_negative else []
+        return names if {"dev", "test"} & set(splits) else []
+
+    def write_outputs(self, folder: Folder, answered: Mapping[str, Answered]) -> None:
+        if questions_run := answered.get("test") or answered.get("dev"):
+            examples, windows, outputs, answers = questions_run
             files: dict[str, Any] = {
                 "predictions.json": answers["answer"].tolist(),
                 "nbest_predictions.json": self.n_best(examples, outputs, windows),
@@ -258,16 +271,15 @@ class Answering(Task):
                 files["null_odds.json"] = answers["null_odds"].tolist()
             for name, values in files.items():
                 by_id = {e.line: value for e, value in zip(examples, values, strict=True)}
-                storage.write_text(os.path.join(folder, name), json.dumps(by_id, indent=4) + "\n")
-            logging.info("Wrote %s in %s", ", ".join(files), os.path.abspath(folder))
+                folder.write_text(name, json.dumps(by_id, indent=4) + "\n")
+            logging.info("Wrote %s in %s", ", ".join(files), os.path.abspath(folder.path))
 
-    def write_records(self, folder: str, split: str, examples: Examples, windows: Features) -> None:
+    def write_records(self, path: str, split: str, examples: Examples, windows: Features) -> None:
         columns = {"unique_ids": _FIRST_ID + tf.range(len(windows["example"]))}
         if split == "train":
             starts, ends = tf.unstack(windows["label_ids"], axis=1)
             lacks = tf.gather([int(not row.spans) for row in examples], windows["example"])
             columns |= {"start_positions": starts, "end_positions": ends, "is_impossible": lacks}
-        path = os.path.join(folder, "train.tf_record" if split == "train" else "eval.tf_record")
         records.write_windows(path, windows, columns, self.max_seq_length)
 
 

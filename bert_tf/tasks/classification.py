@@ -3,22 +3,21 @@
 import collections
 import dataclasses
 import functools
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from bert_tf import storage
 from bert_tf.backends import native
 from bert_tf.batching import records
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import ClassifierHead, Head, PromptHead
+from bert_tf.outputs import Folder
 from bert_tf.readers import glue
 from bert_tf.readers import labels as label_names
 from bert_tf.readers.example import Example, LabelSet
@@ -53,6 +52,7 @@ from bert_tf.text.windows import Features, cut, example_count, join
 _UNTUNED: dict[str, Any] = dict.fromkeys(TUNED)
 _FROM_THE_DATA = ("labels", "label_type", "label_separator", "metric", "prompt", *_UNTUNED)
 _MAX_BASELINE_LABELS = 1000  # Beyond, their probabilities take more memory than the model.
+_RESULTS = "test_results.tsv"
 _RECORDS = {"train": "train.tf_record", "dev": "eval.tf_record", "test": "predict.tf_record"}
 
 
@@ -60,6 +60,7 @@ _RECORDS = {"train": "train.tf_record", "dev": "eval.tf_record", "test": "predic
 class Classification(Task):
     name, head_name, head_bias = "classification", "classifier", "output_bias"
     classifies = True
+    record_names = _RECORDS
     labels: Sequence[str]
     label_type: str = "single"
     max_seq_length: int = 128
@@ -398,19 +399,28 @@ class Classification(Task):
         counts = class_counts(windows["label_ids"].numpy()[firsts]).tolist() if self.labels else []
         return dict(zip(self.labels, counts, strict=False))
 
-    def write_outputs(self, folder: str, answered: Mapping[str, Answered]) -> None:
+    def classes_of(self, example: Example) -> Sequence[str]:
+        if not self.labels:
+            return ()
+        separator = self.label_separator if self.label_type == "multi" else None
+        parts = [label_names.folded(part) for part in label_names.parts_of(example, separator)]
+        return parts if self.label_type == "multi" else [" ".join(parts)]
+
+    def output_names(self, splits: Collection[str]) -> list[str]:
+        return [_RESULTS, results.PREDICTIONS] if "test" in splits else []
+
+    def write_outputs(self, folder: Folder, answered: Mapping[str, Answered]) -> None:
         if test := answered.get("test"):
             answers = test.answers
             values = answers["score"][:, None] if "score" in answers else answers["probabilities"]
-            with storage.writing(os.path.join(folder, "test_results.tsv")) as file:
+            with folder.writing(_RESULTS) as file:
                 for row in values:  # With thousands of labels, all the text would not fit.
                     file.write(("\t".join(map(str, row)) + "\n").encode())
             results.write_predictions(folder, self, test.examples, answers)
 
-    def write_records(self, folder: str, split: str, examples: Examples, windows: Features) -> None:
+    def write_records(self, path: str, split: str, examples: Examples, windows: Features) -> None:
         one = tf.ones_like(windows["example"])
         columns = {"label_ids": windows.get("label_ids", one * 0), "is_real_example": one}
-        path = os.path.join(folder, _RECORDS[split])
         records.write_windows(path, windows, columns, self.max_seq_length)
 
 

@@ -1,5 +1,6 @@
 """Reads the TFRecords that the original's fine-tuning scripts write, ids and all."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -88,6 +89,15 @@ def read(path: str, vocabulary: Vocabulary) -> Iterator[Record]:
         ) from None
     if not real:
         raise UserError(f"{path} has no records. Check that it is the right file.")
+
+
+def token_ids(path: str) -> Iterator[list[int]]:
+    """Of each record, without its padding. A file that is cut short gives those before the cut."""
+    with contextlib.suppress(tf.errors.DataLossError, DecodeError):
+        for raw in tf.compat.v1.io.tf_record_iterator(path):
+            features = tf.train.Example.FromString(raw).features.feature
+            size = sum(features["input_mask"].int64_list.value)
+            yield features["input_ids"].int64_list.value[:size]
 
 
 def _record(features: dict[str, Any], vocabulary: Vocabulary, path: str, number: int) -> Record:

@@ -18,6 +18,9 @@ def choose_length(
 ) -> int:
     """`given` may be "auto", for the length of most training texts plus so many `reserved`."""
     most = weights.config.max_position_embeddings
+    if not (given or stored or train) and weights.trained_length:
+        stored = weights.trained_length
+        logging.info("max_seq_length is %d, as %s was trained.", stored, weights.origin)
     length = given if isinstance(given, int) else stored or min(128, most)
     if given == "auto" and train:
         tokenizer = weights.require_tokenizer()

@@ -6,31 +6,35 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from absl import logging
 
-from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example
-from bert_tf.readers.splits import labelled_rows
 from bert_tf.tasks.review import Review
 
 if TYPE_CHECKING:  # An ONNX export writes its answers without TensorFlow.
     from bert_tf.tasks.task import Answered, Arrays, Examples, Task, TextTask
 
+SCORES, TEST_SCORES, FOLD_SCORES = "eval_results.txt", "test_scores.txt", "fold_results.txt"
+PREDICTIONS, SUSPECTS = "predictions.tsv", "suspects.tsv"
 
-def write_scores(folder: str, scores: Mapping[str, float], step: int) -> None:
+
+def write_scores(folder: Folder, scores: Mapping[str, float], step: int) -> None:
     """`eval_results.txt`, as the original writes it."""
-    write_lines(os.path.join(folder, "eval_results.txt"), scores, global_step=step)
+    write_lines(folder, SCORES, scores, global_step=step)
 
 
-def write_test_scores(folder: str, task: Task, test: Answered) -> dict[str, float]:
-    """Of the rows that have labels. The answers are already written, so a fault is a warning."""
-    storage.remove(path := os.path.join(folder, "test_scores.txt"))  # Of another file.
-    if rows := labelled_rows(test.examples):
+def write_test_scores(
+    folder: Folder, task: Task, test: Answered, rows: Sequence[int]
+) -> dict[str, float]:
+    """Of the `rows` of these numbers. The answers are already written, so a fault is a warning."""
+    folder.remove(TEST_SCORES)  # Of another file.
+    if rows:
         wanted = set(rows)
         examples = [example for number, example in enumerate(test.examples) if number in wanted]
         answers = test.answers
@@ -38,26 +42,28 @@ def write_test_scores(folder: str, task: Task, test: Answered) -> dict[str, floa
             answers = {name: values[rows] for name, values in answers.items()}
         try:
             scores = task.score(examples, answers)
-            write_lines(path, {f"test_{name}": value for name, value in scores.items()})
+            write_lines(
+                folder, TEST_SCORES, {f"test_{name}": value for name, value in scores.items()}
+            )
             return scores
         except UserError as error:
             logging.warning("The test rows are answered, but not scored. %s", error)
     return {}
 
 
-def write_lines(path: str, scores: Mapping[str, float], **counts: int) -> None:
-    values = counts | {name: np.float32(value) for name, value in scores.items()}
-    storage.write_text(path, text := "".join(f"{n} = {values[n]!s}\n" for n in sorted(values)))
-    logging.info("Wrote %s:\n%s", path, text.rstrip())
+def write_lines(folder: Folder, name: str, scores: Mapping[str, float], **counts: int) -> None:
+    values = counts | {key: np.float32(value) for key, value in scores.items()}
+    text = "".join(f"{key} = {values[key]!s}\n" for key in sorted(values))
+    folder.write_text(name, text)
+    logging.info("Wrote %s:\n%s", folder.path_of(name), text.rstrip())
 
 
-def write_predictions(folder: str, task: TextTask, examples: Examples, answers: Arrays) -> None:
-    path = os.path.join(folder, "predictions.tsv")
-    storage.write_text(path, as_tsv(answer_table(task, examples, answers)))
-    logging.info("Wrote %s", os.path.abspath(path))
+def write_predictions(folder: Folder, task: TextTask, examples: Examples, answers: Arrays) -> None:
+    folder.write_text(PREDICTIONS, as_tsv(answer_table(task, examples, answers)))
+    logging.info("Wrote %s", os.path.abspath(folder.path_of(PREDICTIONS)))
 
 
-def write_suspects(folder: str, review: Review) -> None:
+def write_suspects(folder: Folder, review: Review) -> None:
     """The rows whose labels are most likely wrong come first."""
     has_pairs = any(mistake.example.pair is not None for mistake in review.mistakes)
     header: list[Any] = ["line", "label", "suggested", review.measure, "text", "text_pair"]
@@ -65,9 +71,8 @@ def write_suspects(folder: str, review: Review) -> None:
         [e.line or e.file, label, suggested, np.float32(value), e.text, e.pair]
         for e, label, suggested, value, _ in sorted(review.mistakes, key=lambda m: -m.confidence)
     ]
-    path = os.path.join(folder, "suspects.tsv")
-    storage.write_text(path, as_tsv(row[: 5 + has_pairs] for row in (header, *rows)))
-    logging.info("Wrote %s: check the labels of its first rows.", path)
+    folder.write_text(SUSPECTS, as_tsv(row[: 5 + has_pairs] for row in (header, *rows)))
+    logging.info("Wrote %s: check the labels of its first rows.", folder.path_of(SUSPECTS))
 
 
 def answer_table(task: TextTask, examples: Examples, answers: Arrays) -> list[list[Any]]:

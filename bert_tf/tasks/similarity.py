@@ -17,6 +17,7 @@ from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.errors import UserError
 from bert_tf.model.layers import MASKED_SCORE
+from bert_tf.outputs import Folder
 from bert_tf.readers.labels import label_values
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.pairs import kind_of, read_pairs
@@ -127,7 +128,7 @@ class Similarity(Embedding, Task):
         loss = float(np.concatenate(losses).mean())
         return {f"eval_{n}": v for n, v in scores.items()} | {"eval_loss": loss, "loss": loss}
 
-    def write_outputs(self, folder: str, answered: Mapping[str, Answered]) -> None:
+    def write_outputs(self, folder: Folder, answered: Mapping[str, Answered]) -> None:
         """There are no predictions: `search` and `predict` use the model."""
 
     def soft_losses(self, outputs: Tensors, batch: Tensors, temperature: float) -> Tensor:

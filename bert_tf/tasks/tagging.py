@@ -7,8 +7,7 @@ import dataclasses
 import functools
 import itertools
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -16,7 +15,6 @@ import tensorflow as tf
 from absl import logging
 from keras import ops
 
-from bert_tf import storage
 from bert_tf.backends import Tensor, native
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.errors import UserError
@@ -24,6 +22,7 @@ from bert_tf.model import crf
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head, TokenHead
 from bert_tf.model.layers import MASKED_SCORE
+from bert_tf.outputs import Folder
 from bert_tf.readers import tagged, tags
 from bert_tf.readers.example import Example, Span
 from bert_tf.readers.labels import find_labels, label_ids
@@ -367,12 +366,15 @@ class Tagging(Task):
             for row in rows
         ]
 
-    def write_outputs(self, folder: str, answered: Mapping[str, Answered]) -> None:
+    def output_names(self, splits: Collection[str]) -> list[str]:
+        return [results.PREDICTIONS, "predictions.conll"] if "test" in splits else []
+
+    def write_outputs(self, folder: Folder, answered: Mapping[str, Answered]) -> None:
         if test := answered.get("test"):
             results.write_predictions(folder, self, test.examples, test.answers)
             if test.examples[0].spans:
                 text = tagged.as_conll(test.examples, self.word_tags(test.examples, test.answers))
-                storage.write_text(os.path.join(folder, "predictions.conll"), text)
+                folder.write_text("predictions.conll", text)
 
 
 def _classes_in(weights: SavedWeights) -> int:

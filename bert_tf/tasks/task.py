@@ -4,7 +4,7 @@ A task is a frozen dataclass, whose fields are the settings that a model folder 
 """
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from bert_tf.checkpoints.metadata import TaskRecord, stored_fields
 from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head
+from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example, check_pairs
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.tasks.recorded import Record
@@ -173,6 +174,7 @@ class Task(TextTask, Objective):
     epochs_count_examples: ClassVar[bool] = False  # Rather than their windows.
     answers_untrained: ClassVar[bool] = False  # If so, it is also scored before training.
     unit: ClassVar[str] = "rows"  # What the report calls its examples.
+    record_names: ClassVar[Mapping[str, str]] = {}  # The original's files of records, by split.
 
     @classmethod
     @abc.abstractmethod
@@ -205,9 +207,22 @@ class Task(TextTask, Objective):
     @abc.abstractmethod
     def review(self, examples: Examples, answers: Arrays) -> Review: ...
 
+    def output_names(self, splits: Collection[str]) -> list[str]:
+        """The files that `write_outputs` may write, given these splits."""
+        return ["predictions.tsv"] if "test" in splits else []
+
     @abc.abstractmethod
-    def write_outputs(self, folder: str, answered: Mapping[str, Answered]) -> None:
+    def write_outputs(self, folder: Folder, answered: Mapping[str, Answered]) -> None:
         """Writes the command's files of answers, given those of each split that was run."""
+
+    @staticmethod
+    def what_is_learned(example: Example) -> Sequence[str]:
+        """The texts by which rows count as the same: once one is learned, none is held out."""
+        return example.text, example.pair or "", *map(str, example.numbers)
+
+    def classes_of(self, example: Example) -> Sequence[str]:
+        """Each class needs a row to learn from, whatever is held out."""
+        return ()
 
     def training_rows(
         self,
@@ -223,8 +238,8 @@ class Task(TextTask, Objective):
         """
         return windows, 1
 
-    def write_records(self, folder: str, split: str, examples: Examples, windows: Features) -> None:
-        """Writes a split's windows as TFRecords, if the original has them for this task."""
+    def write_records(self, path: str, split: str, examples: Examples, windows: Features) -> None:
+        """Writes a split's windows as TFRecords, if `record_names` has that split."""
 
     def evaluate(self, answered: Answered, batch_size: int) -> dict[str, float]:
         """The lines of `eval_results.txt`, but for the step."""

@@ -37,6 +37,8 @@ class Job(NamedTuple):
     replicas: int
     typed: Values
     cpu_has_bfloat16: bool = False
+    dev_is_learned: bool = False  # The dev file holds nothing but training rows.
+    most_held_out: int | None = None  # If the model has learned some of the rows already.
 
 
 class Plan(NamedTuple):
@@ -51,9 +53,12 @@ def plan(job: Job, task_flags: Callable[[Job, int], Values]) -> Plan:
     flags = dict(job.typed)
     rows, dev_rows = len(job.train), job.dev_rows
     if not dev_rows:
-        fraction = 0.0 if flags.get("folds") else dev_fraction(rows)
+        fraction = 0.0 if flags.get("folds") or job.most_held_out == 0 else dev_fraction(rows)
         dev_rows = round(rows * flags.setdefault("dev_fraction", fraction))
+        dev_rows = min(dev_rows, job.most_held_out or dev_rows)
         rows -= dev_rows
+    if job.dev_is_learned:
+        dev_rows = 0  # They can choose neither a step nor a temperature.
     flags = {**task_flags(job, dev_rows), **flags}
     flags.setdefault("adam_bias_correction", True)
     flags.setdefault("learning_rate", learning_rate(job.config, "lora_rank" in flags))

@@ -1,7 +1,6 @@
 """--folds: each training row is answered by a model that has not learned it."""
 
 import itertools
-import os
 import random
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from absl import logging
 
+from bert_tf.checkpoints.learned_rows import LearnedRows, TextsOf, keys_of
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import to_arrays
+from bert_tf.outputs import Folder
 from bert_tf.readers.spool import spooled
 from bert_tf.tasks import results
 from bert_tf.tasks.encoding import EncodedSplit, encode_split
 from bert_tf.tasks.task import Answered, Arrays, Examples, Task, Tuning
 from bert_tf.training import parts
+from bert_tf.training.held_out import require_known
 from bert_tf.training.options import FineTuneOptions
 
 
@@ -40,24 +42,43 @@ class CrossValidation(NamedTuple):
         return {name: float(np.std(values, ddof=1)) for name, values in self.by_fold.items()}
 
 
-def assign(examples: Examples, count: int) -> np.ndarray:
+def names(count: int) -> list[str]:
+    return [f"fold-{number + 1}-of-{count}" for number in range(count)]
+
+
+def assign(examples: Examples, count: int, texts_of: TextsOf, learned: LearnedRows) -> np.ndarray:
     """[2, rows]: the fold of each row's text, and of the row that it was made from, or its own.
 
-    Each label is dealt out evenly, and equal texts stay together. No seed changes the folds.
+    Each label is dealt out evenly, and equal texts stay together. No seed changes the folds. A row
+    that the starting model has `learned` is in none, which is -1.
     """
+    require_known(learned, f"--folds={count}", examples[0].file)
     numbers: dict[int, int] = {}  # Of each different text.
-    labels: dict[int, str] = {}  # Of those that are real.
+    labels: dict[int, str] = {}  # Of those that may be held out.
     texts, origins, origin = [], [], 0
-    for example in examples:
-        key = hash((*example.text.split(), "", *(example.pair or "").split()))
+    keys = keys_of(examples, texts_of)
+    is_learned = np.isin(keys, learned.keys)
+    for example, key, known in zip(examples, keys.tolist(), is_learned, strict=True):
         text = numbers.setdefault(key, len(numbers))
         if not example.is_made:
-            labels.setdefault(origin := text, sys.intern(str(example.label)))
+            origin = text
+            if not known:
+                labels.setdefault(text, sys.intern(str(example.label)))
         texts.append(text)
         origins.append(origin)
+    if len(labels) < count and is_learned.any():
+        raise UserError(
+            f"--folds={count} needs rows that the starting model has not learned, and "
+            f"{examples[0].file} has {len(labels)}. Start from a model that has not seen them."
+        )
     if len(labels) < count:
         raise UserError(
             f"--folds={count} is more than the {len(labels)} different texts. Lower it."
+        )
+    if is_learned.any():
+        logging.info(
+            f"The starting model has learned {is_learned.sum():,} of the {len(examples):,} rows, "
+            "so the folds hold out only the others."
         )
     order = list(labels)
     random.Random(0).shuffle(order)
@@ -75,7 +96,7 @@ def divide(examples: Examples, assigned: np.ndarray, fold: int) -> tuple[Example
 
 
 def run(
-    fine_tune: parts.FineTune,
+    in_folder: parts.Parts,
     options: FineTuneOptions,
     task: Task,
     splits: Mapping[str, EncodedSplit],
@@ -89,8 +110,7 @@ def run(
     def one(number: int) -> Fold:
         logging.info("Fold %d of %d.", number + 1, count)
         train, held = divide(splits["train"].examples, assigned, number)
-        own = parts.options_of(f"fold-{number + 1}-of-{count}", options, task)
-        model = fine_tune(own, {"train": train, **dev}, only_trains=True)
+        model = in_folder.train(names(count)[number], options, task, {"train": train, **dev})
         split = encode_split(task, model.tokenizer, held, "held out")
         answered = model.run(split, options.run.eval_batch_size, "Evaluating")
         return Fold(answered, task.baselines(train, held))
@@ -116,10 +136,10 @@ def pool(task: Task, folds: Sequence[Fold], tuning: Tuning) -> CrossValidation:
     )
 
 
-def write(folder: str, task: Task, crossed: CrossValidation) -> None:
+def write(folder: Folder, task: Task, crossed: CrossValidation) -> None:
     scores = {**crossed.scores, **{f"{name}_std": v for name, v in crossed.spreads.items()}}
     lines = {f"cv_{name}": value for name, value in scores.items()}
-    results.write_lines(os.path.join(folder, "fold_results.txt"), lines)
+    results.write_lines(folder, results.FOLD_SCORES, lines)
     results.write_suspects(
         folder, task.suspects(crossed.examples, crossed.answers, crossed.baselines)
     )

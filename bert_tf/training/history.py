@@ -6,6 +6,7 @@ import os
 from typing import Self
 
 from bert_tf import storage
+from bert_tf.outputs import Folder
 
 HISTORY = "history.json"
 
@@ -22,6 +23,6 @@ class History:
         by_step = (stored.get(name, {}).items() for name in ("losses", "scores"))
         return cls(*({int(s): v for s, v in items if int(s) <= until} for items in by_step))
 
-    def write(self, folder: str) -> None:
+    def write(self, folder: Folder) -> None:
         text = json.dumps({"format_version": 1, **dataclasses.asdict(self)})
-        storage.write_text(os.path.join(folder, HISTORY), text + "\n")
+        folder.write_text(HISTORY, text + "\n")

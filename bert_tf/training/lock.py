@@ -9,32 +9,50 @@ import filelock
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.outputs import RECEIPTS
 
-_LOCK = ".lock"
+_LOCK = os.path.join(RECEIPTS, "lock")
 
 
 @contextlib.contextmanager
 def claim(output_dir: str) -> Iterator[Callable[[], None]]:
-    """Keeps other runs out of the folder. Yields a check to make before each save.
+    """Keeps other runs out of the folder. Take it before looking at what the folder holds.
 
-    A lock on a disk ends with its process. A bucket has no locks, and a killed run cannot clear a
-    mark, so there the newest run takes over and the older one stops before it next saves.
+    It yields a check to make before each save. A lock on a disk ends with its process. A bucket has
+    no locks, and a killed run cannot clear a mark. So there the newest run takes over at its first
+    check, once it is sure to train, and the older one stops at its next.
     """
-    storage.make_folder(output_dir)
     path, owner = os.path.join(output_dir, _LOCK), uuid.uuid4().hex
     busy = UserError(f"Another run is using {output_dir}. Wait for it, or change --output_dir.")
+    has_checked = False
 
     def check() -> None:
-        if storage.is_remote(path) and storage.read_bytes(path).decode() != owner:
+        nonlocal has_checked
+        if not has_checked:
+            has_checked = True
+            if storage.is_remote(path):
+                storage.write_text(path, owner)
+            storage.remove_drafts(output_dir)
+        elif storage.is_remote(path) and storage.read_bytes(path).decode() != owner:
             raise busy
 
-    with contextlib.ExitStack() as stack:
-        if storage.is_remote(path):
-            storage.write_text(path, owner)
-        else:
-            try:
-                stack.enter_context(filelock.FileLock(path, timeout=0))
-            except filelock.Timeout:
-                raise busy from None
-        storage.remove_drafts(output_dir)
+    if storage.is_remote(path):
         yield check
+        return
+    made = [folder for folder in (os.path.dirname(path), output_dir) if not storage.exists(folder)]
+    lock = filelock.FileLock(path, timeout=0)
+    with storage.explaining_faults(output_dir):
+        storage.make_folder(os.path.dirname(path))
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise busy from None
+    try:
+        yield check
+    finally:
+        with contextlib.suppress(OSError):  # A command that was refused leaves nothing behind.
+            if made and os.listdir(os.path.dirname(path)) == [os.path.basename(path)]:
+                os.unlink(path)
+                for folder in made:
+                    os.rmdir(folder)
+        lock.release()

@@ -5,15 +5,17 @@ import math
 import os
 import signal
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 import tensorflow as tf
 from absl import logging
 
-from bert_tf import progress
+from bert_tf import progress, storage
 from bert_tf.checkpoints.locate import newest_checkpoint
 from bert_tf.errors import Interrupted, UserError
+from bert_tf.outputs import Folder
 from bert_tf.training.history import History
 from bert_tf.training.optimizer import rate_at
 from bert_tf.training.trainer import Trainer
@@ -28,7 +30,7 @@ class Diverged(UserError):
 
 def train(
     trainer: Trainer,
-    folder: str,
+    folder: Folder,
     history: History,
     save: Callable[[int], None],
     evaluate: Callable[[int], Scores] | None,
@@ -55,10 +57,10 @@ def train(
             loss = trainer.train(steps)
             step += steps
             if not math.isfinite(loss):
-                saved = (newest_checkpoint(folder) or "").rpartition("-")[2]
+                saved = (newest_checkpoint(folder.path) or "").rpartition("-")[2]
                 saved = f"the checkpoint of step {saved}" if saved else "no checkpoint"
                 raise Diverged(
-                    f"The loss stopped being finite by step {step}; {folder} keeps {saved}. "
+                    f"The loss stopped being finite by step {step}; {folder.path} keeps {saved}. "
                     "Train again with --overwrite and a lower --learning_rate, or in float32."
                 )
             bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
@@ -101,7 +103,7 @@ def _caught_signals() -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def _summaries(folder: str, enabled: bool) -> Iterator[Callable[[str, int, Scores], None]]:
+def _summaries(folder: Folder, enabled: bool) -> Iterator[Callable[[str, int, Scores], None]]:
     """TensorBoard events, where the original puts them: in the folder, and in its `eval`."""
     writers: dict[str, tf.summary.SummaryWriter] = {}
 
@@ -109,8 +111,14 @@ def _summaries(folder: str, enabled: bool) -> Iterator[Callable[[str, int, Score
         if not enabled:
             return
         if name not in writers:
-            path = os.path.join(folder, name).rstrip("/")
-            writers[name] = tf.summary.create_file_writer(path, flush_millis=10_000)
+            # TensorFlow chooses the file's name, and the suffix tells which one it is.
+            path, suffix = folder.path_of(name).rstrip("/"), f".{uuid.uuid4().hex[:8]}.v2"
+            writers[name] = tf.summary.create_file_writer(
+                path, flush_millis=10_000, filename_suffix=suffix
+            )
+            for file in storage.names_in(path):
+                if file.endswith(suffix):
+                    folder.own_growing(os.path.join(name, file))
         with writers[name].as_default(step):
             for tag, value in values.items():
                 tf.summary.scalar(tag, value)

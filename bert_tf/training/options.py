@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.options import Options, option
+from bert_tf.outputs import Inputs
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.runtime.options import DeviceOptions
@@ -22,7 +23,9 @@ class RunOptions(Options):
     output_dir: str | None = option(
         None, "Where checkpoints and results go. A run that is already there is resumed."
     )
-    overwrite: bool = option(False, "Delete the run in --output_dir, and train afresh.")
+    overwrite: bool = option(
+        False, "Delete the run that bert-tf wrote in --output_dir, and train afresh."
+    )
     do_train: bool = option(False, "Train.")
     do_eval: bool = option(False, "Evaluate, and write eval_results.txt.")
     eval_batch_size: int = option(8, "Examples in each evaluation step.", minimum=1)
@@ -115,4 +118,7 @@ class FineTuneOptions:
     recipes: RecipeOptions
     export: ExportOptions
     devices: DeviceOptions
+    inputs: Inputs
+    writes_records: bool  # Only where Google's scripts would, since records hold all the texts.
+    scores_every_row: bool  # As Google's scripts do, even a dev row that is also a training row.
     examples: Mapping[str, Sequence[Example]] = dataclasses.field(default_factory=dict)

@@ -3,16 +3,18 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.runtime.devices import Devices
 from bert_tf.serving.options import ExportOptions
 from bert_tf.tasks.task import Examples, Task
 from bert_tf.training.history import History
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.recipes.options import ConfidenceOptions, RepeatOptions
 from bert_tf.training.run import is_inside
+from bert_tf.training.run_folder import RunFolder
 
 _FROM_ALL_ROWS = ("labels", "label_type", "label_separator", "max_seq_length")
 
@@ -26,6 +28,26 @@ class FineTune(Protocol):
         only_trains: bool = ...,
         watch: Callable[[History], None] | None = ...,
     ) -> ModelPredictor: ...
+
+
+class Parts(NamedTuple):
+    """Trains them."""
+
+    fine_tune: FineTune
+    folder: RunFolder
+    devices: Devices
+
+    def train(
+        self,
+        name: str,
+        whole: FineTuneOptions,
+        task: Task,
+        rows: Mapping[str, Examples],
+        watch: Callable[[History], None] | None = None,
+    ) -> ModelPredictor:
+        if self.devices.writes:
+            self.folder.claim_nested(name)
+        return self.fine_tune(options_of(name, whole, task), rows, only_trains=True, watch=watch)
 
 
 def check(options: FineTuneOptions) -> None:

@@ -6,9 +6,8 @@ from collections.abc import Collection, Mapping
 
 from absl import logging
 
-from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.readers.options import FileOptions, TableOptions
-from bert_tf.readers.splits import hold_out, require_split
+from bert_tf.readers.splits import require_split
 from bert_tf.readers.texts import remembering
 from bert_tf.tasks import recorded
 from bert_tf.tasks.encoding import EncodedSplit, encode_split
@@ -41,18 +40,6 @@ def read(
             reader = functools.partial(task_type.read, split, files, given=layout)
             examples |= remembering(reader, table, None if trains else metadata.columns)
     return examples, given
-
-
-def with_dev(examples: Mapping[str, Examples], fraction: float, run: Run) -> dict[str, Examples]:
-    """Holds out rows of train, unless there are dev rows already."""
-    if not fraction or "dev" in examples or "train" not in examples:
-        return dict(examples)
-    train, dev = hold_out(examples["train"], fraction)
-    if (record := run.metadata.run or run.weights.metadata.run) and record.data != digest_of(train):
-        # A model keeps the split that it was trained on, even one that parted equal texts.
-        parted = hold_out(examples["train"], fraction, keep_together=False)
-        train, dev = parted if record.data == digest_of(parted[0]) else (train, dev)
-    return {**examples, "train": train, "dev": dev}
 
 
 def encode(

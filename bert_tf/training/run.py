@@ -1,11 +1,9 @@
 """An output folder in training: the weights that it starts from, saving, and resuming."""
 
-import contextlib
 import dataclasses
 import functools
 import math
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
@@ -13,34 +11,28 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints import tf1, tokenizers
-from bert_tf.checkpoints.fingerprints import digest_of_weights
-from bert_tf.checkpoints.folder import SavedWeights, open_weights, write_metadata
+from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.locate import checkpoints_in, newest_checkpoint
-from bert_tf.checkpoints.metadata import Metadata, RunRecord
+from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.runtime.memory import releasing_graphs
 from bert_tf.runtime.runner import run_training
 from bert_tf.training import loop
 from bert_tf.training.agreement import differences, run_differences
-from bert_tf.training.history import History
-from bert_tf.training.lock import claim
+from bert_tf.training.history import HISTORY, History
 from bert_tf.training.options import Schedule
 from bert_tf.training.recipes.stopping import Stopping
+from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trainer import Trainer
 
 Evaluate = Callable[[], loop.Scores]
-_RUN_FILES = re.compile(
-    r"model\.ckpt-.*|checkpoint|history\.json|report(-.*-[0-9a-f]{6})?\.html|events\.out\..*"
-    r"|eval_results\.txt"
-    r"|test_(scores\.txt|results\.tsv)|(nbest_)?predictions\.(tsv|conll|json)|null_odds\.json"
-    r"|fold-\d+-of-\d+|fold_results\.txt|suspects\.tsv|trial-\d+|trials\.json|row_scores\.json"
-)
 
 
 @dataclasses.dataclass
 class Run:
-    folder: str
+    files: RunFolder
     weights: SavedWeights  # To start from: the folder's newest, if it has any.
     resumes: bool
     metadata: Metadata  # As the folder holds it now.
@@ -49,11 +41,13 @@ class Run:
     overwrites: bool = False
     watch: Callable[[History], None] | None = None  # Called after each evaluation.
     initial: SavedWeights | None = None  # Of step 0. A resumed run has them only if they are named.
+    learned: LearnedRows | None = None  # By the end of the run. By default, as at its start.
+    scratch: Sequence[str] = ()  # Folders that the data pipeline fills as the run goes.
 
     @classmethod
     def open(
         cls,
-        folder: str | None,
+        files: RunFolder,
         model: ModelOptions,
         trains: bool,
         overwrite: bool = False,
@@ -63,14 +57,16 @@ class Run:
             config = dataclasses.replace(weights.config, **config_changes or {})
             return dataclasses.replace(weights, config=config)
 
+        folder = files.path
         if overwrite:
-            _check_overwriting(folder or ".", model, trains)
-        if overwrite or not folder or not newest_checkpoint(folder):
+            if not trains:
+                raise UserError("--overwrite is for training afresh. Drop it, or add --do_train.")
+            files.require_clearable()
+        if overwrite or not files.is_named or not newest_checkpoint(folder):
             weights = changed(open_weights(model))
-            return cls(
-                folder or ".", weights, False, Metadata(), History(), 0, overwrite, None, weights
-            )
-
+            return cls(files, weights, False, Metadata(), History(), 0, overwrite, initial=weights)
+        if files.changes_model:  # These two are read here, so they are part of the run.
+            files.adopt(["checkpoint", METADATA])
         initial, own, metadata = None, folder, Metadata.read(folder) or Metadata()
         if model.init_checkpoint and not is_inside(model.init_checkpoint, folder):
             initial = open_weights(model)
@@ -78,17 +74,24 @@ class Run:
             own = checkpoints_in(folder)[-1]  # The folder's model is its best, not its last.
         weights = changed(open_weights(dataclasses.replace(model, init_checkpoint=own), initial))
         history = History.read(folder, until=weights.step if trains else math.inf)
-        run = cls(folder, weights, True, metadata, history, weights.step, initial=initial)
-        if (
-            initial
-            and metadata.run
-            and digest_of_weights(initial.tensors) != metadata.run.initial_weights
-        ):
-            run.refuse(f"that did not start from {model.init_checkpoint}")
+        run = cls(files, weights, True, metadata, history, weights.step, initial=initial)
+        if initial and metadata.run:
+            recorded = metadata.run.initial_weights
+            if initial.fingerprint_like(recorded) != recorded:
+                run.refuse(f"that did not start from {model.init_checkpoint}")
         if metadata.task and (model.given().keys() - {"init_checkpoint"} or config_changes):
             stored = open_weights(ModelOptions(init_checkpoint=folder))
             run.refuse_any(differences(_identity(stored), _identity(weights)))
         return run
+
+    @property
+    def folder(self) -> str:
+        return self.files.path
+
+    def require_room(self) -> None:
+        """Refuses, before the slow work, a folder where saving would replace someone's file."""
+        self.files.require_room_for(self.weights)
+        self.files.require_free(HISTORY)
 
     @property
     def records_its_options(self) -> bool:
@@ -117,9 +120,9 @@ class Run:
         if schedule.evaluates_at(self.step) and self.step not in self.history.scores:
             self.history.scores[self.step] = evaluate()
         if writes:
-            with claim(self.folder):
-                self.history.write(self.folder)
-                tf1.list_steps(self.folder, self.step, stopping.best(self.history))
+            self.files.check_lock()
+            self.history.write(self.files)
+            tf1.list_steps(self.files, self.step, stopping.best(self.history))
 
     def has_steps_left(self, schedule: Schedule, more_flag: str) -> bool:
         if self.step >= schedule.steps:
@@ -131,7 +134,8 @@ class Run:
         return self.step < schedule.steps
 
     def store(self, metadata: Metadata) -> None:
-        write_metadata(self.folder, self.weights, metadata)
+        self.files.check_lock()
+        self.files.store(self.weights, metadata)
         self.metadata = metadata
 
     def trained_model(self, model: ModelOptions) -> ModelOptions:
@@ -144,10 +148,13 @@ class Run:
     def train(
         self, trainer: Trainer, record: RunRecord, evaluate: Evaluate | None, stopping: Stopping
     ) -> None:
-        initial = digest_of_weights(self.weights.tensors)
         if self.resumes:
             initial = self.metadata.run.initial_weights if self.metadata.run else None
-        record = dataclasses.replace(record, initial_weights=initial)
+        else:
+            initial = (self.initial or self.weights).fingerprint
+        learned = self.learned or LearnedRows.of(self.weights.metadata)
+        stored = learned.as_stored() if len(learned.keys) else None
+        record = dataclasses.replace(record, initial_weights=initial, learned=stored)
         work = functools.partial(self._train, trainer, record, evaluate, stopping)
         with releasing_graphs():
             run_training(work, trainer.steps, trainer.model, trainer.devices)
@@ -160,58 +167,39 @@ class Run:
             raise UserError(
                 f"The workers see different steps in {self.folder}. Put it on shared storage."
             )
-        with claim(self.folder) if devices.writes else contextlib.nullcontext() as check_claim:
-            if self.resumes:
-                trainer.resume(self.weights)
-                logging.info("Resuming at step %d.", self.step)
+        if self.resumes:
+            trainer.resume(self.weights)
+            logging.info("Resuming at step %d.", self.step)
+        if devices.writes:
+            if self.overwrites:
+                self.files.check_lock()
+                self.files.clear_run()
+            self.store(Metadata(trainer.objective.record(), record))
+            for name in self.scratch:
+                self.files.claim(name)
+
+        def save(step: int) -> None:
+            state = None if step in saved else devices.fetch(trainer.state())
+            saved.add(step)
             if devices.writes:
-                if self.overwrites:
-                    clear(self.folder)
-                self.store(Metadata(trainer.objective.record(), record))
+                self.files.check_lock()
+                history.write(self.files)
+                if state:
+                    tf1.write(tf1.step_prefix(self.folder, step), state, self.files)
+                tf1.list_steps(self.files, step, stopping.best(history))
 
-            def save(step: int) -> None:
-                state = None if step in saved else devices.fetch(trainer.state())
-                saved.add(step)
-                if check_claim:
-                    check_claim()
-                    history.write(self.folder)
-                    if state:
-                        tf1.write(tf1.step_prefix(self.folder, step), state)
-                    tf1.list_steps(self.folder, step, stopping.best(history))
+        def score(step: int) -> loop.Scores:
+            history.scores[step] = evaluate() if evaluate else {}
+            if step in (*saved, stopping.best(history)) or stopping.is_over(history):
+                save(step)
+            if self.watch:
+                self.watch(history)
+            return history.scores[step]
 
-            def score(step: int) -> loop.Scores:
-                history.scores[step] = evaluate() if evaluate else {}
-                if step in (*saved, stopping.best(history)) or stopping.is_over(history):
-                    save(step)
-                if self.watch:
-                    self.watch(history)
-                return history.scores[step]
-
-            is_over = functools.partial(stopping.is_over, history)
-            loop.train(trainer, self.folder, history, save, score if evaluate else None, is_over)
+        is_over = functools.partial(stopping.is_over, history)
+        loop.train(trainer, self.files, history, save, score if evaluate else None, is_over)
         self.step = int(trainer.global_step.numpy())
         devices.anyone(False)  # The other workers wait until the chief has written.
-
-
-def _check_overwriting(folder: str, model: ModelOptions, trains: bool) -> None:
-    if not trains:
-        raise UserError("--overwrite is for training afresh. Drop it, or add --do_train.")
-    has_others = any("model.ckpt-" not in os.path.basename(p) for p in checkpoints_in(folder))
-    if has_others or (model.init_checkpoint and is_inside(model.init_checkpoint, folder)):
-        raise UserError(
-            f"--overwrite would destroy the model in {folder}, which is a release or the one to "
-            "start from. Use a new --output_dir."
-        )
-
-
-def clear(folder: str, keep: Sequence[str] = ()) -> None:
-    """Removes an earlier run, newest checkpoint first. Any other file stays."""
-    for prefix in reversed(checkpoints_in(folder)):
-        storage.remove(f"{prefix}.index")
-    for parent in (folder, os.path.join(folder, "eval")):
-        for name in filter(_RUN_FILES.fullmatch, storage.names_in(parent)):
-            if name not in keep:
-                storage.remove(os.path.join(parent, name))
 
 
 def _identity(weights: SavedWeights) -> dict[str, Any]:
@@ -223,5 +211,6 @@ def _identity(weights: SavedWeights) -> dict[str, Any]:
 
 
 def is_inside(path: str, folder: str) -> bool:
-    path = os.path.abspath(path)
-    return os.path.abspath(folder) in (path, os.path.dirname(path))
+    """Whether a model's name leads to this folder, or to a file in it."""
+    path = storage.real_path(path)
+    return storage.real_path(folder) in (path, os.path.dirname(path))

@@ -49,6 +49,9 @@ def train(
 
     deciding = {n: v for group in (options, epochs, *recipes) for n, v in group.deciding().items()}
     deciding |= {"steps": schedule.steps, "precision": devices.precision, **data.sources}
+    if teacher:
+        recorded = (run.metadata.run.options if run.metadata.run else None) or {}
+        deciding["teacher"] = teacher.fingerprint_like(recorded.get("teacher"))
     if stopping.metric:  # The dev rows then choose the model.
         deciding["dev data"] = digest_of(splits["dev"].examples)
         deciding["eval_steps"] = recipes.stopping.eval_steps

@@ -3,15 +3,13 @@
 import dataclasses
 import json
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints.fingerprints import digest_of, digest_of_weights
-from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.errors import UserError
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.encoding import EncodedSplit
@@ -23,7 +21,7 @@ from bert_tf.training.history import History
 from bert_tf.training.loop import Diverged
 from bert_tf.training.options import FineTuneOptions, SupervisedOptions
 from bert_tf.training.recipes.stopping import Stopping
-from bert_tf.training.run import Run, clear
+from bert_tf.training.run import Run
 
 try:
     import optuna
@@ -31,6 +29,7 @@ except ImportError:
     raise UserError("--trials needs Optuna, which is an extra. Run: pip install optuna") from None
 
 TRIALS = "trials.json"
+_WEIGHTS = "initial weights"
 _RANDOM_TRIALS = 4  # Before these are done, none is guided or pruned.
 Record = dict[str, Any]  # Of a trial: its flags, its score at each evaluation, and its last score.
 
@@ -49,10 +48,13 @@ def search(
     stopping = Stopping.of(options.recipes.stopping, task.metrics)
     metric = stopping.metric or f"eval_{task.metrics[0]}"
     rows = {name: splits[name].examples for name in ("train", "dev")}
-    identity = _identity(options, task, splits)
-    records = _done(run, identity)
-    if run.overwrites and devices.writes:
-        clear(run.folder)
+    names = [f"trial-{number + 1}" for number in range(options.recipes.repeats.trials or 0)]
+    run.files.require_free(TRIALS, *names)
+    records, identity = _done(run, _identity(options, task, splits))
+    in_folder = parts.Parts(fine_tune, run.files, devices)
+    if run.overwrites:
+        if devices.writes:
+            run.files.clear_run()
         kept = dataclasses.replace(options.run, overwrite=False)  # Or it would lose the trials.
         options = dataclasses.replace(options, run=kept)
     devices.anyone(False)  # The other workers wait for the chief.
@@ -68,10 +70,9 @@ def search(
             if trial.should_prune():
                 raise optuna.TrialPruned
 
-        own = parts.options_of(name, _with(options, trial.params), task)
         logging.info("%s: %s", name, as_flags(trial.params))
         try:
-            model = fine_tune(own, rows, only_trains=True, watch=watch)
+            model = in_folder.train(name, _with(options, trial.params), task, rows, watch)
         except (optuna.TrialPruned, Diverged) as stop:
             if not records:  # They are the command's own settings.
                 raise
@@ -83,16 +84,15 @@ def search(
         logging.info("%s: %s = %.4f", name, metric, score)
         return record | {"score": score}
 
-    while len(records) < (options.recipes.repeats.trials or 0):
-        name = f"trial-{len(records) + 1}"
+    for name in names[len(records) :]:
         records.append(attempt(_ask(options, metric, records, devices), name))
         devices.anyone(False)
         if devices.writes:
             if _best(records, metric) is records[-1]:
-                clear(run.folder, keep=(TRIALS, name))
+                run.files.clear_run(keep=(TRIALS, name))
             stored = {"format_version": 1, "metric": metric, "search": identity, "trials": records}
-            storage.write_text(os.path.join(run.folder, TRIALS), json.dumps(stored, indent=1))
-            storage.remove(os.path.join(run.folder, name))
+            run.files.write_text(TRIALS, json.dumps(stored, indent=1))
+            run.files.remove(name)
         devices.anyone(False)
 
     best = _best(records, metric)
@@ -163,18 +163,21 @@ def _identity(
     found |= {**options.task, **epochs.given(), **options.recipes.stopping.given()}
     found |= {**options.recipes.distillation.given(), "task": task.name}
     found |= {f"{name} data": digest_of(splits[name].examples) for name in ("train", "dev")}
-    if options.model.init_checkpoint:
-        found["initial weights"] = digest_of_weights(open_weights(options.model).tensors)
     return json.loads(json.dumps(found))
 
 
-def _done(run: Run, identity: dict[str, Any]) -> list[Record]:
-    path = os.path.join(run.folder, TRIALS)
-    if run.overwrites or not storage.exists(path):
-        if run.resumes:
-            run.refuse("that did not come from --trials")
-        return []
-    stored = storage.read_json(path)
-    unset = dict.fromkeys(stored["search"] | identity, "unset")
-    run.refuse_any(differences(unset | stored["search"], unset | identity))
-    return stored["trials"]
+def _done(run: Run, identity: dict[str, Any]) -> tuple[list[Record], dict[str, Any]]:
+    """The trials that the folder has of this search; and its identity, with the initial weights."""
+    stored: dict[str, Any] = {}
+    if run.files.owns(TRIALS) and not run.overwrites:
+        stored = storage.read_json(run.files.path_of(TRIALS))
+    elif run.resumes:
+        run.refuse("that did not come from --trials")
+    if run.initial and run.initial.tensors:
+        recorded = stored.get("search", {}).get(_WEIGHTS)
+        if recorded or not stored:
+            identity = identity | {_WEIGHTS: run.initial.fingerprint_like(recorded)}
+    if stored:
+        unset = dict.fromkeys(stored["search"] | identity, "unset")
+        run.refuse_any(differences(unset | stored["search"], unset | identity))
+    return stored.get("trials", []), identity

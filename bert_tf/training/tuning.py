@@ -14,15 +14,26 @@ from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.run import Run
 
 
-def wanted(options: FineTuneOptions, task: Task, dev: EncodedSplit | None, run: Run) -> Tuning:
-    """Checks, before training, that it can be done."""
+def asked_for(options: FineTuneOptions) -> Tuning:
     recipes = options.recipes
-    tuning = Tuning(tune_thresholds=recipes.imbalance.tune_thresholds, **vars(recipes.confidence))
+    return Tuning(tune_thresholds=recipes.imbalance.tune_thresholds, **vars(recipes.confidence))
+
+
+def wanted(
+    options: FineTuneOptions, task: Task, dev: EncodedSplit | None, learned_in_dev: int, run: Run
+) -> Tuning:
+    """Checks, before training, that it can be done."""
+    recipes, tuning = options.recipes, asked_for(options)
     for flag in (f"--{name}" for name, value in tuning._asdict().items() if value):
         if not task.has_classes:
             raise UserError(f"{flag} needs classes, and this task learns a number. Drop it.")
         if not (dev or recipes.repeats.folds):
             raise UserError(f"{flag} needs dev rows. Give --dev_file, --dev_fraction or --folds.")
+        if dev and learned_in_dev and not recipes.repeats.folds:
+            raise UserError(
+                f"{flag} needs rows that the model has not learned, and all those of "
+                f"{dev.examples[0].file} are training rows. Give other rows, or --folds."
+            )
         if not (options.trains or run.metadata.task):
             raise UserError(f"{flag} is stored with the model. Name its folder in --output_dir.")
     return tuning

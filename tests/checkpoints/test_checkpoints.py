@@ -15,6 +15,7 @@ from bert_tf.checkpoints import huggingface, locate, tf1
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.model.names import encoder_weights
+from bert_tf.outputs import Folder
 from tests.support import (
     MICRO,
     TINY,
@@ -195,7 +196,7 @@ def test_a_tensor_comes_back_bit_for_bit(tmp_path, value):
 def test_the_newest_five_checkpoints_are_kept(tmp_path):
     for step in range(7, 14):
         tf1.write(tf1.step_prefix(str(tmp_path), step), {"global_step": step})
-        tf1.list_steps(str(tmp_path), step)
+        tf1.list_steps(Folder(str(tmp_path)), step)
     assert locate.checkpoints_in(str(tmp_path)) == [
         f"{tmp_path}/model.ckpt-{n}" for n in range(9, 14)
     ]

@@ -143,7 +143,7 @@ def test_finished_shards_are_not_made_again(tmp_path, monkeypatch):
     def dying(path, *arguments):
         written.append(path[-10])
         if len(written) == 3:
-            (tmp_path / ".draft-0-cut-00002-of-00004").touch()  # As a kill would leave it.
+            (tmp_path / ".bert_tf-draft-0-cut-00002-of-00004").touch()  # As a kill would leave it.
             raise KeyboardInterrupt
         return write(path, *arguments)
 

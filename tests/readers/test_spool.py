@@ -3,12 +3,13 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.readers import spool
 from bert_tf.readers.example import Example
-from bert_tf.readers.splits import hold_out
 from bert_tf.tasks.answering import Answering
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.encoding import encode
+from bert_tf.training.held_out import hold_out
 
 ROWS = st.builds(Example, st.text(), st.none() | st.text(), st.tuples(st.text()) | st.text())
 EXAMPLES = [Example("Who?" * (n % 3), "the old kettle . " * n, "ab"[n % 2]) for n in range(11)]
@@ -36,7 +37,7 @@ def test_pages_change_neither_the_windows_nor_the_held_out_rows(task, micro_toke
             name: value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist()
             for name, value in windows.items()
         }
-        return lists, list(map(list, hold_out(examples, 0.4)))
+        return lists, list(map(list, hold_out(examples, 0.4, Classification(()), LearnedRows())))
 
     whole = prepared()
     assert len(whole[0]["example"]) > len(EXAMPLES)

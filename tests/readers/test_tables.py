@@ -347,28 +347,6 @@ def test_other_visible_sheets_are_named(tmp_path, caplog):
     assert "reading the sheet 'Sheet', and not 'More'" in caplog.text
 
 
-@settings(max_examples=50)
-@given(st.lists(st.tuples(st.integers(0, 30), st.sampled_from("xy")), min_size=4, max_size=40))
-def test_equal_texts_are_held_out_together(rows):
-    examples = [Example(f"t {n}", label=label) for n, label in [*rows, (31, "x"), (32, "y")]]
-    train, dev = splits.hold_out(examples, 0.3)
-    assert not {e.text for e in train} & {e.text for e in dev}
-    assert len(train) + len(dev) == len(examples)
-    different = list({e.text: e for e in examples}.values())
-    assert splits.hold_out(different, 0.3) == splits.hold_out(different, 0.3, keep_together=False)
-
-
-def test_the_first_release_s_split_is_kept():
-    examples = [Example(str(n % 7), label="xy"[n % 2], line=n) for n in range(20)]
-    assert [e.line for e in splits.hold_out(examples, 0.25, keep_together=False)[1]] == [
-        1,
-        4,
-        5,
-        16,
-        17,
-    ]
-
-
 def test_a_key_that_only_late_rows_have_is_not_dropped_quietly(tmp_path, caplog):
     rows = [{"text": "a", "label": "b"}] * 100 + [{"text": "a", "label": "b", "Text_b": "c"}] * 3
     (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))

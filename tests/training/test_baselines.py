@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example
 from bert_tf.tasks import baseline
 from bert_tf.tasks.classification import Classification
@@ -92,6 +93,6 @@ def test_the_report_says_whether_bert_helped(wins, verdict, tmp_path):
     rivals = {"TF-IDF": answers(10), "The majority class": answers(3)}
     standings = baselines.rank(task, rows, answers(10 + wins), rivals)
     facts = Facts(CommandLine(), History(), 0, counts={"train": 9}, standings=standings)
-    page.write(str(tmp_path), facts)
+    page.write(Folder(str(tmp_path)), facts)
     assert verdict in (text := (tmp_path / "report.html").read_text())
     assert "<th>TF-IDF</th><td>0.500 (0.299 to 0.701)" in text

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.readers.example import Example
 from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.task import Answered, Tuning
+from bert_tf.tasks.task import Answered, Task, Tuning
 from bert_tf.training import folds
 from tests.support import ROOT, run, signal_at
 
@@ -29,7 +30,7 @@ def test_each_real_row_is_held_out_once_and_nothing_of_it_is_learned(rows, count
         origins.append(origins[-1] if is_made else text)
         examples.append(Example(text, label="x", line=line, is_made=is_made))
     assume(len(set(origins)) >= count)
-    assigned, lines = folds.assign(examples, count), []
+    assigned, lines = folds.assign(examples, count, Task.what_is_learned, LearnedRows()), []
     for fold in range(count):
         train, held = folds.divide(examples, assigned, fold)
         assert held
@@ -43,7 +44,7 @@ def test_each_real_row_is_held_out_once_and_nothing_of_it_is_learned(rows, count
 
 def test_each_label_is_dealt_out_evenly():
     examples = [Example(str(n), label="rare" if n < 5 else "common") for n in range(50)]
-    assigned = folds.assign(examples, 5)[0]
+    assigned = folds.assign(examples, 5, Task.what_is_learned, LearnedRows())[0]
     assert sorted(assigned[:5]) == [0, 1, 2, 3, 4]
     assert np.bincount(assigned).tolist() == [10] * 5
 

@@ -8,10 +8,6 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints.fingerprints import digest_of
-from bert_tf.checkpoints.metadata import Metadata, RunRecord
-from bert_tf.readers.splits import hold_out
-from bert_tf.training.reading import with_dev
 from tests.support import ROOT, assert_same_tensors, run, tensors_in
 
 RELEASE = ROOT / "tests/data/release_1"
@@ -45,15 +41,6 @@ def test_a_tagged_test_file_is_scored_too(tmp_path, tag, recall):
     assert [f"test_recall = {recall}\n" in path.read_text() for path in scores] == [True] * bool(
         recall
     )
-
-
-def test_a_model_keeps_the_split_that_it_was_trained_on():
-    rows = [bert_tf.Example(f"text {n % 7}", label=str(n % 2)) for n in range(28)]
-    together, parted = hold_out(rows, 0.3), hold_out(rows, 0.3, keep_together=False)
-    assert together != parted
-    for data, expected in ((digest_of(parted[0]), parted), ("of other rows", together)):
-        folder = type("Run", (), {"metadata": Metadata(run=RunRecord(data=data))})
-        assert tuple(with_dev({"train": rows}, 0.3, folder).values()) == expected
 
 
 def test_a_dataframe_trains_as_its_file_does(pretrained, tmp_path, caplog):

@@ -1,18 +1,14 @@
-import collections
 import functools
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from bert_tf import Example, UserError
 from bert_tf.batching import packing
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.inference.loading import build_model
-from bert_tf.readers.splits import hold_out
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.encoding import encode_split
@@ -108,22 +104,3 @@ def test_patience_counts_evaluations_since_the_best():
     )
     with pytest.raises(UserError, match="not one of f1, loss"):
         Stopping.of(StoppingOptions(best_metric="auc"), ["f1"])
-
-
-@settings(max_examples=30)
-@given(
-    st.lists(st.tuples(st.sampled_from("abc"), st.booleans()), min_size=10, max_size=60),
-    st.floats(0.1, 0.5),
-)
-def test_a_held_out_share_is_stratified_and_has_no_made_rows_or_their_kin(rows, fraction):
-    examples = [
-        Example(str(number), label=label, is_made=is_made)
-        for number, (label, has_copy) in enumerate(rows)
-        for is_made in (False, True)[: 1 + has_copy]
-    ]
-    train, dev = hold_out(examples, fraction)
-    assert not {e.text for e in train} & {e.text for e in dev}
-    assert not any(e.is_made for e in dev)
-    assert len(dev) + sum(not e.is_made for e in train) == len(rows)
-    for label, count in collections.Counter(label for label, _ in rows).items():
-        assert abs(sum(e.label == label for e in dev) - count * len(dev) / len(rows)) <= 1

@@ -17,6 +17,7 @@ from bert_tf import UserError, storage
 from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.locate import checkpoints_in, newest_checkpoint
 from bert_tf.errors import Interrupted
+from bert_tf.outputs import Folder
 from bert_tf.training.lock import claim
 from tests.support import (
     MICRO,
@@ -56,7 +57,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
 
 def test_a_save_that_runs_out_of_room_leaves_the_last_checkpoint(tmp_path):
     tf1.write(f"{tmp_path}/model.ckpt-1", {"weight": tf.ones(10)})
-    tf1.list_steps(str(tmp_path), 1)
+    tf1.list_steps(Folder(str(tmp_path)), 1)
     before, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:

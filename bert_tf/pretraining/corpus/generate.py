@@ -1,7 +1,6 @@
 """Makes records from a corpus, in one of three ways, and reports on them."""
 
 import itertools
-import os
 import random
 from collections.abc import Iterable
 
@@ -25,8 +24,6 @@ def generate(
     files: CorpusOptions, model: ModelOptions, options: InstanceOptions, shards: ShardOptions
 ) -> Tally:
     paths = storage.matching(str(files.input_file))
-    if clash := set(map(os.path.realpath, paths)) & set(map(os.path.realpath, shards.paths)):
-        raise UserError(f"{clash.pop()} is both input and output. Write the records elsewhere.")
     tokenizer = open_tokenizer(model)
     sentences = read_corpus(paths, files, as_original=options.original_order)
     first = next(filter(tokenizer.encode, read_corpus(paths, files)), None)

@@ -24,6 +24,7 @@ import tensorflow as tf
 from bert_tf import progress, storage
 from bert_tf.batching import records
 from bert_tf.checkpoints import tokenizers
+from bert_tf.outputs import discard
 from bert_tf.pretraining.corpus import documents as corpus
 from bert_tf.pretraining.corpus.instances import RecordMaker, Tally
 from bert_tf.pretraining.corpus.options import InstanceOptions, ShardOptions
@@ -87,7 +88,7 @@ def generate(
                 write = functools.partial(_write_shard, path, in_parallel("make", blocks), bar)
                 tally.update(_once(scratch, f"shard-{index}", write, path))
                 bar.update(tally["instances"] - bar.n)
-    storage.remove(scratch)
+    discard(scratch)
     return tally
 
 
@@ -97,11 +98,11 @@ def _scratch_folder(outputs: Sequence[str], identity: Any) -> str:
 
     home = tempfile.gettempdir() if storage.is_remote(outputs[0]) else os.path.dirname(outputs[0])
     outputs = [path if storage.is_remote(path) else os.path.abspath(path) for path in outputs]
-    prefix = f".bert_tf-{digest(outputs[0])}-"
+    prefix = f"{storage.SCRATCH_MARK}{digest(outputs[0])}-"
     name = prefix + digest([identity, outputs])
     for other in storage.names_in(home or "."):
         if other.startswith(prefix) and other != name:  # From a run with other settings.
-            storage.remove(os.path.join(home, other))
+            discard(os.path.join(home, other))
     storage.make_folder(os.path.join(home, name))
     return os.path.join(home, name)
 

@@ -105,7 +105,7 @@ def _converted(predictor: ModelPredictor, engine: str) -> OnnxPredictor:
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         converted = onnx_model.write_checked(predictor, scratch, engine)
         try:
-            storage.remove(path)
+            cache.forget(path)
             with storage.draft_folder(path) as draft:
                 shutil.copytree(scratch, draft, copy_function=shutil.move)
             cache.make_room(path)

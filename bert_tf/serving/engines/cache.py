@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
-import shutil
+import re
 from typing import Any
 
 from bert_tf import storage
 from bert_tf.checkpoints import tokenizers
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.outputs import Folder
 
 VERSION = 1  # Raise it when `network.py` writes another graph.
 _KEPT_BYTES = 4 << 30
@@ -47,10 +48,21 @@ def make_room(newest: str) -> None:
     """Removes the conversions that were used longest ago."""
     with contextlib.suppress(OSError):  # Another process may be doing the same.
         os.utime(newest)
-        names = (name for name in os.listdir(folder()) if not name.startswith(storage.DRAFT_MARK))
         total = 0
-        paths = [os.path.join(folder(), name) for name in names]
+        paths = filter(_is_conversion, (os.path.join(folder(), n) for n in os.listdir(folder())))
         for path in sorted(paths, key=os.path.getmtime, reverse=True):
             total += storage.size(path)
             if total > _KEPT_BYTES and path != newest:
-                shutil.rmtree(path)
+                forget(path)
+
+
+def forget(path: str) -> None:
+    """BERT_TF_CACHE may name a folder that holds other things too."""
+    if _is_conversion(path):
+        cached, name = Folder(folder()), os.path.basename(path)
+        cached.adopt([name])
+        cached.remove(name)
+
+
+def _is_conversion(path: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{16}-[0-9a-f]{16}", os.path.basename(path)))

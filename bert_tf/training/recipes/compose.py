@@ -4,7 +4,7 @@ import functools
 import itertools
 
 from bert_tf.batching import batches
-from bert_tf.checkpoints.fingerprints import digest_of, digest_of_weights
+from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_predictor
@@ -49,7 +49,6 @@ class TrainingData:
         tokenizer, examples, windows = student.require_tokenizer(), train.examples, train.windows
         self.sources: dict[str, str | None] = {}  # Fingerprints of what else the model learns from.
         if teacher:
-            self.sources["teacher"] = digest_of_weights(teacher.tensors)
             self._teacher = teacher, with_fitting_head(task.of_teacher(teacher, tokenizer), teacher)
             if options.distillation.distill_layers:
                 layer_matching.check(teacher, student, task.max_seq_length)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from bert_tf.errors import UserError
-from bert_tf.options import Options, option, refuse_overwriting
+from bert_tf.options import Options, option
 
 
 class RateOptions(Options):
@@ -215,4 +215,3 @@ class AugmentOptions(Options):
             raise UserError("Give --synonyms_file, --replace_by_model or --translate_command.")
         if not self.output_file.lower().endswith((".tsv", ".csv", ".jsonl")):
             raise UserError("--output_file must end in .tsv, .csv or .jsonl.")
-        refuse_overwriting(self.train_file, self.output_file)

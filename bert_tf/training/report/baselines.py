@@ -20,6 +20,13 @@ class Standings(NamedTuple):
     measure: str
     rows: int
     contenders: Mapping[str, Contender]  # The model first.
+    learned_rows: int = 0  # Unless it is 0, the rows are not held out.
+
+    @property
+    def described_rows(self) -> str:
+        if self.learned_rows:
+            return f"{self.rows:,} rows, of which the model has learned {self.learned_rows:,}"
+        return f"{self.rows:,} held-out rows"
 
     @property
     def rival(self) -> tuple[str, Contender]:
@@ -44,11 +51,15 @@ class Standings(NamedTuple):
 
     def __str__(self) -> str:
         listed = "; ".join(f"{name} {one.estimate}" for name, one in self.contenders.items())
-        return f"{self.measure.capitalize()} on {self.rows:,} held-out rows: {listed}."
+        return f"{self.measure.capitalize()} on {self.described_rows}: {listed}."
 
 
 def rank(
-    task: Task, examples: Examples, answers: Arrays, baselines: Mapping[str, Arrays]
+    task: Task,
+    examples: Examples,
+    answers: Arrays,
+    baselines: Mapping[str, Arrays],
+    learned_rows: int = 0,
 ) -> Standings | None:
     if not baselines:
         return None
@@ -57,4 +68,4 @@ def rank(
         rows, scores = task.row_scores(examples, found), task.score(examples, found)
         scores = {n: scores[n] for n in task.metrics if n != own.name}
         contenders[name] = Contender(noise.estimate(rows), scores, noise.difference(own, rows))
-    return Standings(own.name, len(examples), contenders)
+    return Standings(own.name, len(examples), contenders, learned_rows)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import tabulate
 
-from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_predictor
@@ -18,6 +19,7 @@ from bert_tf.readers.texts import remembering
 from bert_tf.runtime.devices import connect
 from bert_tf.tasks.table import resolve_trained, trained_for
 from bert_tf.tasks.task import Task
+from bert_tf.training import held_out
 from bert_tf.training.report import noise
 from bert_tf.training.report.evaluation import Evaluation
 
@@ -32,9 +34,21 @@ class Entry(NamedTuple):
     settings: Mapping[str, Any]
 
 
-def examine(name: str, files: FileOptions, table: TableOptions) -> Entry:
-    """On `files.dev_file`, or else as the run last evaluated itself."""
-    devices, weights = connect(), open_weights(ModelOptions(init_checkpoint=name))
+def examine_all(names: Sequence[str], files: FileOptions, table: TableOptions) -> list[Entry]:
+    """On the rows of `files.dev_file` that none has learned, or else as each last scored itself."""
+    connect()
+    models = [open_weights(ModelOptions(init_checkpoint=name)) for name in names]
+    return [_examine(*one, models, files, table) for one in zip(names, models, strict=True)]
+
+
+def _examine(
+    name: str,
+    weights: SavedWeights,
+    models: Sequence[SavedWeights],
+    files: FileOptions,
+    table: TableOptions,
+) -> Entry:
+    devices = connect()
     task = resolve_trained(trained_for(weights, {}), weights, {})
     if not isinstance(task, Task):
         raise UserError(f"{name} gives vectors, which have no score. Name trained runs.")
@@ -44,6 +58,10 @@ def examine(name: str, files: FileOptions, table: TableOptions) -> Entry:
             "dev"
         ]
         task.check_pairs(rows[0].file, rows[0].pair is not None)
+        learned = LearnedRows()
+        for other in models:
+            learned |= held_out.learned_by(other, task, {"dev": rows}, 0.0)
+        rows = held_out.unlearned(rows, task, learned)
         evaluation: Evaluation | None = Evaluation.of(task, rows, model.answer(rows, _BATCH_SIZE))
     else:
         evaluation = Evaluation.read(name, weights.step)
@@ -95,7 +113,7 @@ def _scores(evaluation: Evaluation | None) -> dict[str, str]:
         return {}
     _, scores, rows = evaluation
     shown = {name: f"{value:.3f}" for name, value in scores.items()}
-    return {"held-out rows": f"{len(rows.values):,}", **shown, rows.name: str(noise.estimate(rows))}
+    return {"rows scored": f"{len(rows.values):,}", **shown, rows.name: str(noise.estimate(rows))}
 
 
 def _verdict(entry: Entry, first: Entry, tests: int) -> str:

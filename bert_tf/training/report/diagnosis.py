@@ -71,14 +71,17 @@ def _nothing_held_out(facts: Facts) -> Finding:
 
 
 def _shared_rows(facts: Facts) -> Result:
-    if not facts.training or (count := facts.training.dev_rows_in_train) is None:
+    count = facts.learned_dev_rows
+    if count is None:
         return None
     if count <= _SHARED * (total := facts.counts["dev"]):
         return True
     changes: dict[str, Any] = {"dev_file": None, "predict_file": None, "dev_fraction": 0.1}
     if "predict_file" in (flags := facts.command.flags):
         changes["do_predict"] = None
-    if "data_dir" in flags:  # Its dev file cannot be left out.
+    if not facts.training:
+        changes = {}
+    elif "data_dir" in flags:  # Its dev file cannot be left out.
         changes = {} if flags.keys() & {"teacher", "folds"} else {"folds": 5}
     return Finding(
         "Dev rows are also in train",
@@ -107,7 +110,7 @@ def _one_answer(facts: Facts) -> Result:
         return None
     if not review.only_answer:
         return True
-    evidence = f"For all the held-out {facts.unit}, the model gave {review.only_answer}."
+    evidence = f"For all the scored {facts.unit}, the model gave {review.only_answer}."
     return Finding("The model always gives one answer", evidence, *_to_learn(facts))
 
 
@@ -233,7 +236,7 @@ def _rare_classes(facts: Facts) -> Result:
     evidence = (
         f"Train has {counts[common]:,} rows of “{common}”, and at most "
         f"{max(counts[name] for name in rare):,} of each rare class. Of {named}, the model finds "
-        f"only {share(hits, total, 'held-out rows')}."
+        f"only {share(hits, total, 'scored rows')}."
     )
     remedy, changes = "Label more rows of the rare classes.", dict[str, Any]()
     if facts.settings.get("label_type") == "multi" and not facts.settings["thresholds"]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bert_tf import storage
 from bert_tf.checkpoints.fingerprints import digest_of
+from bert_tf.outputs import Folder
 from bert_tf.tasks.review import RowScores
 from bert_tf.tasks.task import Arrays, Examples, Task
 
@@ -25,10 +26,10 @@ class Evaluation(NamedTuple):
         scores = {name: float(value) for name, value in task.score(examples, answers).items()}
         return cls(digest_of(examples), scores, task.row_scores(examples, answers))
 
-    def write(self, folder: str, step: int) -> None:
+    def write(self, folder: Folder, step: int) -> None:
         rows = self.rows._asdict() | {"values": self.rows.values.round(6).tolist()}
         stored = {"format_version": 1, "step": step, **self._asdict(), "rows": rows}
-        storage.write_text(os.path.join(folder, ROW_SCORES), json.dumps(stored) + "\n")
+        folder.write_text(ROW_SCORES, json.dumps(stored) + "\n")
 
     @classmethod
     def read(cls, folder: str, step: int) -> Self | None:

@@ -1,6 +1,5 @@
 """What a report is made from."""
 
-import collections
 import dataclasses
 import math
 import os
@@ -8,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bert_tf.checkpoints.fingerprints import digest_of
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.config import BertConfig
-from bert_tf.readers.splits import labelled_rows
 from bert_tf.tasks import baseline
 from bert_tf.tasks.encoding import EncodedSplit, Sizes, encode
 from bert_tf.tasks.recorded import RecordedText
@@ -42,7 +41,6 @@ class Training(NamedTuple):
     epochs: float
     class_counts: Mapping[str, int] = {}
     sample: Scored | None = None  # The model's scores on its own training rows.
-    dev_rows_in_train: int | None = None
     has_texts: bool = True  # Rather than records.
     can_repeat: bool = True  # Whether the command names all its data, and the model to start from.
 
@@ -66,6 +64,7 @@ class Facts:
     max_input_length: int | None = None
     review: Review | None = None
     training: Training | None = None
+    learned_dev_rows: int | None = None  # Unless it is 0, the dev rows are not held out.
     is_tuned_on_dev: bool = False
     tuning_notes: Sequence[str] = ()
     standings: baselines.Standings | None = None
@@ -94,8 +93,9 @@ def gather(
     scores: Mapping[str, Mapping[str, float]],
     sample: Scored | None,
     crossed: CrossValidation | None,
+    test_rows: Sequence[int],
 ) -> Facts:
-    """Of a fine-tuning run. `scores` are those of "dev" and "test"."""
+    """Of a fine-tuning run. `scores` are those of "dev", and of the `test_rows` of "test"."""
     command, train = options.command, splits.get("train")
     record, history = run.metadata.run or run.weights.metadata.run, run.history
     if run.resumes and options.trains and not run.records_its_options:  # Nothing was left to train.
@@ -104,12 +104,14 @@ def gather(
     if dev and not (options.trains and is_of_training(history, step, scores["dev"])):
         evaluated, history = name_of(_source(dev.examples), digest_of(dev.examples)), History()
 
+    learned = run.learned or LearnedRows()
+    learned_in_dev = int(learned.among(dev.examples, task.what_is_learned).sum()) if dev else None
     standings, judged = None, dev or crossed
     if crossed:
         standings = baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
     elif dev and train:
         rivals = task.baselines(train.examples, dev.examples)
-        standings = baselines.rank(task, dev.examples, dev.answers, rivals)
+        standings = baselines.rank(task, dev.examples, dev.answers, rivals, learned_in_dev or 0)
     review = task.review(judged.examples, judged.answers) if judged else None
 
     training = None
@@ -119,14 +121,17 @@ def gather(
             epochs=options.training.epochs.num_train_epochs,
             class_counts=task.class_counts(train.windows),
             sample=sample,
-            dev_rows_in_train=_shared_rows(dev.examples, train.examples) if dev else None,
             has_texts=not isinstance(train.examples[0].text, RecordedText),
             can_repeat=_can_repeat(command, run.folder),
         )
-    dev_scored, test_scored = (
-        _scored(name.title(), task, splits[name].examples, scores[name]) if scores[name] else None
-        for name in ("dev", "test")
-    )
+    dev_scored = test_scored = None
+    if dev and scores["dev"]:
+        dev_scored = _scored("Dev", task, dev.examples, scores["dev"], learned_in_dev or 0)
+    if scores["test"]:
+        wanted = set(test_rows)
+        rows = [row for number, row in enumerate(splits["test"].examples) if number in wanted]
+        learned_in_test = int(learned.among(rows, task.what_is_learned).sum())
+        test_scored = _scored("Test", task, rows, scores["test"], learned_in_test)
     return Facts(
         command=command,
         history=history,
@@ -144,6 +149,7 @@ def gather(
         max_input_length=task.max_input_length,
         review=review,
         training=training,
+        learned_dev_rows=learned_in_dev,
         is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
         tuning_notes=task.tuning_notes(),
         standings=standings,
@@ -170,10 +176,14 @@ def _source(examples: Examples) -> str:
     return first if first == last else os.path.dirname(os.path.dirname(first))
 
 
-def _scored(role: str, task: Task, examples: Examples, scores: Mapping[str, float]) -> Scored:
+def _scored(
+    role: str, task: Task, examples: Examples, scores: Mapping[str, float], learned: int = 0
+) -> Scored:
     named = {name.removeprefix("eval_"): v for name, v in scores.items() if name != "loss"}
-    count = len(labelled_rows(examples)) if role == "Test" else len(examples)
-    return Scored(role, _source(examples), named, f"{count:,} {task.unit}")
+    size = f"{len(examples):,} {task.unit}"
+    if learned:
+        size += f" ({learned:,} also in training)"
+    return Scored(role, _source(examples), named, size)
 
 
 def _can_repeat(command: CommandLine, folder: str) -> bool:
@@ -181,9 +191,3 @@ def _can_repeat(command: CommandLine, folder: str) -> bool:
     start = flags.get("init_checkpoint") or flags.get("teacher") or flags.get("bert_config_file")
     has_start = not is_inside(start, folder) if start else flags.get("recipe") == "auto"
     return bool(has_start and command.has_all_data)
-
-
-def _shared_rows(dev: Examples, train: Examples) -> int:
-    """Only dev's texts are held in memory."""
-    unseen = collections.Counter((e.text, e.pair) for e in dev)
-    return sum(unseen.pop((e.text, e.pair), 0) for e in train)

@@ -1,6 +1,7 @@
 """Fills in the report's page."""
 
 import collections
+import dataclasses
 import functools
 import heapq
 import itertools
@@ -12,12 +13,15 @@ from typing import NamedTuple
 from absl import logging
 
 from bert_tf import pages, storage
+from bert_tf.outputs import Folder
 from bert_tf.tasks import baseline
 from bert_tf.tasks.review import Mistake, readable
 from bert_tf.training.command_line import as_flags
+from bert_tf.training.report import paths
 from bert_tf.training.report.diagnosis import Finding, diagnose
 from bert_tf.training.report.facts import Facts
 
+REPORT = "report.html"
 _MISTAKES, _MISTAKES_OF_A_CLASS, _FILTERS, _CLASSES, _PAIRS = 20, 10, 50, 200, 10
 # An experiment must not replace the model that is served.
 _NOT_REPEATED = dict.fromkeys(("overwrite", "export_dir", "model_name"))
@@ -28,12 +32,12 @@ class Listed(NamedTuple):
     filters: Sequence[int]  # Those that show it: 0 for all classes, and then one for each.
 
 
-def write(folder: str, facts: Facts) -> None:
+def write(folder: Folder, facts: Facts) -> None:
     from bert_tf.training.report.charts import charts
 
-    path = os.path.join(folder, "report.html")
-    if facts.evaluated and storage.exists(path):
-        path = os.path.join(folder, f"report-{facts.evaluated}.html")
+    file = REPORT
+    if facts.evaluated and storage.exists(folder.path_of(file)):
+        file = f"report-{facts.evaluated}.html"
     review, diagnosis = facts.review, diagnose(facts)
     classes, mistakes = (review.classes, review.mistakes) if review else ({}, ())
     filters = collections.Counter(name for m in mistakes for name in m.classes).most_common(
@@ -43,13 +47,17 @@ def write(folder: str, facts: Facts) -> None:
     pairs = collections.Counter(
         (m.expected, m.found) for m in mistakes if m.classes == (m.expected, m.found)
     )
-    commands = map(functools.partial(next_command, facts), diagnosis.findings, _unused(folder))
+    typed, shown = facts, facts.command._replace(flags=paths.shown_flags(facts.command.flags))
+    facts = dataclasses.replace(facts, command=shown)
+    new_folders = map(paths.shown, _unused(folder.path))
+    commands = map(functools.partial(next_command, facts), diagnosis.findings, new_folders)
     scored = [*filter(None, (facts.dev, facts.test, facts.training and facts.training.sample))]
-    pages.write(
-        path,
+    html = pages.render(
         "training/report/report.html",
         facts=facts,
         readable=readable,
+        shown=paths.shown_list,
+        has_elided_paths=paths.ELIDED in shown.text,
         baseline_rows=baseline.MOST_ROWS,
         diagnosis=diagnosis,
         commands=list(commands),
@@ -61,10 +69,16 @@ def write(folder: str, facts: Facts) -> None:
         filters=filters,
         listed=_listed(mistakes, [name for name, _ in filters]),
     )
+    with folder.writing(file) as output:
+        output.write(html)
     if facts.standings:
         logging.info("%s", facts.standings)
     titles = " ".join(f"{finding.title}." for finding in diagnosis.findings)
-    logging.info("Wrote %s%s", path, f", which finds: {titles}" if titles else "")
+    logging.info("Wrote %s%s", folder.path_of(file), f", which finds: {titles}" if titles else "")
+    if paths.ELIDED in shown.text:  # The page's commands cannot be run as they stand.
+        for finding, new_folder in zip(diagnosis.findings, _unused(folder.path), strict=False):
+            if command := next_command(typed, finding, new_folder):
+                logging.info("%s. To try the report's advice:\n  %s", finding.title, command)
 
 
 def next_command(facts: Facts, finding: Finding, output_dir: str) -> str:

@@ -1,0 +1,86 @@
+"""The rows that a model has learned, in its own run or in those that it started from.
+
+A row is known by a key of 32 bits, from which its text cannot be read. Two rows that share a key by
+chance count as one, which at worst leaves a good row out of a score.
+"""
+
+import base64
+import dataclasses
+import hashlib
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
+
+import numpy as np
+from absl import logging
+
+from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.errors import UserError
+from bert_tf.readers.example import Example
+
+KEYS = 1 << 32
+_KEY_TYPE = np.dtype("<u4")
+TextsOf = Callable[[Example], Sequence[str]]  # A task's `what_is_learned`.
+
+
+def keys_of(examples: Iterable[Example], texts_of: TextsOf) -> np.ndarray:
+    """Case and spacing make no other row. Stored keys and dev splits rest on this: keep it."""
+
+    def key(example: Example) -> bytes:
+        texts = (unicodedata.normalize("NFKC", text).casefold() for text in texts_of(example))
+        joined = " ".join("".join(text.split()) for text in texts).rstrip()
+        return hashlib.blake2s(joined.encode(errors="replace"), digest_size=4).digest()
+
+    return np.frombuffer(b"".join(map(key, examples)), _KEY_TYPE)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LearnedRows:
+    keys: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, _KEY_TYPE))
+    is_complete: bool = True  # False if a run of an earlier release left no trace of its rows.
+
+    @classmethod
+    def of(cls, metadata: Metadata) -> Self:
+        """Empty for a model that records none."""
+        stored = metadata.run.learned if metadata.run else None
+        if not stored:
+            return cls()
+        try:
+            return cls(np.frombuffer(base64.b64decode(stored["keys"]), _KEY_TYPE), stored["all"])
+        except (KeyError, TypeError, ValueError):
+            raise UserError("The model's bert_tf.json is damaged. Copy it again.") from None
+
+    def as_stored(self) -> dict[str, object]:
+        keys = np.unique(self.keys).astype(_KEY_TYPE)
+        return {"all": self.is_complete, "keys": base64.b64encode(keys.tobytes()).decode()}
+
+    def __or__(self, other: "LearnedRows") -> "LearnedRows":
+        keys = np.union1d(self.keys, other.keys)
+        return LearnedRows(keys, self.is_complete and other.is_complete)
+
+    def among(self, examples: Sequence[Example], texts_of: TextsOf) -> np.ndarray:
+        """Whether each of them is learned."""
+        if not len(self.keys):
+            return np.zeros(len(examples), bool)
+        return np.isin(keys_of(examples, texts_of), self.keys)
+
+    def to_score(self, examples: Sequence[Example], texts_of: TextsOf) -> np.ndarray:
+        """Marks the rows that a score may come from, which are those that were not learned.
+
+        Whoever gives nothing but learned rows asks for the score on the training rows, and gets it.
+        """
+        is_learned = self.among(examples, texts_of)
+        if not is_learned.any():
+            return ~is_learned
+        file = examples[0].file
+        if is_learned.all():
+            logging.warning(
+                f"{file}: the model learns or has learned all of these rows. Their scores show how "
+                "well it remembers them, not how it does on new ones."
+            )
+            return is_learned
+        logging.info(
+            f"{file}: {is_learned.sum():,} of {len(examples):,} rows are also training rows, so "
+            f"the scores are of the other {(~is_learned).sum():,}."
+        )
+        return ~is_learned

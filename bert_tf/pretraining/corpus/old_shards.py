@@ -1,0 +1,37 @@
+"""Records are found by a glob, which would also find the shards of an earlier run."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from bert_tf import storage
+from bert_tf.errors import UserError
+from bert_tf.outputs import Folder, Inputs
+from bert_tf.pretraining.corpus.options import ShardOptions
+
+
+@contextlib.contextmanager
+def replacing(shards: ShardOptions, inputs: Inputs) -> Iterator[None]:
+    """Ours go once the new records are whole. Anyone else's stop the command before it starts."""
+    for path in shards.paths:
+        inputs.require_apart(path)
+    if not shards.num_shards and len(shards.paths) > 1:
+        yield
+        return
+    parent, stem = os.path.split(shards.output_file.strip())
+    folder, new = Folder(parent or ".", inputs), list(map(os.path.basename, shards.paths))
+    of_this_name = re.compile(re.escape(stem) + r"(-\d{5}-of-\d{5})?")
+    old = [name for name in storage.names_in(folder.path) if of_this_name.fullmatch(name)]
+    old = [name for name in old if name not in new]
+    for name in old:
+        if not folder.is_free(name):
+            raise UserError(
+                f"{folder.path_of(name)} would be found by the same glob as the new records. "
+                "Remove the earlier records, or give another --output_file."
+            )
+    yield
+    if shards.num_shards:
+        folder.own(new)
+    for name in old:
+        folder.remove(name)
