@@ -36,14 +36,14 @@ setuptools.setup(
         "etils[epath]>=1.10",
         "filelock>=3.13",
         "flask>=3.1",
-        "huggingface-hub>=2.8",
+        "huggingface-hub>=1.23",  # No higher: the transformers in Colab needs one below 2.
         "jieba>=0.42",
         "jinja2>=3.1",
         "keras>=3.15.1,<3.16",  # keras-nlp 0.32 does not import under 3.16.
         "keras-nlp~=0.32.0",
         "lazy-loader>=0.4",
         "matplotlib>=3.9",
-        "numpy>=2",
+        "numpy>=2,<2.6",  # TensorFlow 2.20 does not import under 2.6.
         "openpyxl>=3.1",
         "prometheus-client>=0.20",
         "pyarrow>=15",

@@ -55,6 +55,7 @@ class Folder:
 
     def __init__(self, path: str, inputs: Inputs | None = None) -> None:
         self.path, self.inputs = path, inputs or Inputs()
+        self._receipts = self.path_of(RECEIPTS)
         self._unsaved: dict[str, list[str]] = {}  # Receipts that wait for the first change.
 
     def path_of(self, name: str) -> str:
@@ -62,7 +63,7 @@ class Folder:
 
     def names(self) -> list[str]:
         """Those that have receipts."""
-        receipts = self.path_of(RECEIPTS)
+        receipts = self._receipts
         files = filter(_RECEIPT.fullmatch, storage.names_in(receipts))
         names = {
             *(_read_receipt(os.path.join(receipts, file))[0] for file in files),
@@ -205,7 +206,7 @@ class Folder:
 
     def _receipt_path(self, name: str) -> str:
         """It is not named like the file, or TensorBoard and globs would take it for that."""
-        return os.path.join(self.path, RECEIPTS, hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
+        return os.path.join(self._receipts, _digest(name))
 
     def _receipt(self, name: str) -> list[str]:
         if name in self._unsaved:
@@ -222,11 +223,30 @@ class Folder:
                 file.write(os.fsencode(f"{' '.join(self._unsaved.pop(name))}\n{name}"))
 
 
+class SharedFolder(Folder):
+    """One that gets nothing but its outputs, since a glob for records would find receipts too.
+
+    Its receipts are in the user's cache. Where they are lost, its files count as someone else's.
+    """
+
+    def __init__(self, path: str, inputs: Inputs | None = None) -> None:
+        super().__init__(path, inputs)
+        self._receipts = storage.cache_folder(f"receipts/{_digest(storage.real_path(path))}")
+
+    def _flush(self) -> None:
+        with contextlib.suppress(OSError, UserError):
+            super()._flush()
+
+
 def discard(path: str) -> None:
     """Removes scratch work. It has no receipt, but a name that nothing else would have."""
     if not os.path.basename(path).startswith(storage.SCRATCH_MARK):
         raise ValueError(f"{path} is not scratch work")
     storage.remove(path)
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
 def _read_receipt(path: str) -> tuple[str, list[str]]:

@@ -31,6 +31,11 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
+def cache_folder(name: str) -> str:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(os.environ.get("BERT_TF_CACHE") or os.path.join(caches, "bert-tf"), name)
+
+
 def _backend(path: str) -> Any:
     """On a disk its `listdir` hides backups, its `replace` refuses an empty folder, and its `stat`
     fails for a user without a name, as in Docker. So `os` does those three."""
@@ -291,11 +296,12 @@ def writing(path: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def create(draft: str) -> IO[bytes]:
+@contextlib.contextmanager
+def create(draft: str) -> Iterator[IO[bytes]]:
     """Standard output may be a file that the shell has opened to append to."""
-    file = _backend(draft).open(draft, "ab" if is_stream(draft) else "wb")
-    file.write(b"")  # A GFile that is never written to is never created.
-    return file
+    with _backend(draft).open(draft, "ab" if is_stream(draft) else "wb") as file:
+        file.write(b"")  # A GFile that is never written to is never created.
+        yield file
 
 
 def writing_results(path: str | None) -> contextlib.AbstractContextManager[IO[bytes]]:

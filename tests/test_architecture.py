@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md, checked on the source's syntax."""
 
 import ast
+import re
 
 import pytest
 
@@ -40,6 +41,14 @@ def test_a_package_is_imported_only_by_those_after_it(package):
 
 def test_only_the_commands_know_of_flags():
     assert users_of("absl.flags", "absl.app") == {"commands"}
+
+
+def test_one_place_decides_what_is_deleted():
+    deleting = re.compile(r"storage\.remove\(|\brmtree\(|os\.(remove|unlink|replace)\(")
+    found = {
+        path.name for path in ROOT.glob("bert_tf/**/*.py") if deleting.search(path.read_text())
+    }
+    assert found == {"outputs.py", "storage.py", "lock.py"}  # A lock removes its own file.
 
 
 def test_the_readers_need_no_tensorflow():

@@ -36,7 +36,7 @@ class Devices:
     """TensorFlow's. `JaxDevices` overrides what differs."""
 
     library: ClassVar[str] = "TensorFlow"
-    gpu_package: ClassVar[str] = "bert-tf[gpu]"
+    gpu_package: ClassVar[str] = "tensorflow[and-cuda]~=2.20.0"
 
     strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
     precision: str = "float32"

@@ -59,6 +59,6 @@ class DeviceOptions(Options):
 def choose_backend(name: str | None) -> None:
     """Keras takes its back end once, when it or TensorFlow is first imported."""
     if name == "jax" and not importlib.util.find_spec("jax"):
-        raise UserError("--backend=jax needs JAX. Run: pip install 'bert-tf[jax]'")
+        raise UserError("--backend=jax needs JAX. Run: pip install jax")
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = name or "tensorflow"

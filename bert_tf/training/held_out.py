@@ -74,7 +74,7 @@ def hold_out(
             break
     if not len(held):
         raise UserError(
-            f"{examples[0].file}: each class has only one row, so --dev_fraction cannot hold any "
+            f"{examples[0].file}: each class has only one text, so --dev_fraction cannot hold any "
             "out. Add rows, or give --dev_fraction=0."
         )
     is_held = np.isin(keys, held)

@@ -193,11 +193,14 @@ def test_a_tensor_comes_back_bit_for_bit(tmp_path, value):
     assert tf1.Checkpoint(str(tmp_path / "c"))["a/b"].tobytes() == value.tobytes()
 
 
-def test_the_newest_five_checkpoints_are_kept(tmp_path):
+def test_the_newest_five_of_our_checkpoints_are_kept(tmp_path):
+    tf1.write(tf1.step_prefix(str(tmp_path), 1), {"global_step": 1})  # As Google's code would.
     for step in range(7, 14):
-        tf1.write(tf1.step_prefix(str(tmp_path), step), {"global_step": step})
+        tf1.write(
+            tf1.step_prefix(str(tmp_path), step), {"global_step": step}, Folder(str(tmp_path))
+        )
         tf1.list_steps(Folder(str(tmp_path)), step)
     assert locate.checkpoints_in(str(tmp_path)) == [
-        f"{tmp_path}/model.ckpt-{n}" for n in range(9, 14)
+        f"{tmp_path}/model.ckpt-{n}" for n in (1, *range(9, 14))
     ]
-    assert len(list(tmp_path.iterdir())) == 11
+    assert len(list(tmp_path.glob("[!.]*"))) == 13

@@ -15,7 +15,6 @@ from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.model.config import BertConfig
-from bert_tf.outputs import Folder
 from tests import tf1_forks
 from tests.support import MICRO, assert_same_tensors, copy_model, run, tensors_in
 from tests.tf1_forks import FORKS, POOLED, TOKENS, freeze, session, weight
@@ -191,7 +190,7 @@ def test_a_cut_off_checkpoint_names_the_last_whole_one(tmp_path, suffix, caplog)
     for step in (400, 500):
         tf1.write(tf1.step_prefix(str(folder), step), tensors)
         (path := folder / f"model.ckpt-{step}.{suffix}").write_bytes(path.read_bytes()[:999])
-    tf1.list_steps(Folder(str(folder)), 500)
+    (folder / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-500"\n')
     with pytest.raises(UserError, match=r"name \S+ckpt-300 as .* remove \S+ckpt-500\.\* "):
         opened(folder).build_encoder()
     for path in folder.glob("model.ckpt-[45]00.*"):

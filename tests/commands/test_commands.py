@@ -75,6 +75,7 @@ def test_the_terminal_shows_only_our_messages(colour_flags, tmp_path):
     assert result.returncode == 0, result.stderr
     ours = (str(tmp_path.parent), "train:", "dev:", "Loading", "Training", "Step", "Wrote", "eval_")
     ours += ("Warning: This run makes only 9 updates", "Running on the CPU.")
+    ours += ("Underfitting. To try the report's advice:", "  bert-tf run_classifier --output_dir=")
     lines = (result.stdout + result.stderr).splitlines()
     assert [
         line for line in lines if not line.startswith((*ours, "global_step", "loss", "Accuracy on"))

@@ -40,10 +40,10 @@ def test_a_gpu_that_is_unusable_is_reported_unless_hidden(
     monkeypatch.setattr(devices, "_GPU_FILES", str(tmp_path / "nvidia[0-9]*"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     devices.connect(DeviceOptions())
-    assert "bert-tf[gpu]" not in caplog.text
+    assert "tensorflow[and-cuda]" not in caplog.text
     (tmp_path / "nvidia0").touch()
     devices.connect(DeviceOptions())
-    assert ("bert-tf[gpu]" in caplog.text) == warns
+    assert ("tensorflow[and-cuda]" in caplog.text) == warns
 
 
 @no_gpu

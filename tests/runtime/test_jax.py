@@ -88,7 +88,7 @@ def test_what_is_missing_is_named(jax, trained, monkeypatch):
     with pytest.raises(UserError, match="Add --backend=jax"):
         run("predict", shard_weights=True, **flags)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"pip install 'bert-tf\[jax\]'"):
+    with pytest.raises(UserError, match=r"pip install jax"):
         run("predict", backend="jax", **flags)
 
 

@@ -48,7 +48,9 @@ def faq(pretrained):
 
 
 def files_in(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    paths = (
+        path for path in folder.rglob("*") if path.is_file() and path.parent.name != ".bert_tf"
+    )
     return {path: path.read_bytes() for path in paths}
 
 
@@ -145,7 +147,7 @@ def test_a_kill_at_any_moment_leaves_the_old_index_or_the_new(
     again = Index.open(killed := moments[sizes.index(old - 1) - 1])
     again.remove(["F2" if version == 2 else 1])
     again.save()
-    assert {name.split("-")[0] for name in os.listdir(killed)} - {".lock"} == {
+    assert {name.split("-")[0] for name in os.listdir(killed)} - {".bert_tf"} == {
         "data",
         "encoder",
         "index.json",

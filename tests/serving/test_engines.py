@@ -117,13 +117,14 @@ def test_an_index_finds_its_rows_on_an_engine(tmp_path, caplog):
 
 
 def test_the_cache_drops_what_was_used_longest_ago(conversions, monkeypatch):
-    for age, name in enumerate("cab"):
+    a, b, c = (f"{letter * 16}-{letter * 16}" for letter in "abc")
+    for age, name in enumerate((c, a, b, "notes")):
         (conversions / name).mkdir(parents=True)
         (conversions / name / "model.onnx").write_bytes(b"12345")
         os.utime(conversions / name, (100 - age, 100 - age))
     monkeypatch.setattr(cache, "_KEPT_BYTES", 10)
-    cache.make_room(str(conversions / "b"))
-    assert sorted(os.listdir(conversions)) == ["b", "c"]
+    cache.make_room(str(conversions / b))
+    assert sorted(os.listdir(conversions)) == [b, c, "notes"]
 
 
 def test_auto_converts_only_once_that_pays_and_needs_no_cache(conversions, monkeypatch, caplog):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from bert_tf.commands import main
+from bert_tf.outputs import Folder
 from bert_tf.tasks.review import RowScores
 from bert_tf.training.report.comparison import Entry, describe
 from bert_tf.training.report.evaluation import Evaluation
@@ -30,7 +31,7 @@ def test_only_what_differs_is_shown_and_each_run_is_tested_against_the_first():
 
 
 def test_scores_of_an_earlier_step_are_not_used(tmp_path):
-    entry("a", 3).evaluation.write(str(tmp_path), 7)
+    entry("a", 3).evaluation.write(Folder(str(tmp_path)), 7)
     assert Evaluation.read(str(tmp_path), 7).rows.values.sum() == 3
     assert Evaluation.read(str(tmp_path), 8) is None
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.errors import Interrupted, UserError
+from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.task import Answered, Task, Tuning
@@ -63,7 +64,7 @@ def pooled(task, labels, logits, tuning=Tuning()):  # noqa: B008
 def test_scores_their_spread_and_suspects(tmp_path):
     task = Classification("ab")
     odds = np.log([[9, 1], [1, 3], [1, 9], [19, 1]])
-    folds.write(str(tmp_path), task, pooled(task, "aabb", odds))
+    folds.write(Folder(str(tmp_path)), task, pooled(task, "aabb", odds))
     lines = (tmp_path / "fold_results.txt").read_text().splitlines()
     assert lines[:2] == ["cv_accuracy = 0.5", "cv_accuracy_std = 0.70710677"]
     first, second = suspects_in(tmp_path)
@@ -74,10 +75,10 @@ def test_scores_their_spread_and_suspects(tmp_path):
 def test_suspects_of_several_labels_and_of_numbers(tmp_path):
     task = Classification(["a", "b"], "multi")
     crossed = pooled(task, ["a", "a,b", "b", "a"], [[5, -5], [5, -5], [-5, 5], [5, -5]])
-    folds.write(str(tmp_path), task, crossed)
+    folds.write(Folder(str(tmp_path)), task, crossed)
     assert [(row["label"], row["suggested"]) for row in suspects_in(tmp_path)] == [("a,b", "a")]
     task = Classification((), "regression")
-    folds.write(str(tmp_path), task, pooled(task, "1294", [[1], [2], [3], [4]]))
+    folds.write(Folder(str(tmp_path)), task, pooled(task, "1294", [[1], [2], [3], [4]]))
     assert [*suspects_in(tmp_path)[0].items()][1:4] == [
         ("label", "9"),
         ("suggested", "3"),
@@ -94,7 +95,10 @@ def test_a_fold_is_not_scored_with_thresholds_from_its_own_rows():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"folds": 99}, "more than the .* different texts"),
+        (
+            {"folds": 99, "init_checkpoint": RELEASED / "pretrained"},
+            "more than the .* different texts",
+        ),
         ({"teacher": RELEASED / "single"}, "--folds does not go with --teacher"),
         ({"do_train": False, "dev_fraction": 0.5}, "--folds trains several"),
     ],

@@ -20,7 +20,8 @@ def test_the_page_in_a_browser(browser, pretrained, tmp_path):
     rows = "the red kettle\t<b>红</b>\n" * 9 + f"{markup}\tx\n{markup}\ty\n"
     rows += "the red kettle\tz\n"
     for split, copies in (("train", 3), ("dev", 1)):
-        (tmp_path / f"{split}.tsv").write_text("text\tlabel\n" + rows * copies)
+        own = rows.replace("\t", "\u200b\t") if split == "train" else rows  # The same tokens.
+        (tmp_path / f"{split}.tsv").write_text("text\tlabel\n" + own * copies)
     flags = {f"{split}_file": tmp_path / f"{split}.tsv" for split in ("train", "dev")}
     flags |= {"tune_thresholds": True, "train_batch_size": 8, "learning_rate": 3e-3}
     flags |= {"test_file": flags["train_file"], "truncation": "sliding", "max_seq_length": 8}
@@ -35,13 +36,13 @@ def test_the_page_in_a_browser(browser, pretrained, tmp_path):
     )
     _, dev, test, sample = texts("#scores tr")
     assert dev.startswith(f"Dev {scores_in(tmp_path / 'my run')['eval_accuracy']:.3f}*")
-    assert dev.endswith(f"12 rows of {flags['dev_file']}")
-    assert test.endswith(f"36 rows of {flags['train_file']}")
+    assert dev.endswith("12 rows of …/dev.tsv")
+    assert test.endswith("36 rows (36 also in training) of …/train.tsv")
     assert sample.startswith("Training sample 0.833 ")
     assert "tuned on these same rows" in texts("#tuned")[0]
-    assert texts("h3")[0] == "1. Dev rows are also in train"
-    assert f"--output_dir='{tmp_path}/my run-2' " in texts("article pre")[0]
-    assert f"--output_dir='{tmp_path}/my run' " in texts("#command")[0]
+    assert texts("h3")[0].startswith("1. ")
+    assert "--output_dir='…/my run-2' " in texts("article pre")[0]
+    assert "--output_dir='…/my run' " in texts("#command")[0]
     assert texts("#classes tr")[1] == "<b>红</b> 0.900 1.000 0.947 9"
     assert texts("#confusion tr")[1] == "<b>红</b> 9 0 0 0"
 
@@ -65,7 +66,7 @@ def test_a_later_evaluation_gets_a_report_of_its_own(trained, colour_flags, tmp_
     run("run_classifier", output_dir=folder, **colour_flags | {"dev_file": other})
     assert (folder / "report.html").read_text() == before
     (page,) = (path.read_text() for path in folder.glob("report-dev-*.html"))
-    assert f"2 rows of {other}" in page
+    assert "2 rows of …/dev.tsv" in page
     assert 'alt="Loss"' not in page
 
 

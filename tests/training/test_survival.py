@@ -73,6 +73,8 @@ def test_two_runs_cannot_share_a_folder(colour_flags, tmp_path):
     with claim(str(tmp_path)), pytest.raises(UserError, match="Another run is using"):
         run("run_classifier", output_dir=tmp_path, **colour_flags)
     with claim("ram://shared") as older, claim("ram://shared") as newer:
+        older()
+        newer()
         newer()
         with pytest.raises(UserError, match="Another run is using"):
             older()

@@ -35,6 +35,7 @@ def uneven(pretrained, tmp_path_factory):
 
 SHORT, LONG = "the red kettle", "the old ladder " * 9
 NUMBERS = ROOT / "tests/data/release_1/regression.tsv"
+CLASSES = NUMBERS.with_name("single.tsv")
 LAST_BIAS = "bert/encoder/layer_1/output/dense/bias"
 
 
@@ -261,7 +262,11 @@ def test_an_untrained_prompt_takes_its_labels_from_dev(pretrained, tmp_path):
         ({"early_stopping_patience": 1}, "Give --dev_file or --dev_fraction"),
         ({"tune_thresholds": True}, "Give --dev_file, --dev_fraction or --folds"),
         ({"dev_fraction": 0.01}, "leaves 0 for dev"),
-        ({"dev_fraction": 0.5, "best_metric": "auc"}, "not one of accuracy, macro_f1, loss"),
+        ({"dev_fraction": 0.5}, "each class has only one text"),
+        (
+            {"dev_fraction": 0.5, "best_metric": "auc", "train_file": CLASSES},
+            "not one of accuracy, macro_f1, loss",
+        ),
         ({"freeze_layers": 3}, "has 2 layers"),
         ({"student_layers": "0,2"}, "has no layer 2"),
         ({"distill_layers": 1}, "needs a --teacher"),

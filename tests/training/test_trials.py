@@ -14,6 +14,7 @@ from bert_tf.tasks.encoding import EncodedSplit
 from bert_tf.training.history import History
 from bert_tf.training.loop import Diverged
 from bert_tf.training.run import Run
+from bert_tf.training.run_folder import RunFolder
 from tests.support import run, scores_in
 
 pytest.importorskip("optuna")
@@ -43,7 +44,9 @@ def search(folder, count, killed_at=None, devices=None, **flags):
         return types.SimpleNamespace(run=lambda *_: scores)
 
     splits = dict.fromkeys(("train", "dev", "test"), EncodedSplit([Example("a")], {}, None))
-    opened = Run(str(folder), None, False, Metadata(), History(), 0, options.run.overwrite)
+    opened = Run(
+        RunFolder(str(folder)), None, False, Metadata(), History(), 0, options.run.overwrite
+    )
     best = trials.search(fine_tune, options, Scored("ab"), splits, opened, devices or Devices())
     return best.training.train.learning_rate, tried
 

@@ -12,9 +12,16 @@ RELEASED = ROOT / "tests/data/release_1"
 TEXTS = ["Ada lifted the red kettle.", "", "red old shiny", "Boris lifted the old ladder."]
 
 
+def new_rows(name, folder):
+    """Other texts than the model has learned, with the same tokens."""
+    rows = (RELEASED / f"{name}.tsv").read_text().replace(".\t", ".\u200b\t")
+    (path := folder / "dev.tsv").write_text(rows)
+    return path
+
+
 def tune(name, folder, **flags):
     shutil.copytree(RELEASED / name, folder)
-    run("run_classifier", output_dir=folder, dev_file=RELEASED / f"{name}.tsv", **flags)
+    run("run_classifier", output_dir=folder, dev_file=new_rows(name, folder), **flags)
 
 
 @pytest.mark.slow
@@ -44,7 +51,7 @@ def test_what_cannot_be_tuned_is_refused_by_name(tmp_path):
     with pytest.raises(UserError, match="--target_precision needs dev rows"):
         run("run_classifier", train_file=RELEASED / "single.tsv", output_dir=tmp_path, **flags)
     with pytest.raises(UserError, match="--target_precision is stored with the model"):
-        run("run_classifier", dev_file=RELEASED / "single.tsv", **flags)
+        run("run_classifier", dev_file=new_rows("single", tmp_path), **flags)
 
 
 def test_a_hugging_face_export_has_the_temperature_in_its_weights(tmp_path):

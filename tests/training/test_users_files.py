@@ -171,9 +171,9 @@ def test_fewer_shards_leave_none_of_the_earlier_ones(tmp_path):
     flags = {"input_file": MICRO / "corpus.txt", "vocab_file": MICRO / "vocab.txt"}
     flags |= {"output_file": tmp_path / "r", "dupe_factor": 1, "num_workers": 1}
     counts = []
-    for shards in (3, 2, None):
+    for shards in (3, None, 2):
         run("create_pretraining_data", num_shards=shards, **flags)
-        paths = list(tmp_path.glob("r*"))
+        paths = list(tmp_path.iterdir())
         assert len(paths) == (shards or 1)
         counts.append(sum(len(records_in(path)) for path in paths))
     assert len(set(counts)) == 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.outputs import Folder, Inputs
+from bert_tf.outputs import Inputs, SharedFolder
 from bert_tf.pretraining.corpus.options import ShardOptions
 
 
@@ -20,7 +20,7 @@ def replacing(shards: ShardOptions, inputs: Inputs) -> Iterator[None]:
         yield
         return
     parent, stem = os.path.split(shards.output_file.strip())
-    folder, new = Folder(parent or ".", inputs), list(map(os.path.basename, shards.paths))
+    folder, new = SharedFolder(parent or ".", inputs), list(map(os.path.basename, shards.paths))
     of_this_name = re.compile(re.escape(stem) + r"(-\d{5}-of-\d{5})?")
     old = [name for name in storage.names_in(folder.path) if of_this_name.fullmatch(name)]
     old = [name for name in old if name not in new]
@@ -31,7 +31,6 @@ def replacing(shards: ShardOptions, inputs: Inputs) -> Iterator[None]:
                 "Remove the earlier records, or give another --output_file."
             )
     yield
-    if shards.num_shards:
-        folder.own(new)
+    folder.own(new)
     for name in old:
         folder.remove(name)

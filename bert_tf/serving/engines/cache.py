@@ -17,9 +17,7 @@ _KEPT_BYTES = 4 << 30
 
 
 def folder() -> str:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    ours = os.environ.get("BERT_TF_CACHE") or os.path.join(caches, "bert-tf")
-    return os.path.join(ours, "engines")
+    return storage.cache_folder("engines")
 
 
 def path_of(predictor: ModelPredictor) -> str:
