@@ -34,9 +34,14 @@ def keys_of(examples: Iterable[Example], texts_of: TextsOf) -> np.ndarray:
     return np.frombuffer(b"".join(map(key, examples)), _KEY_TYPE)
 
 
+def _no_keys() -> np.ndarray:
+    return np.zeros(0, _KEY_TYPE)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class LearnedRows:
-    keys: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, _KEY_TYPE))
+    keys: np.ndarray = dataclasses.field(default_factory=_no_keys)
+    held: np.ndarray = dataclasses.field(default_factory=_no_keys)  # Held out by --dev_fraction.
     is_complete: bool = True  # False if a run of an earlier release left no trace of its rows.
 
     @classmethod
@@ -46,17 +51,26 @@ class LearnedRows:
         if not stored:
             return cls()
         try:
-            return cls(np.frombuffer(base64.b64decode(stored["keys"]), _KEY_TYPE), stored["all"])
+            keys, held = (base64.b64decode(stored[name]) for name in ("keys", "held"))
+            return cls(
+                np.frombuffer(keys, _KEY_TYPE), np.frombuffer(held, _KEY_TYPE), stored["complete"]
+            )
         except (KeyError, TypeError, ValueError):
             raise UserError("The model's bert_tf.json is damaged. Copy it again.") from None
 
     def as_stored(self) -> dict[str, object]:
-        keys = np.unique(self.keys).astype(_KEY_TYPE)
-        return {"all": self.is_complete, "keys": base64.b64encode(keys.tobytes()).decode()}
+        def as_text(keys: np.ndarray) -> str:
+            return base64.b64encode(np.unique(keys).astype(_KEY_TYPE).tobytes()).decode()
+
+        return {
+            "complete": self.is_complete,
+            "keys": as_text(self.keys),
+            "held": as_text(self.held),
+        }
 
     def __or__(self, other: "LearnedRows") -> "LearnedRows":
-        keys = np.union1d(self.keys, other.keys)
-        return LearnedRows(keys, self.is_complete and other.is_complete)
+        keys, held = np.union1d(self.keys, other.keys), np.union1d(self.held, other.held)
+        return LearnedRows(keys, held, self.is_complete and other.is_complete)
 
     def among(self, examples: Sequence[Example], texts_of: TextsOf) -> np.ndarray:
         """Whether each of them is learned."""

@@ -72,16 +72,24 @@ def learned_rows(
     """Those of the `examples` that the model's training records, or its fingerprint, show."""
     data = weights.metadata.run.data if weights.metadata.run else None
     for rows in examples.values() if data else ():
-        split = split_behind(data, rows, dev_fraction)
-        if split or digest_of(rows) == data:
-            return LearnedRows(keys_of(split[0] if split else rows, texts_of))
-    path = os.path.join(weights.folder or "", _RECORDS[0])
-    if not (weights.folder and weights.tokenizer and storage.exists(path)):
+        if digest_of(rows) == data:
+            return LearnedRows(keys_of(rows, texts_of))
+        if split := split_behind(data, rows, dev_fraction):
+            return LearnedRows(keys_of(split[0], texts_of), keys_of(split[1], texts_of))
+    train, dev = (os.path.join(weights.folder or "", name) for name in _RECORDS[:2])
+    if not (weights.folder and weights.tokenizer and storage.exists(train)):
         return LearnedRows(is_complete=not data)
-    windows = {hash(tuple(ids)) for ids in recorded.token_ids(path)}
-    found = [_recorded(weights, rows, windows) for rows in examples.values()]
+
+    def keys_in(path: str) -> np.ndarray:
+        windows = {hash(tuple(ids)) for ids in recorded.token_ids(path)}
+        found = (_recorded(weights, rows, windows) for rows in examples.values())
+        return keys_of(itertools.chain.from_iterable(found), texts_of)
+
     try:
-        return LearnedRows(keys_of(itertools.chain(*found), texts_of))
+        learned = LearnedRows(keys_in(train))
+        if data and dev_fraction and storage.exists(dev):
+            learned |= LearnedRows(held=keys_in(dev))
+        return learned
     except UserError:  # The model cannot read these rows as it read its own.
         return LearnedRows(is_complete=not data)
 

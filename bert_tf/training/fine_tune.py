@@ -180,12 +180,15 @@ def _hold_out(
     fraction, learned = options.files.dev_fraction, LearnedRows()
     for weights in (run.weights, run.initial if run.resumes else None, teacher):
         learned |= held_out.learned_by(weights, task, examples, fraction)
+    has_dev_file = "dev" in examples
     examples = held_out.with_dev(examples, fraction, task, learned, run.weights)
     if options.trains:
         learned |= LearnedRows(keys_of(examples["train"], task.what_is_learned))
     whole = examples.get("dev")
     if not whole:
         return examples, learned
+    if not has_dev_file:
+        learned |= LearnedRows(held=keys_of(whole, task.what_is_learned))
     is_googles = options.scores_every_row or isinstance(whole[0].text, RecordedText)
     if not is_googles or any(tuning.asked_for(options)):
         examples["dev"] = held_out.unlearned(whole, task, learned)

@@ -68,11 +68,10 @@ def hold_out(
             f"The model has learned every row of {examples[0].file}, so --dev_fraction cannot hold "
             "any out. Give new rows in --dev_file, or start from a model that has not seen these."
         )
-    held = _without_last_rows(_below(new, fraction), examples, keys, task)
-    for key in () if len(held) else new:
-        if len(held := _without_last_rows(np.array([key]), examples, keys, task)):
-            break
-    if not len(held):
+    choices = itertools.chain([_for_dev(new, fraction, learned)], new[:, None])
+    possible = (_without_last_rows(choice, examples, keys, task) for choice in choices)
+    held = next(filter(len, possible), None)
+    if held is None:
         raise UserError(
             f"{examples[0].file}: each class has only one text, so --dev_fraction cannot hold any "
             "out. Add rows, or give --dev_fraction=0."
@@ -95,12 +94,12 @@ def most_rows(keys: np.ndarray, fraction: float, learned: LearnedRows) -> int | 
     if not learned.is_complete:
         return 0
     new = keys[~np.isin(keys, learned.keys)]
-    return None if len(new) == len(keys) else len(_below(new, fraction))
+    return None if len(new) == len(keys) else len(_for_dev(new, fraction, learned))
 
 
-def _below(keys: np.ndarray, fraction: float) -> np.ndarray:
-    """Keys are spread evenly, so these are about that fraction of them."""
-    return keys[keys < fraction * KEYS]
+def _for_dev(keys: np.ndarray, fraction: float, learned: LearnedRows) -> np.ndarray:
+    """Keys are spread evenly, so the lowest are that fraction. An earlier run's dev rows stay."""
+    return keys[(keys < fraction * KEYS) | np.isin(keys, learned.held)]
 
 
 def _without_last_rows(

@@ -13,7 +13,7 @@ import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
-from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.tasks.answering import Answering
 from bert_tf.tasks.classification import Classification
 from bert_tf.training import earlier_runs, folds
@@ -81,6 +81,14 @@ def test_dev_has_no_learned_repeated_or_made_row_and_train_has_every_class(rows,
     assert {e.label for e in train} == {e.label for e in examples}
     on_resuming = learned | LearnedRows(keys_of(train, TEXTS_OF))
     assert hold_out(examples, fraction, CLASSES, on_resuming) == (train, dev)
+
+
+def test_the_rows_that_the_start_held_out_stay_held_out():
+    rows = rows_of(range(200))
+    train, dev = hold_out(rows[:60], 0.4, CLASSES, NOTHING)
+    start = LearnedRows(keys_of(train, TEXTS_OF), keys_of(dev, TEXTS_OF))
+    start = LearnedRows.of(Metadata(run=RunRecord(learned=start.as_stored())))
+    assert set(hold_out(rows, 0.1, CLASSES, start)[1]) & set(rows[:60]) == set(dev)
 
 
 def test_keys_never_change_since_models_store_them():
