@@ -4,7 +4,8 @@ bert-tf augment --train_file=train.csv --synonyms_file=groups.txt --output_file=
 """
 
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.commands.flags import Flags
+from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.readers.options import TableOptions
 from bert_tf.training.recipes.options import AugmentOptions
@@ -16,6 +17,12 @@ def run(flags: Flags) -> None:
     if flags[AugmentOptions].replace_by_model and not flags[ModelOptions].init_checkpoint:
         raise UserError("--replace_by_model needs --init_checkpoint, such as a release's name.")
 
+    options = flags[AugmentOptions]
+    if not options.replace_by_model:
+        refuse_typed(flags, names_in([ModelOptions]), "is for --replace_by_model")
+    if not (options.replace_by_model or options.synonyms_file):
+        refuse_typed(flags, ["copies", "replace_share", "seed"], "is for swapping words")
+    refuse_typed(flags, ["keep_columns", "number_columns", "offsets"], "is not for augment")
     from bert_tf.training.recipes.augmented_file import augment
 
-    augment(flags[AugmentOptions], flags[TableOptions], flags[ModelOptions])
+    augment(options, flags[TableOptions], flags[ModelOptions])

@@ -7,6 +7,7 @@
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, check_globs
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus.options import CorpusOptions, VocabularyOptions
 
@@ -24,6 +25,12 @@ def run(flags: Flags) -> None:
             "To learn a vocabulary, give --input_file and --output_file. To add words, give "
             "--init_checkpoint, --output_dir, and either --words_file or --input_file."
         )
+    if options.output_dir:
+        refuse_typed(flags, ["vocab_size"], "is for a new vocabulary: see --num_new_words")
+    else:
+        refuse_typed(flags, ["vocab_file", "bert_config_file"], "is for adding words to a model")
+    if options.words_file or not options.output_dir:
+        refuse_typed(flags, ["num_new_words"], "is for adding the words of --input_file to a model")
     check_globs(corpus.input_file)
 
     from bert_tf.pretraining import vocabularies

@@ -5,7 +5,8 @@ bert-tf compare run other --dev_file=dev.csv
 """
 
 from bert_tf.checkpoints.locate import repository_of
-from bert_tf.commands.flags import Flags
+from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers.options import FileOptions, TableOptions
@@ -29,6 +30,9 @@ def run(flags: Flags) -> None:
     names = flags[CompareOptions].runs or []
     if len(names) < 2:
         raise UserError("Name two or more run folders: bert-tf compare run other.")
+    refuse_typed(flags, ["keep_columns"], "is for predict")
+    if not flags[CompareOptions].dev_file:
+        refuse_typed(flags, names_in([TableOptions]), "is for reading --dev_file")
     for name in names:
         repository_of(name)  # It refuses a path that is not there.
 

@@ -8,6 +8,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, check_globs
 from bert_tf.commands.inputs import inputs_of
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus import old_shards
 from bert_tf.pretraining.corpus.options import CorpusOptions, InstanceOptions, ShardOptions
@@ -21,6 +22,13 @@ def run(flags: Flags) -> None:
         raise UserError("--input_file is required. Name the files of the corpus.")
     if instances.original_order and shards.beam_runner:
         raise UserError("--original_order runs in one process. Drop it, or --beam_runner.")
+    if not shards.beam_runner:
+        refuse_typed(flags, ["beam_options"], "is for --beam_runner")
+    if instances.original_order or shards.beam_runner:
+        refuse_typed(flags, ["num_workers"], "is not for --original_order or --beam_runner")
+    if instances.original_order or not instances.do_whole_word_mask:
+        reason = "is for --do_whole_word_mask, without --original_order"
+        refuse_typed(flags, ["word_segmenter"], reason)
     check_globs(corpus.input_file)
 
     from bert_tf.pretraining.corpus.generate import generate

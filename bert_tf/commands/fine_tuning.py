@@ -7,6 +7,7 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.recipe import RecipeChoice
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.options import Options
 from bert_tf.readers import splits
@@ -64,6 +65,7 @@ def settle(
     if trains and not flags[RunOptions].output_dir:
         raise UserError("--output_dir is required for training. Name a new folder.")
 
+    _refuse_unused(flags, files, task_name)
     has_dev = bool(splits.find_split("dev", files))  # Training then evaluates each epoch.
     holds_out = bool(files.dev_fraction) and not has_dev
     wanted = {
@@ -97,6 +99,30 @@ def settle(
         writes_records=bool(files.task_name),
         scores_every_row=bool(files.task_name),
     )
+
+
+def _refuse_unused(flags: Flags, files: FileOptions, task_name: str) -> None:
+    """The flags of a step that is switched off are accepted, as in Google's scripts."""
+    given = flags.given()
+    if "export_dir" not in given:
+        refuse_typed(flags, ["model_name"], "names the model of --export_dir, and there is none")
+    if "adversarial" not in given:
+        refuse_typed(flags, ["adversarial_epsilon"], "is for --adversarial")
+    if given.get("adversarial") != "pgd":
+        refuse_typed(flags, ["adversarial_steps"], "is for --adversarial=pgd")
+    if "teacher" not in given:
+        refuse_typed(flags, ["distill_temperature", "distill_weight"], "is for --teacher")
+    if not given.keys() & {"test_file", "data_dir", "processor"}:
+        refuse_typed(flags, ["keep_columns"], "is for the answers to --test_file")
+    if "xnli" not in (files.task_name or "").lower():
+        refuse_typed(flags, ["xnli_language"], "is for --task_name=xnli")
+    if files.task_name and "unlabelled_file" not in given:
+        columns = ["text_column", "pair_column", "label_column", "header", "column_separator"]
+        refuse_typed(flags, columns, "is for your own files: --task_name fixes the columns")
+    if task_name == "tagging":
+        refuse_typed(flags, ["pair_column", "number_columns"], "is not for a tagger")
+    else:
+        refuse_typed(flags, ["offsets"], "is for a tagger's entities")
 
 
 def run(options: FineTuneOptions) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, check_globs
 from bert_tf.commands.inputs import inputs_of
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.pretraining.options import PretrainingOptions, PretrainOptions, RecordOptions
 from bert_tf.runtime.options import DeviceOptions
@@ -35,6 +36,10 @@ def run(flags: Flags) -> None:
         raise UserError("--output_dir is required. Name a folder for the results.")
     if not records.input_file and (steps.do_train or not records.eval_file):
         raise UserError("--input_file is required. Make records with create_pretraining_data.")
+    if records.eval_file:
+        refuse_typed(flags, ["max_eval_steps"], "is not for --eval_file, which is read whole")
+    if not flags[ExportOptions].export_dir:
+        refuse_typed(flags, ["model_name"], "names the model of --export_dir, and there is none")
     check_globs(records.input_file, records.eval_file)
 
     from bert_tf.pretraining.pretrain import pretrain

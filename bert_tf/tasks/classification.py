@@ -169,6 +169,12 @@ class Classification(Task):
                     "--labels in the order that it was trained with."
                 )
         task = cls.of(values | {"labels": tuple(values["labels"])})
+        if "window_merge" in given and task.truncation != "sliding":
+            raise UserError("--window_merge is for --truncation=sliding. Add that, or drop it.")
+        if given.get("label_separator", ",") != "," and task.label_type in ("single", "regression"):
+            raise UserError(
+                "--label_separator is for --label_type=multi or hierarchical. Add that, or drop it."
+            )
         if train:
             logging.info("%s", f"{train[0].file}: {len(train):,} rows. {task._summary(train)}")
         if template:

@@ -35,8 +35,13 @@ def with_dev(
     learned: LearnedRows,
     weights: SavedWeights,
 ) -> dict[str, Examples]:
-    """Holds out rows of train, unless there are dev rows already."""
-    if not fraction or "dev" in examples or "train" not in examples:
+    """Holds out rows of train, if there is a fraction."""
+    if fraction and "dev" in examples:
+        raise UserError(
+            f"--dev_fraction would do nothing, since {examples['dev'][0].file} has the dev rows. "
+            "Drop one of them."
+        )
+    if not fraction or "train" not in examples:
         return dict(examples)
     rows, record = examples["train"], weights.metadata.run
     split = earlier_runs.split_behind(record.data, rows, fraction) if record else None

@@ -55,7 +55,8 @@ FAULTS = {  # The flags, how the rows differ, the finding, and the score that mu
     "name",
     [n if n == "short" else pytest.param(n, marks=pytest.mark.large) for n in FAULTS],
 )
-def test_following_the_advice_helps(name, pretrained, tmp_path):
+def test_following_the_advice_helps(name, pretrained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)  # The report shows the paths below this.
     flags, rows, title, metric = FAULTS[name]
     files = {"train_file": table(tmp_path / "train.tsv", PEOPLE, **rows)}
     files["dev_file"] = table(tmp_path / "dev.tsv", ["Hana", "Émile"], **rows)

@@ -5,9 +5,11 @@ python -m tools.benchmarks.advice DATA_FOLDER MODEL OUTPUT_FOLDER SEED [FAULT ..
 
 import csv
 import html
+import os
 import random
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -64,14 +66,19 @@ def trained(arguments: list[str], metric: str) -> tuple[str, list[str], list[str
 
 
 def main(data: str, model: str, output: str, seed: str, *names: str) -> None:
+    """It works in `output`, since a report's commands show only the paths below that."""
+    data, start = os.path.abspath(data), Path(model).resolve()
     Path(output).mkdir(parents=True, exist_ok=True)
+    os.chdir(output)
+    if start.exists():
+        model = shutil.copytree(start, "start", dirs_exist_ok=True)
     for name in names or FAULTS:
         kind, flags, metric = FAULTS[name]
         arguments = ["run_classifier", f"--init_checkpoint={model}", f"--seed={seed}"]
-        arguments += [f"--output_dir={output}/{name}", *flags.split()]
+        arguments += [f"--output_dir={name}", *flags.split()]
         both = splits(kind, Path(data), random.Random(int(seed)))
         for split, rows in zip(("train", "dev"), both, strict=True):
-            with open(path := f"{output}/{kind}_{split}.csv", "w", encoding="utf-8") as file:
+            with open(path := f"{kind}_{split}.csv", "w", encoding="utf-8") as file:
                 csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
             arguments.append(f"--{split}_file={path}")
         before, findings, following = trained(arguments, metric)

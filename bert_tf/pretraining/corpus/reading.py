@@ -40,6 +40,11 @@ def read_sentences(path: str, options: CorpusOptions, as_original: bool = False)
         kind = "jsonl" if records.is_json(sample, path) else "sentences"
         kind = "wikiextractor" if first and first[1].startswith("<doc ") else kind
 
+    if kind != "jsonl" and options.text_column != CorpusOptions.text_column:
+        raise UserError(
+            f"{path} is read as prose, so --text_column would do nothing. Save the documents as "
+            "JSON Lines, or drop the flag."
+        )
     texts: Iterable[str] = (text for _, text in lines)
     if kind == "sentences":
         yield from texts

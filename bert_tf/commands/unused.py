@@ -1,0 +1,12 @@
+"""A typed flag is honoured or refused, even if it was given its default value."""
+
+from collections.abc import Iterable
+
+from bert_tf.commands.flags import Flags
+from bert_tf.errors import UserError
+
+
+def refuse_typed(flags: Flags, names: Iterable[str], reason: str) -> None:
+    """`reason` follows the flag's name, and says why it would do nothing."""
+    if typed := flags.typed.keys() & names:
+        raise UserError(f"--{min(typed)} {reason}. Drop it.")
