@@ -16,6 +16,12 @@ class Nested(str):
     value: Any
 
 
+class Amount(str):
+    """A number as a sheet shows it, such as 12.5% or 1,235. `exact` is 0.125 or 1234.56."""
+
+    exact: str
+
+
 class Formula(str):
     """A spreadsheet's formula whose value was never saved."""
 
@@ -43,6 +49,11 @@ def cell_of(value: Any) -> str:
     return _as_json(value) if isinstance(value, bool) else str(value)
 
 
+def exact(cell: str) -> str:
+    """For a cell that is learned or computed with, and not just read."""
+    return cell.exact if isinstance(cell, Amount) else cell
+
+
 def printed(cell: str) -> Any:
     """What JSON or Python wrote into a cell, perhaps with NumPy's arrays. Raises a ValueError."""
     try:
@@ -60,6 +71,11 @@ def key_of(name: str) -> str:
 
 def is_filled(cells: list[Any]) -> bool:
     return any(cell and not cell.isspace() for cell in cells)
+
+
+def repeats_header(cells: list[Any], header: list[str]) -> bool:
+    """As where files were joined. A text may equal its column's name, so one name is no proof."""
+    return cells == header and sum(map(bool, header)) > 1
 
 
 def _as_json(value: Any) -> str:

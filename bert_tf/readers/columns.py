@@ -1,16 +1,14 @@
-"""Finds a table's header, and the columns of its texts and labels."""
+"""Finds the columns of a table's texts and labels."""
 
-import collections
 import re
 from typing import Any, NamedTuple
 
 from absl import logging
 
 from bert_tf.errors import UserError
-from bert_tf.readers.cells import Nested, Row, cell_of, is_filled, key_of, printed
+from bert_tf.readers.cells import Nested, Row, cell_of, exact, is_filled, key_of, printed
 from bert_tf.readers.example import LabelSet
 from bert_tf.readers.options import TableOptions
-from bert_tf.readers.tables import Table
 from bert_tf.text.characters import is_ideograph
 
 _PAIRS = (
@@ -55,9 +53,7 @@ KNOWN_NAMES = {*TEXT_NAMES, *dict(_PAIRS).values(), *_LABELS, "id", "idx", "inde
 MADE_BY = "made_by"  # The column in which `augment` marks its rows.
 _MARKS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "是", "x"), True)
 _MARKS |= dict.fromkeys(("0", "0.0", "false", "no", "n", "否", ""), False)
-_NUMBER = re.compile(r"\s*[-+]?\d*\.?\d+\s*")
 _OBJECT = re.compile(r"""\{(["'])[^"']+\1: ?[^"'].*}""")  # As in {"choices": ["a", "b"]}.
-_NAME = re.compile(r"[A-Za-z_][\w.-]*|[^\W\d]{1,4}|")
 
 
 class ColumnError(UserError):
@@ -77,33 +73,17 @@ class Columns(NamedTuple):
         return [n for n in (self.text, self.pair, *self.label, *self.numbers) if n is not None]
 
 
-def find_header(sample: list[Row], table: Table, options: TableOptions) -> tuple[int, list[str]]:
-    """The index of the first data row, and the columns' names: empty ones if there are none."""
-    if table.is_keyed:
-        return 1, sample[0][1]
-    filled = [(index, cells) for index, (_, cells) in enumerate(sample) if is_filled(cells)]
-    width = collections.Counter(len(cells) for _, cells in filled[::-1]).most_common(1)[0][0]
-    if not options.header:
-        return 0, [""] * width
-    named = key_of(options.text_column or "0")
-    wanted = TEXT_NAMES if named.isdecimal() else {named}
-    for index, cells in filled[: 1 if table.is_plain else 20]:  # A title may come first.
-        if wanted & set(map(key_of, cells)) and (len(cells) > 1 or width == 1):
-            return index + 1, cells
-    if table.is_plain:
-        return 0, [""]
-    index, cells = max(filled[:20], key=lambda row: min(sum(map(bool, row[1])), width))
-    return index + 1, cells
-
-
 def marked_columns(rows: list[Row], names: list[str]) -> list[int]:
     """The named columns that hold yes and no. A stray value among them is refused later."""
     filled = [cells for _, cells in rows if is_filled(cells) and len(cells) >= len(names)]
+
+    def marks(number: int) -> int:
+        return sum(key_of(exact(cells[number] or "")) in _MARKS for cells in filled)
+
     return [
         number
         for number, name in enumerate(names)
-        if key_of(name) not in ("", MADE_BY, *TEXT_NAMES)
-        and sum(key_of(cells[number] or "") in _MARKS for cells in filled) >= 0.7 * len(filled)
+        if key_of(name) not in ("", MADE_BY, *TEXT_NAMES) and marks(number) >= 0.7 * len(filled)
     ]
 
 
@@ -154,7 +134,15 @@ def find_columns(
             raise ColumnError(f"{path}: --text_column and --label_column name the same column.")
         # A column such as quality may be just one of several labels.
         is_one_of_them = label[0] in marked and not keys[label[0]].startswith("label")
-        return marked if several and not given and is_one_of_them else label
+        if given or not is_one_of_them:
+            return label
+        if labelled and not several and keys[label[0]] == "quality" and len(marked) > 1:
+            raise UserError(
+                f"{path}: {names[label[0]]} may be the label, or one of several. Give "
+                f"--label_column={names[label[0]]}, or --label_type=multi for all of "
+                f"{', '.join(names[n] for n in marked):.200}."
+            )
+        return marked if several else label
 
     try:
         label = [] if labelled is False else find_label()
@@ -176,37 +164,6 @@ def find_columns(
     return Columns(text, pair, tuple(label), are_marks, tuple(dict.fromkeys(kept)), tuple(numbers))
 
 
-def check_header(rows: list[Row], columns: Columns, options: TableOptions, path: str) -> None:
-    """Refuses a first row that may be data. Only columns given by number leave that in doubt."""
-    (line, header), *rest = rows
-    data = [cells for _, cells in rest if len(cells) >= len(header) and cells != header]
-
-    def refusal(reason: str) -> ColumnError:
-        return ColumnError(f"{path}:{line}: this row looks like data, since {reason}")
-
-    for n in columns.label[:1]:
-        if header[n].strip() and any(cells[n] == header[n] for cells in data):
-            raise refusal(f"{header[n]!r} is a label further down. Add --header=false.")
-    name = header[columns.text]
-    if key_of(name) == key_of(options.text_column or name) or KNOWN_NAMES & {*map(key_of, header)}:
-        return
-    if [cell for cell in header if cell] == list(map(str, range(sum(map(bool, header))))):
-        return  # The names that pandas gives.
-    for n, cell in enumerate(header):
-        values = [cells[n] for cells in data if cells[n].strip()]
-        are_numbers = all(map(_NUMBER.fullmatch, values))
-        repeat = n in columns.label and len(set(values)) <= len(values) / 2
-        if values and (are_numbers or repeat) and not _NUMBER.fullmatch(cell):
-            return
-    remedy = f"If it is, add --header=false; if not, give --text_column={name.strip()!r:.60}."
-    names_label = any(not _NUMBER.fullmatch(header[n]) for n in columns.label)
-    if not (names_label or _NAME.fullmatch(name.strip())):
-        raise refusal(f"it has none of the usual names. {remedy}")
-    logging.warning(
-        "%s:%d: reading this row as the header, though it may be data. %s", path, line, remedy
-    )
-
-
 def describe(names: list[str], rows: list[Row], columns: Columns, path: str) -> None:
     """Logs which columns are used, and a sample of each of the others."""
 
@@ -222,7 +179,7 @@ def describe(names: list[str], rows: list[Row], columns: Columns, path: str) -> 
     others = [n for n in range(len(names)) if n not in (*columns.used, *columns.kept) and sample(n)]
     unused = ", ".join(f"{name(n):.40} ({sample(n)[:30]!r})" for n in others)
     logging.info("%s: %s%s", path, ", ".join(used), f". Not used: {unused}" * bool(others))
-    texts = [n for n in others if _is_prose(sample(n))]
+    texts = [n for n in others if is_prose(sample(n))]
     if texts and columns.pair is None:
         log = logging.info if names[texts[0]] else logging.warning
         log(
@@ -239,7 +196,7 @@ def describe(names: list[str], rows: list[Row], columns: Columns, path: str) -> 
         )
 
 
-def _is_prose(cell: str) -> bool:
+def is_prose(cell: str) -> bool:
     words = [word for word in cell.split() if word[0].isalpha()]
     return len(words) > 1 or sum(map(is_ideograph, cell)) > 3
 
@@ -247,13 +204,13 @@ def _is_prose(cell: str) -> bool:
 def label_in(cells: list[str], names: list[str], columns: Columns) -> str | tuple[str, ...] | None:
     """Raises a ValueError for the caller to place."""
     if len(columns.label) == 1:
-        cell = cells[columns.label[0]]
+        cell = exact(cells[columns.label[0]])
         if isinstance(cell, Nested):
             return _nested_label(cell.value)
         return _nested_label(printed(cell)) if _OBJECT.fullmatch(cell) else cell.strip()
     if not columns.are_marks:
-        return tuple(cells[n] for n in columns.label) or None
-    return _marked([(names[n], cells[n]) for n in columns.label])
+        return tuple(exact(cells[n]) for n in columns.label) or None
+    return _marked([(names[n], exact(cells[n])) for n in columns.label])
 
 
 def _marked(marks: list[tuple[str, str]]) -> LabelSet:

@@ -22,7 +22,8 @@ _WORD = re.compile(r"[^\s，。！？]{1,16}|[，。！？]")
 
 
 def check_labels(path: str, table: TableOptions, given: Mapping[str, Any]) -> None:
-    rows = list(itertools.islice(read_examples(path, table, labelled=True), _SAMPLE_ROWS))
+    found = read_examples(path, table, labelled=True, several=given.get("label_type") == "multi")
+    rows = list(itertools.islice(found, _SAMPLE_ROWS))
     cells = [" ".join(labels.parts_of(row, None)) for row in rows]
     names = {name for cell in cells for name in cell.split()}
     if "O" in names and len(names) > 1 and tags.are_entities(names):

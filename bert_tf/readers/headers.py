@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from bert_tf import storage
 from bert_tf.readers.cells import is_filled, key_of
-from bert_tf.readers.columns import KNOWN_NAMES, find_header
+from bert_tf.readers.columns import KNOWN_NAMES
 from bert_tf.readers.example import Example
+from bert_tf.readers.header_row import find_header
 from bert_tf.readers.lines import read_lines
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.tables import SAMPLE_ROWS, read_table

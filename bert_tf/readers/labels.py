@@ -23,8 +23,12 @@ _BITS = {"1": True, "1.0": True, "1.": True, "true": True}
 _BITS |= dict.fromkeys(("0", "0.0", "0.", "false"), False)
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 _LIST = re.compile(r"\[[^][]*]|\{[^{}]*}|\([^()]*,[^()]*\)")
-_NEVER_CLASSES = re.compile(r"nan|<na>|#n/a|#[a-z/0]+[!?]")  # From pandas and spreadsheets.
-_PLACEHOLDERS = ("-", "-1", "-100", "?", "na", "n/a", "null", "none")
+# What pandas and spreadsheets write for no value, and what data sets call their unlabelled part.
+_NEVER_CLASSES = re.compile(
+    r"nan|<na>|#n/a|#[a-z/0]+[!?]|unsup(ervised)?|(un|not?[_-]?)(label(l?ed)?|annotated)"
+    r"([_-]?(data|texts?))?|[未无無](标注|標註|标签|標籤)"
+)
+_PLACEHOLDERS = ("-", "-1", "-100", "?", "n/a", "null")  # If they are rare.
 
 
 def folded(label: str) -> str:
@@ -210,8 +214,11 @@ def path_separator(examples: Sequence[Example]) -> str:
     )
 
 
-def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
-    """The classes, in sorted order. Spellings that differ only in form are one class."""
+def find_labels(examples: Sequence[Example], are_classes: bool = True) -> tuple[str, ...]:
+    """The labels, in sorted order. Spellings that differ only in form are one label.
+
+    Classes must not look like a missing label, or like several. Tags may: ? and - are tags too.
+    """
     counts = collections.Counter(map(_label_of, examples))
 
     def where(label: str) -> str:
@@ -233,32 +240,52 @@ def find_labels(examples: Sequence[Example]) -> tuple[str, ...]:
         )
     if len(usual) < 2:
         raise UserError(f"{file} has only the label {examples[0].label!r}. Add other classes.")
-    for key, label in usual.items():
-        others = (counts.total() - counts[label]) / (len(usual) - 1)
-        is_rare = key in _PLACEHOLDERS and counts[label] <= others / 2
-        if is_rare or _NEVER_CLASSES.fullmatch(key):
-            logging.warning(
-                "%s: %r is read as a class, with %d of %d rows. If it means that a row has no "
-                "label, give --skip_labels=%s.",
-                *(where(label), label, counts[label], counts.total(), label),
+    if are_classes:
+        for label in _placeholders(usual, counts):
+            raise UserError(
+                f"{where(label)}: {label!r}, on {counts[label]:,} of {counts.total():,} rows, may "
+                f"mean that a row has no label. If so, give --skip_labels='{label}'; if it is a "
+                "class, list all the classes in --labels."
             )
-    _warn_of_joined(usual, file)
+        _check_joined(usual, file)
     is_numbered = all(folded(label).isdecimal() for label in usual.values())
     return tuple(sorted(usual.values(), key=lambda n: int(folded(n)) if is_numbered else folded(n)))
 
 
-def _warn_of_joined(usual: Mapping[str, str], file: str) -> None:
-    """Of a class whose parts are all found in other classes too."""
+def means_unlabelled(label: str) -> bool:
+    return bool(_NEVER_CLASSES.fullmatch(folded(label)))
+
+
+def _placeholders(usual: Mapping[str, str], counts: collections.Counter[str]) -> Iterator[str]:
+    """The labels that may stand for none. On a scale such as -1, 0, 1 or -, +, they are classes."""
+    is_scale = "+" in usual or "-2" in usual or usual.keys() <= {"-1", "0", "1", "+1"}
+    for key, label in usual.items():
+        others = (counts.total() - counts[label]) / (len(usual) - 1)
+        is_rare = len(usual) > 2 and counts[label] <= others / 2
+        is_on_scale = is_scale and key in ("-", "-1")
+        if means_unlabelled(key) or (key in _PLACEHOLDERS and is_rare and not is_on_scale):
+            yield label
+
+
+def _check_joined(usual: Mapping[str, str], file: str) -> None:
+    """Refuses a class that lists other classes. One whose parts merely recur gets a warning."""
     for separator in ",|;#，、 ":
         split = {label: label.split(separator) for label in usual.values()}
         counts = collections.Counter(
             k for parts in split.values() for k in {*map(_class_of, parts)}
         )
         shared = usual.keys() if separator == " " else {k for k, n in counts.items() if n > 1}
-        for label, parts in split.items():
+        flag = "" if separator == "," else f" and --label_separator='{separator}'"
+        joined = {label: parts for label, parts in split.items() if len(parts) > 1}
+        for label, parts in joined.items():
             is_vector = _BITS.keys() >= {part.strip("[] ") for part in parts}
-            if len(parts) > 1 and (is_vector or all(p and _class_of(p) in shared for p in parts)):
-                flag = "" if separator == "," else f" and --label_separator='{separator}'"
+            if is_vector or (separator != " " and usual.keys() >= set(map(_class_of, parts))):
+                raise UserError(
+                    f"{file}: {label!r:.60} may be several labels. If so, give "
+                    f"--label_type=multi{flag}; if it is one, list all the classes in --labels."
+                )
+        for label, parts in joined.items():
+            if all(part and _class_of(part) in shared for part in parts):
                 logging.warning(
                     "%s: %r is read as one class. If it is several, give --label_type=multi%s.",
                     *(file, label, flag),

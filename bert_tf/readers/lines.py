@@ -1,6 +1,7 @@
 """The one place where the bytes of a data file become lines of text."""
 
 import bz2
+import codecs
 import contextlib
 import gzip
 import io
@@ -24,7 +25,10 @@ MAX_JSON_DEPTH = 100
 STANDARD_INPUT = "-"
 BINARY_FORMATS = ("xlsx", "xlsm", "parquet", "xls", "ods", "numbers")
 _SAMPLE_BYTES = 4 << 20
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
+_CONTEXT_BYTES = 200
+_LEAST_CONFIDENCE = 0.05  # chardet gives a sentence about 0.2, and a word or two less than this.
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]|\x1b\$")  # ISO-2022 leaves ASCII by an escape.
+_CUT_CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -43,11 +47,11 @@ def read_lines(
     is_document = format_of(path) == "json"
     number, limit = 0, limit or (MAX_DOCUMENT_LENGTH if is_document else MAX_LINE_LENGTH)
     announced = set() if announced is None else announced
-    sample = b""
+    is_given = bool(encoding)
     try:
         with _open(path) as file:
-            encoding = encoding or _detect(sample := file.peek(_SAMPLE_BYTES))
-            is_guess = bool(sample) and not encoding.startswith("utf")
+            encoding = encoding or _detect(file.peek(_SAMPLE_BYTES), path)
+            is_guess = not is_given and not encoding.startswith("utf")
             text = io.TextIOWrapper(file, encoding, "surrogateescape", "\n" if only_lf else None)
             for number in itertools.count(1):
                 if not (line := text.readline(limit + 1)):
@@ -62,11 +66,9 @@ def read_lines(
                         raise UnicodeError
                     if is_guess and encoding not in announced:
                         announced.add(encoding)
-                        _announce(path, number, line, encoding, _end_of_utf8(sample))
+                        _announce(path, number, line, encoding)
                 yield number, line.removeprefix("\ufeff").removesuffix("\n").replace("\r", "")
     except UnicodeError:
-        if (end := _end_of_utf8(sample)) > number:  # The reading that gets furthest is to blame.
-            number, encoding = end, "utf-8"
         raise UserError(
             f"{path}:{number}: this is not {encoding} text. Correct the line, save the file as "
             "UTF-8, or give --encoding, such as gb18030, big5 or cp1252."
@@ -118,27 +120,56 @@ def _open(path: str) -> Iterator[io.BufferedReader]:
         yield io.BufferedReader(unpack(file) if unpack else file, _SAMPLE_BYTES)
 
 
-def _detect(sample: bytes) -> str:
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-    encoding = (found["encoding"] or "utf-8").lower()
-    return "utf-8" if sample.isascii() and not encoding.startswith("utf") else encoding
+def _detect(sample: bytes, path: str) -> str:
+    # Not prefer_superset: it turns ISO-8859-5 into cp1251, which orders its letters otherwise.
+    found = chardet.detect(_evidence(sample), max_bytes=_SAMPLE_BYTES, compat_names=False)
+    encoding = found["encoding"] or "utf-8"  # chardet names none for what looks like no text.
+    if not encoding.startswith("utf"):
+        _refuse_damaged_utf8(sample, path)
+        if found["confidence"] < _LEAST_CONFIDENCE:
+            raise UserError(
+                f"{path} is not UTF-8, and has too little text to show what it is. Give "
+                "--encoding, such as cp1252, gb18030 or big5, or save the file as UTF-8."
+            )
+    return encoding
 
 
-def _end_of_utf8(sample: bytes) -> int:
-    """The first line that is not UTF-8, for messages; 0 if there is none."""
-    try:
-        sample.decode()
-    except UnicodeDecodeError as error:
-        return len(sample[: error.start + 1].splitlines())
-    return 0
+def _evidence(sample: bytes) -> bytes:
+    """The lines that tell encodings apart, and the first few others, which show the language.
+
+    chardet weighs only the start of what it gets, and there lines of ASCII would drown the rest.
+    ASCII alone is no evidence, and for none chardet answers UTF-8.
+    """
+    if sample.startswith((codecs.BOM_LE, codecs.BOM_BE)) or 0 in sample[:_CONTEXT_BYTES]:
+        return sample  # UTF-16 and UTF-32 cannot be split into lines before they are decoded.
+    if not _BEYOND_ASCII.search(sample[:-3] + _CUT_CHARACTER.sub(b"", sample[-3:])):
+        return b""
+    kept, size = [], 0
+    for line in sample.splitlines(keepends=True):
+        size += len(line)
+        if size <= _CONTEXT_BYTES or _BEYOND_ASCII.search(line):
+            kept.append(line)
+    return b"".join(kept)
 
 
-def _announce(path: str, number: int, line: str, encoding: str, end_of_utf8: int) -> None:
+def _refuse_damaged_utf8(sample: bytes, path: str) -> None:
+    """A few stray bytes make chardet name another encoding, which would garble all the rest."""
+    text = sample.decode(errors="surrogateescape")
+    strays = len(text) - len(sample.decode(errors="ignore"))
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    if 0 < strays <= beyond_ascii / 2:
+        before = _UNDECODED.split(text, maxsplit=1)[0]
+        number = len(re.split(r"\r\n?|\n", before))
+        raise UserError(
+            f"{path}:{number}: this is not utf-8 text, though most of the file is. Correct the "
+            "line, or give --encoding if the whole file has another."
+        )
+
+
+def _announce(path: str, number: int, line: str, encoding: str) -> None:
     start = max(next(n for n, character in enumerate(line) if not character.isascii()) - 20, 0)
-    remedy = "give --encoding, such as big5, shift_jis or cp1251"
-    if end_of_utf8 > number:
-        remedy = f"give --encoding, or correct line {end_of_utf8}, the first that is not UTF-8"
     shown = line[start : start + 60].strip()
     logging.warning(
-        "%s:%d: reading as %s: %r. If that is garbled, %s.", path, number, encoding, shown, remedy
+        "%s:%d: reading as %s: %r. If that is garbled, give --encoding.",
+        *(path, number, encoding, shown),
     )

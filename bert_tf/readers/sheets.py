@@ -9,7 +9,8 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.readers.cells import Formula, Row, cell_of
+from bert_tf.readers.cells import Formula, Row
+from bert_tf.readers.number_formats import shown
 
 
 def read_sheet(path: str, sample_rows: int) -> Iterator[Row]:
@@ -22,18 +23,31 @@ def read_sheet(path: str, sample_rows: int) -> Iterator[Row]:
 
 
 def _rows(path: str) -> Iterator[Row]:
-    from openpyxl.cell.read_only import EMPTY_CELL
-
-    # A formula with no saved value looks like an empty cell, except in a second reading of the
-    # sheet. That one goes only as far as the last cell in doubt.
-    written = enumerate(_sheet(path, values=False), 1)
-    for number, row in enumerate(_sheet(path, values=True), 1):
-        cells = [cell_of(cell.value).replace("_x000D_", "") for cell in row]  # Excel's escaped CR.
-        if any(c.value is None and c is not EMPTY_CELL and c.data_type == "n" for c in row):
-            for n, cell in enumerate(next(same for n, same in written if n == number)):
-                if cell.data_type == "f" and row[n].value is None and row[n].data_type == "n":
-                    cells[n] = Formula(getattr(cell.value, "text", cell.value))
+    """Without the empty cells and rows at the end, of which formatting can leave millions."""
+    # The values of formulas take a second reading, which goes only as far as the last formula.
+    saved = enumerate(_sheet(path, values=True), 1)
+    last = 0
+    for number, row in enumerate(_sheet(path, values=False), 1):
+        filled = {n: cell for n, cell in enumerate(row) if cell.value is not None}
+        if not filled:
+            continue
+        values = row
+        if any(cell.data_type == "f" for cell in filled.values()):
+            values = next(same for n, same in saved if n == number)
+        cells = [""] * (max(filled) + 1)
+        for n, cell in filled.items():
+            cells[n] = _text(cell, values[n])
+        yield from ((empty, []) for empty in range(last + 1, number))
         yield number, cells
+        last = number
+
+
+def _text(written: Any, saved: Any) -> str:
+    if saved.value is None and saved.data_type == "n":
+        return Formula(getattr(written.value, "text", written.value))
+    if isinstance(saved.value, str):
+        return saved.value.replace("_x000D_", "")  # Excel's escaped CR.
+    return shown(saved.value, saved.number_format)
 
 
 def _sheet(path: str, values: bool) -> Iterator[Any]:
@@ -43,7 +57,7 @@ def _sheet(path: str, values: bool) -> Iterator[Any]:
         with storage.open_bytes(path) as file:
             sheets = openpyxl.load_workbook(file, read_only=True, data_only=values).worksheets
             sheet, *others = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-            if values and others:
+            if others and not values:
                 names = ", ".join(repr(other.title) for other in others)
                 logging.warning(
                     "%s: reading the sheet %r, and not %s. To read another, move it to the front.",

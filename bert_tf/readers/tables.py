@@ -10,7 +10,7 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.readers import delimited, fasttext, records
 from bert_tf.readers.annotations import UNANNOTATED
-from bert_tf.readers.cells import Formula, Row, cell_of, is_filled, key_of
+from bert_tf.readers.cells import Formula, Row, cell_of, is_filled, key_of, repeats_header
 from bert_tf.readers.lines import BINARY_FORMATS, format_of, read_lines
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.sheets import read_sheet
@@ -82,7 +82,7 @@ def named_rows(rows: Iterable[Row], path: str) -> records.Records:
                 f"{path}:{number}: expected {len(header)} columns, found {len(cells)}. Put quotes "
                 "round a cell that holds the separator."
             )
-        is_data = is_filled(cells) and cells != header
+        is_data = is_filled(cells) and not repeats_header(cells, header)
         yield number, dict(zip(header, cells, strict=False)) if is_data else {}
 
 

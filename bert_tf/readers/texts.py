@@ -13,20 +13,19 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.readers import labels
-from bert_tf.readers.cells import Formula, Nested, Row, is_filled, key_of
+from bert_tf.readers.cells import Formula, Nested, Row, exact, is_filled, key_of, repeats_header
 from bert_tf.readers.columns import (
     KNOWN_NAMES,
     MADE_BY,
     ColumnError,
     Columns,
-    check_header,
     describe,
     find_columns,
-    find_header,
     label_in,
 )
 from bert_tf.readers.delimited import Lines
 from bert_tf.readers.example import Example
+from bert_tf.readers.header_row import check_header, find_header
 from bert_tf.readers.lines import read_lines
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.tables import SAMPLE_ROWS, read_table
@@ -69,8 +68,10 @@ def read_examples(
     if names != [""]:
         describe(names, rows, columns, path)
     needs_labels = bool(labelled) and labels.EMPTY not in (options.skip_labels or ())
-    every_row = table.is_keyed and not labelled
-    found = _data_rows(itertools.chain(rows, table.rows), names, every_row, path)
+    found: Iterator[Row] = itertools.chain(rows, table.rows)
+    if not table.is_keyed:
+        found = itertools.filterfalse(lambda row: repeats_header(row[1], names), found)
+    found = _data_rows(found, names, table.is_keyed and not labelled, path)
     return _skipping(_examples(found, names, columns, needs_labels, path), options, labelled)
 
 
@@ -116,16 +117,16 @@ def _skipping(
 
 
 def _data_rows(rows: Iterator[Row], names: list[str], every_row: bool, path: str) -> Iterator[Row]:
-    """Without empty rows, and without the header where joined files repeat it."""
+    """Without empty rows."""
     blanks: list[Row] = []
     is_empty = True
     for row in rows:
-        if every_row or (is_filled(row[1]) and row[1] != names):
+        if every_row or is_filled(row[1]):
             yield from blanks
             blanks.clear()
             is_empty = False
             yield row
-        elif len(names) == 1 and not is_filled(row[1]):
+        elif len(names) == 1:
             blanks.append((row[0], [""]))  # An empty line between others is an empty text.
     if is_empty:
         raise UserError(f"{path} has a header but no rows. Check that it is the right file.")
@@ -157,7 +158,7 @@ def _examples(
                     _check_cell(cells[n], names[n], n in columns.label)
             has_label = labelled or all(_is_value(cells[n]) for n in columns.label)
             label = _label(cells, names, columns, labelled) if has_label else None
-            numbers = tuple([_number(cells[n], names[n]) for n in columns.numbers])
+            numbers = tuple([_number(exact(cells[n]), names[n]) for n in columns.numbers])
         except ValueError as error:
             raise UserError(f"{path}:{line}: {error}") from None
         pair = None if columns.pair is None else cells[columns.pair]
@@ -228,6 +229,11 @@ def _folder_examples(
         raise UserError(f"{folder} has no folder per class in it. Name a file, or add them.")
     if not labelled and list(options.keep_columns or ["file"]) not in (["file"], ["all"]):
         raise UserError(f"{folder} is a folder. Its only column to keep is --keep_columns=file.")
+    for inner in (path for parent in classes for path in entries(parent, folders=True)):
+        raise UserError(
+            f"{inner} is a folder inside a class, so its texts would be left out. Name the folder "
+            f"that holds the classes, such as {os.path.dirname(inner)}, or move the texts up."
+        )
     paths = [path for parent in classes or [folder] for path in entries(parent, folders=False)]
     if not paths:
         raise UserError(f"{folder} has no texts. Check that it is the right folder.")

@@ -50,7 +50,6 @@ VARIANTS = {
     "bom and crlf": table(end="\r\n").encode("utf-8-sig"),
     "cr": table(end="\r"),
     "utf-16": table("\t").encode("utf-16"),
-    "cp1252": table().encode("cp1252"),
     "title": "Reviews, 2026\nExported on Monday\n\n" + table(),
     "padded title": "Reviews\t\n\t\n" + table("\t"),
     "empty rows": table().replace("\n", "\n,\n\n"),

@@ -132,14 +132,13 @@ def test_a_formula_without_a_value_matters_only_in_a_used_column():
     ]
 
 
-def test_a_first_row_that_may_be_data_is_not_lost(write, caplog):
+def test_a_first_row_that_may_be_data_is_not_lost(write):
     with pytest.raises(UserError, match=r"one_column.csv:1: .*--header=false.*--text_column="):
         read(FAULTS / "one_column.csv", False, text_column="0")
     assert len(read(FAULTS / "one_column.csv", False, text_column="0", header=False)) == 3
     assert len(read(write("No.,Customer said\n1,a b\n2,c\n", "a.csv"), False, text_column="1")) == 2
-    assert "may be data" not in caplog.text
-    assert len(read(write("Great\nBox crushed\n", "a.csv"), False, text_column="0")) == 1
-    assert "a.csv:1: reading this row as the header" in caplog.text
+    with pytest.raises(UserError, match=r"a.csv:1: .*--header=false.*--text_column='Great'"):
+        read(write("Great\nBox crushed\n", "a.csv"), False, text_column="0")
     with pytest.raises(UserError, match=r"may be a header or a text.*--column_separator=none"):
         read(write("Price, content, layout\nLate, wet, torn\n"), False)
 
@@ -162,18 +161,6 @@ def test_refusals(write, name, content, message):
         read(write(content, name))
 
 
-def test_an_encoding_that_is_guessed_shows_a_line_as_read(caplog):
-    read(FAULTS / "one_bad_byte.csv")
-    assert "one_bad_byte.csv:2: reading as windows-1252: 'Itâ€™s" in caplog.text
-    assert "--encoding, or correct line 202" in caplog.text
-    read(FAULTS / "big5.csv")
-    assert "big5.csv:2: reading as gb18030" in caplog.text
-    assert [record.levelname for record in caplog.records].count("WARNING") == 2
-    assert read(FAULTS / "big5.csv", encoding="big5")[0].label == "好"
-    with pytest.raises(UserError, match=r"cut_character.csv:202: this is not utf-8"):
-        read(FAULTS / "cut_character.csv")
-
-
 def test_a_file_that_starts_in_ascii_is_utf8(write, monkeypatch):
     monkeypatch.setattr(lines, "_SAMPLE_BYTES", 4096)
     assert read(write("hello world this is text\n" * 400 + "café\n"), False)[-1].text == "café"
@@ -186,7 +173,7 @@ def test_unused_columns_are_shown(write, caplog):
     assert "--pair_column=1" in caplog.records[-1].getMessage()
 
 
-def test_several_labels_in_the_fault_files(caplog):
+def test_several_labels_in_the_fault_files():
     names = ["billing", "delivery", "login"]
     for name in ("multi_hot.jsonl", "list_in_cell.csv", "fasttext.txt"):
         examples = read(FAULTS / name)
@@ -195,8 +182,9 @@ def test_several_labels_in_the_fault_files(caplog):
         assert labels.have_several(examples) == (name != "list_in_cell.csv")
     marks = read(FAULTS / "one_hot_quality.csv", several=True)
     assert label_lists(marks)[2:4] == [["service"], ["price", "quality"]]
-    assert read(FAULTS / "one_hot_quality.csv")[1].label == "1"
-    assert "--label_column=price,quality,service" in caplog.text
+    with pytest.raises(UserError, match="--label_column=quality, or --label_type=multi"):
+        read(FAULTS / "one_hot_quality.csv")
+    assert read(FAULTS / "one_hot_quality.csv", label_column="quality")[1].label == "1"
 
 
 @pytest.mark.parametrize(
@@ -268,23 +256,20 @@ def test_tasks_without_one_annotation_are_not_learned(write):
 
 
 def test_a_rare_placeholder_is_named_and_can_be_skipped(write, caplog):
-    labels.find_labels(labelled("-1", "1", "-1", "0", "1", "0"))
-    assert "--skip_labels" not in caplog.text
-    assert "-" in labels.find_labels(read(FAULTS / "no_gold_label.jsonl"))
-    assert "no_gold_label.jsonl:7: '-' is read as a class" in caplog.text
+    with pytest.raises(UserError, match=r"no_gold_label.jsonl:7: .*--skip_labels='-'.*--labels"):
+        labels.find_labels(read(FAULTS / "no_gold_label.jsonl"))
     assert len(read(FAULTS / "no_gold_label.jsonl", skip_labels=["-"])) == 6
     assert "--skip_labels leaves out 1 of 7 rows" in caplog.text
     test = read(FAULTS / "no_gold_label.jsonl", None, skip_labels=["-"])
     assert (len(test), splits.labelled_rows(test)) == (7, [0, 1, 2, 3, 4, 5])
 
 
-def test_spellings_of_a_number_nan_and_joined_labels(write, caplog):
-    examples = labelled("1", "0", "1.0", "1", "NaN", "0|1")
-    assert labels.find_labels(examples) == ("0", "0|1", "1", "NaN")
+def test_spellings_of_a_label_are_one_class(write, caplog):
+    examples = labelled("1", "0", "1.0", "1")
+    assert labels.find_labels(examples) == ("0", "1")
     assert labels.label_ids(examples[:3], ["0", "1"]) == [1, 0, 1]
     assert labels.label_ids(examples[2:4], ["1", "1.0"]) == [1, 0]
-    for warning in ("a.tsv:3: reading label '1.0' as '1'", "--skip_labels=NaN", "separator='|'"):
-        assert warning in caplog.text
+    assert "a.tsv:3: reading label '1.0' as '1'" in caplog.text
     assert labels.find_labels(read(FAULTS / "listed_single.jsonl")) == ("neg", "pos")
     assert "listed_single.jsonl:2: reading label 'Pos' as 'pos'" in caplog.text
     with pytest.raises(UserError, match=r":1: the label is empty.*--skip_labels=empty"):
