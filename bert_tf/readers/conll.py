@@ -29,7 +29,7 @@ def sentence(words: Sequence[str], row: Sequence[str], path: str, line: int) -> 
     spans = [
         Span(start, start + len(w), tag) for start, w, tag in zip(starts, words, row, strict=False)
     ]
-    return Example(gap.join(words), None, None, path, line, spans)
+    return Example(gap.join(words), None, None, path, line, spans, is_segmented=bool(gap))
 
 
 def split_lines(lines: Sequence[tuple[int, str]]) -> list[Row]:
@@ -182,10 +182,10 @@ def _choose(
     elif tag is None:
         tag = min(3, width - 1) if is_conllu else width - 1
         if entities and tag not in entities:
-            logging.warning(
-                "%s: the tags are those of column %d, such as %r. For the entities, give "
-                "--label_column=%d.",
-                *(path, tag, columns[tag][0], entities[-1]),
+            raise UserError(
+                f"{path}: column {entities[-1]} holds entities, and column {tag} other tags, such "
+                f"as {columns[tag][0]!r:.40}. Choose with --label_column={entities[-1]} or "
+                f"--label_column={tag}."
             )
     if tag == word:
         raise UserError(f"{path}: the word and the tag are both column {tag}. Give --label_column.")

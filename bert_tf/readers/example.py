@@ -35,6 +35,7 @@ class Example:
     kept: tuple[tuple[str, str], ...] = ()  # The names and cells of --keep_columns.
     numbers: tuple[float, ...] = ()  # The cells of --number_columns.
     negatives: tuple[str, ...] = ()  # Texts that an embedder must not take for the pair.
+    is_segmented: bool = False  # The file gave words, and the spaces between them are ours.
 
     @property
     def where(self) -> str:

@@ -15,6 +15,7 @@ from bert_tf.readers.labels import folded
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.records import lower_keys
 from bert_tf.text.characters import Kind, Translation, kind_of
+from bert_tf.text.scripts import is_inside_word
 
 _EDGES = (
     ("start", "end"),
@@ -27,6 +28,7 @@ _EDGES = (
 )
 _TYPES = ("label", "labels", "type", "entity_group", "entity_type", "label_type", "tag", "entity")
 _QUOTES = ("text", "word", "mention", "entity", "value")
+_SAMPLE_ENTITIES = 500
 _KINDS = Translation(lambda c: {Kind.SPACE: " ", Kind.ALONE: "."}.get(kind_of(c), "a"))
 
 
@@ -164,23 +166,30 @@ def _counting(rows: Sequence[Annotated], given: str | None, path: str) -> str:
         spoiled = {*misfits(way), *padded} & {*moved}
         return 2 * len(mended) > max(len(moved), 2) and 10 * len(spoiled) <= len(moved)
 
+    def ask(n: int, way: str) -> UserError:
+        return UserError(
+            f"{shown(n, chosen)}. If {covered(n, way)!r:.60} is meant, give --offsets={way}; "
+            f"if not, give --offsets={chosen}."
+        )
+
     chosen = given or "characters"
     if not given and misfits(chosen):
         best = min(_COUNTINGS, key=lambda way: len(misfits(way)))
         if any(every[n][1].text for n in misfits(chosen)):
             chosen = best
         elif is_likelier(best):
-            n = min({*misfits(chosen)} - {*misfits(best)})
-            raise UserError(
-                f"{shown(n, chosen)}. If {covered(n, best)!r:.60} is meant, give --offsets={best}; "
-                f"if not, give --offsets={chosen}."
-            )
+            raise ask(min({*misfits(chosen)} - {*misfits(best)}), best)
         if quoted := [n for n in misfits(chosen) if every[n][1].text]:
             raise UserError(
                 f"{shown(quoted[0], chosen)}, but the entity's text is "
                 f"{every[quoted[0]][1].text!r:.60}. Correct them or, if the offsets are right, "
                 f"give --offsets={chosen}."
             )
+    if not given and chosen == "characters":
+        cut, still_cut = (_ends_inside_words(every, shift) for shift in (0, 1))
+        # A segmenter disagrees with some entities, but not with most.
+        if 2 * len(cut) > max(len(every[:_SAMPLE_ENTITIES]), 2) and len(cut) >= 2 * len(still_cut):
+            raise ask(min(cut - still_cut), "inclusive")
     if wrong := misfits(chosen):
         logging.warning(
             "%s. %d of %d entities are empty, cut a word or differ from their own text. If the "
@@ -199,6 +208,15 @@ def _fits(row: Annotated, entity: Entity, span: Span) -> bool:
         texts = row.text[span.start : span.end], entity.text
         return len({folded(text.replace("\\n", "")) for text in texts}) == 1
     return not any(_cuts_a_word(row.text, edge) for edge in span[:2])
+
+
+def _ends_inside_words(entities: Sequence[tuple[Annotated, Entity]], shift: int) -> set[int]:
+    """Which of the first entities would, if their ends moved. One with its own text is sure."""
+    return {
+        n
+        for n, (row, entity) in enumerate(entities[:_SAMPLE_ENTITIES])
+        if not entity.text and is_inside_word(row.text, entity.end + shift)
+    }
 
 
 def _cuts_a_word(text: str, edge: int) -> bool:

@@ -53,6 +53,8 @@ def sizes_of(texts: tuple[Pieces, Pieces], tokenizer: Tokenizer) -> Sizes:
 
 
 def encode(task: TextTask, tokenizer: Tokenizer, examples: Examples) -> Features:
+    if examples and examples[0].is_segmented:  # The task may write their words without spaces.
+        examples = task.inputs(examples)
     windows = _windows(task, tokenizer, tokenize(tokenizer, examples, task.needs_offsets))
     return _with_numbers(task, examples, windows)
 
@@ -76,7 +78,7 @@ def encode_split(
         logging.warning(f"{name}: {empty:,} of the texts are empty. They are kept.")
     warn_of_unknown_pieces(name, sizes.unknown_rate)
     windows = _with_numbers(task, inputs, _windows(task, tokenizer, texts))
-    if labelled or examples[0].spans:  # Even untagged words show where the words are.
+    if labelled:
         windows |= task.targets(examples, windows)
     return EncodedSplit(examples, windows, sizes)
 

@@ -28,7 +28,7 @@ from bert_tf.readers.example import Example, Span
 from bert_tf.readers.labels import find_labels, label_ids
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import require_split
-from bert_tf.tasks import fillers, results, review
+from bert_tf.tasks import fillers, joined_words, results, review
 from bert_tf.tasks.resolving import choose_length, head_dropout_of, in_stored_order
 from bert_tf.tasks.task import Answered, Arrays, Examples, Given, Table, Task, Tensors, divergence
 from bert_tf.text import passages
@@ -53,6 +53,8 @@ class Tagging(Task):
     fillers: Sequence[str] = dataclasses.field(default=(), metadata=_SINCE_2)
     crf: bool = dataclasses.field(default=False, metadata=_SINCE_2)
     head_activation: str = dataclasses.field(default="linear", metadata=_SINCE_2)  # Of a CRF's.
+    # Whether a word also ends where the class of its pieces changes: see `joined_words.py`.
+    splits_words: bool = dataclasses.field(default=False, metadata={"since": 3})
 
     @classmethod
     def read(
@@ -72,7 +74,7 @@ class Tagging(Task):
             values["labels"] = tags.prefixed(given["labels"])
         if train and not given.get("labels"):
             words = [dataclasses.replace(e, label=s.label) for e in train for s in e.spans or ()]
-            found = find_labels(words)
+            found = find_labels(words, are_classes=False)
             values["labels"] = in_stored_order(sorted({*found, *map(tags.inside, found)}), stored)
         if not (labels := values.get("labels")):
             raise UserError(
@@ -82,6 +84,8 @@ class Tagging(Task):
         if _classes_in(weights) == len(labels) + 1 and fillers.lacks_padding(labels):
             logging.info("The head has one class more than --labels: class 0 is taken as padding.")
             labels = [fillers.PADDING, *labels]
+        if train and not values.get("splits_words"):
+            values["splits_words"] = joined_words.are_usual(train, weights.require_tokenizer())
         lengths = given.get("max_seq_length"), stored.get("max_seq_length")
         values |= {"labels": labels, "fillers": fillers.among(labels)}
         task = cls.of(values | {"max_seq_length": choose_length(weights, *lengths, train)})
@@ -144,6 +148,9 @@ class Tagging(Task):
     def _are_entities(self) -> bool:
         return tags.are_entities(self._by_role.values())
 
+    def inputs(self, examples: Examples) -> Examples:
+        return list(map(joined_words.as_written, examples)) if self.splits_words else examples
+
     def windows(self, first: Pieces, second: Pieces, vocabulary: Vocabulary) -> Features:
         length = self.max_seq_length
         return passages.slide(None, first, length, (length - 2) * 3 // 4, vocabulary)
@@ -151,13 +158,13 @@ class Tagging(Task):
     def targets(self, examples: Examples, windows: Features) -> Features:
         """Raw text is also split at punctuation, so those further pieces learn to carry on.
 
-        For a CRF, or with a class such as X, all pieces do. `opens` becomes the data's own
-        words, which evaluation then scores.
+        All pieces do for a CRF, with a class such as X, and where a word may end at any of them.
         """
+        examples = self.inputs(examples)
         words = [[s for s in example.spans or () if s.end > s.start] for example in examples]
         known, later = self._numbers(examples), self._later_piece
         classes = [self._classes(row, known) for row in words]
-        all_pieces = self.crf or later >= 0
+        all_pieces = self.crf or later >= 0 or self.splits_words
         starts, ends, opens = (windows[n].values.numpy() for n in ("starts", "ends", "opens"))
         ids, weights, firsts = (np.zeros_like(starts) for _ in range(3))
         splits = windows["input_ids"].row_splits.numpy()
@@ -176,11 +183,7 @@ class Tagging(Task):
             if marker in self.fillers:
                 ids[edges], weights[edges] = self.labels.index(marker), 1
         like = windows["input_ids"].with_values
-        return {
-            "label_ids": like(ids),
-            "label_weights": like(weights.astype(np.float32)),
-            "opens": like(firsts),
-        }
+        return {"label_ids": like(ids), "label_weights": like(weights.astype(np.float32))}
 
     def _classes(
         self, words: Sequence[Span], known: Mapping[str, tuple[int, int]]
@@ -273,7 +276,10 @@ class Tagging(Task):
             tf.gather_nd(grid, tf.stack([window, columns], axis=1))
             for grid in self.best_classes(outputs, tf.sequence_mask(owned.row_lengths()))
         )
-        opens = ((opens > 0) & (chosen != self._later_piece)) | (example != _previous(example))
+        opens = opens > 0
+        if self.splits_words:  # Several pieces may share one character, which stays whole.
+            opens |= (chosen != _previous(chosen)) & (starts >= _previous(ends))
+        opens = (opens & (chosen != self._later_piece)) | (example != _previous(example))
         ends, chances = _last(ends, opens), tf.gather(chances, chosen, batch_dims=1)
         chosen, chances, starts, example = (
             tf.boolean_mask(v, opens) for v in (chosen, chances, starts, example)
@@ -305,14 +311,21 @@ class Tagging(Task):
         """The predicted tag of each of the examples' words."""
         return [
             tags.of_words(example.spans or (), _spans(listed), self._are_entities)
-            for example, listed in zip(examples, answers["entities_json"], strict=True)
+            for example, listed in zip(self.inputs(examples), answers["entities_json"], strict=True)
         ]
+
+    def _to_score(self, examples: Examples, answers: Arrays) -> Examples:
+        """The examples, with the words by which the answers are judged."""
+        examples = self.inputs(examples)
+        if not (self.splits_words and self._are_entities):
+            return examples
+        return list(map(joined_words.cut_at, examples, map(_spans, answers["entities_json"])))
 
     def score(self, examples: Examples, answers: Arrays) -> dict[str, float]:
         from seqeval import metrics
         from seqeval.metrics.sequence_labeling import precision_recall_fscore_support as scorer
 
-        true, found = self._compared(examples, answers)
+        true, found = self._compared(self._to_score(examples, answers), answers)
         precision, recall, f1, _ = scorer(true, found, average="micro", zero_division=0)
         accuracy = metrics.accuracy_score(true, found)
         return dict(zip(self.metrics, (f1, precision, recall, accuracy), strict=True))
@@ -320,7 +333,8 @@ class Tagging(Task):
     def review(self, examples: Examples, answers: Arrays) -> review.Review:
         from seqeval import metrics
 
-        true, found = self._compared(examples, answers)
+        scored = self._to_score(examples, answers)
+        true, found = self._compared(scored, answers)
         kinds = [[tags.parse(t)[0] or "O" for row in side for t in row] for side in (true, found)]
         report = {}
         if {*kinds[0], *kinds[1]} - {"O"}:
@@ -328,12 +342,12 @@ class Tagging(Task):
         classes = {name: list(row.values()) for name, row in report.items() if " avg" not in name}
 
         wanted, marked = (
-            [tags.entities(e.spans or (), row) for e, row in zip(examples, rows, strict=True)]
+            [tags.entities(e.spans or (), row) for e, row in zip(scored, rows, strict=True)]
             for rows in (true, found)
         )
         pairs = [(set(a), set(b)) for a, b in zip(wanted, marked, strict=True)]
         differing = ({span.label for span in a ^ b} for a, b in pairs)
-        expected, given = (list(map(_shown, examples, spans)) for spans in (wanted, marked))
+        expected, given = (list(map(_shown, scored, spans)) for spans in (wanted, marked))
         hits, total = sum(len(a & b) for a, b in pairs), sum(map(len, wanted))
         summary = f"The model tags {review.share(hits, total, 'words')} correctly."
         if self._are_entities:

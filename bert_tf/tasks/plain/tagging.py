@@ -38,6 +38,7 @@ class PlainTagging(PlainTask):
     labels: Sequence[str] = ()
     fillers: Sequence[str] = ()
     crf: bool = False
+    splits_words: bool = False
 
     def windows(self, example: Example, tokenizer: Tokenizer) -> list[Window]:
         length, pieces = self.max_seq_length, list(tokenizer.spans(example.text))
@@ -61,15 +62,18 @@ class PlainTagging(PlainTask):
     def _words(self, windows: list[Window], outputs: Iterator[Arrays]) -> list[_Word]:
         """A word has the class of its first piece."""
         words: list[_Word] = []
+        last_label = -1
         for window in windows:
             classes, chances = self._best_classes(next(outputs), window)
             rows = zip(window.offsets.tolist(), classes.tolist(), chances, strict=True)
             for (start, end, opens, owned), label, chance in rows:
                 if not owned or end <= start:  # A piece may be a space.
                     continue
+                if self.splits_words and words and label != last_label and start >= words[-1].end:
+                    opens = True
                 if not words or (opens and label != self._later_piece):
                     words.append(_Word(start, end, label, chance[label]))
-                words[-1].end = end
+                words[-1].end, last_label = end, label
         return words
 
     def _best_classes(self, outputs: Arrays, window: Window) -> tuple[np.ndarray, np.ndarray]:
