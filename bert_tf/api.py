@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from absl import logging
 
 from bert_tf import storage
+from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.folder import SavedWeights, open_tokenizer, open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands import run_classifier, run_embedder, run_squad, run_tagger
@@ -19,17 +21,18 @@ from bert_tf.inference import attention
 from bert_tf.inference.cloze import Cloze
 from bert_tf.inference.inputs import as_examples, as_text, as_texts
 from bert_tf.inference.interface import Predictor
-from bert_tf.inference.options import SENTENCE_MODEL, EngineOptions
+from bert_tf.inference.options import EngineOptions
 from bert_tf.loading import Path, as_flags
 from bert_tf.model.encoder import Encoder
 from bert_tf.readers.options import FileOptions
 from bert_tf.readers.splits import find_split
-from bert_tf.search.contents import Contents
 from bert_tf.search.embedder import Embedder
 from bert_tf.search.index import Index, as_documents
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training import fine_tune as story
 
+# The language of less text is too uncertain: a query must get the model that its documents got.
+_QUERY_CHARACTERS = 300
 _COMMANDS = {
     "classifier": run_classifier,
     "tagger": run_tagger,
@@ -94,19 +97,33 @@ def load_tokenizer(model: Path, **options: Any) -> Tokenizer:
 
 def embed(
     texts: Iterable[str],
-    model: Path = SENTENCE_MODEL,
+    model: Path | None = None,
     *,
     pooling: str | None = None,
     engine: str = "auto",
 ) -> np.ndarray:
-    """A vector of length 1 for each text, so that dot products are cosines."""
+    """A vector of length 1 for each text, so that dot products are cosines.
+
+    The default model follows the texts' language. Only vectors of one model can be compared.
+    """
     texts = as_texts(texts)
-    return _embedder(os.fspath(model), pooling, engine, _stamp(os.fspath(model)))(texts)
+    if not texts:
+        raise UserError("Give a list of one or more texts.")
+    name = os.fspath(model) if model else default_models.for_vectors(texts, _QUERY_CHARACTERS)
+    if not model and name != default_models.SENTENCE_MODEL:
+        logging.warning(
+            f"These texts are not English, so their vectors are those of {name}. To compare them "
+            "with the vectors of another call, name one model in both."
+        )
+    embedder = _embedder(name, pooling, engine, _stamp(name))
+    embedder.require_readable(texts, "the texts")
+    embedder.warn_of_cuts(texts, "texts")
+    return embedder(texts)
 
 
 def build_index(
     texts: Any,
-    model: Path = SENTENCE_MODEL,
+    model: Path | None = None,
     *,
     pooling: str | None = None,
     id_column: str | None = None,
@@ -118,8 +135,8 @@ def build_index(
     A table's other columns come with each hit. `columns` are flags such as `text_column`.
     """
     documents = as_documents(texts, columns, id_column)
-    embedder = _embedder(os.fspath(model), pooling, engine, _stamp(os.fspath(model)))
-    return Index(Contents.of(documents, embedder), embedder, engine=engine)
+    name = os.fspath(model) if model else default_models.for_vectors(documents.cells["text"])
+    return Index._of(documents, _embedder(name, pooling, engine, _stamp(name)), engine)
 
 
 def fill_mask(model: Path, text: str, pair: str | None = None, *, top_k: int = 5) -> dict[str, Any]:

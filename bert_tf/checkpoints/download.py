@@ -10,13 +10,14 @@ from bert_tf.errors import UserError
 
 SAFETENSORS = "model.safetensors"
 _RELEASE_FILES = ("config.json", "vocab.txt", SAFETENSORS)
-# Every file that can change a model's answers. No pickle matches, and nothing large but weights.
+# Every file that can change a model's answers. Nothing large matches but weights.
 _PATTERNS = [
     *_RELEASE_FILES,
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "merges.txt", "spiece.model", "spm*.model", "sentencepiece*.model"),
     *("tokenizer.model", "modules.json", "sentence_*_config.json", "[0-9]_*/config.json"),
     *("config_sentence_transformers.json", f"[0-9]_Dense/{SAFETENSORS}"),
+    *("config_setfit.json", "model_head.pkl"),  # They show a SetFit model, and are never opened.
 ]
 
 

@@ -10,13 +10,14 @@ from dataclasses import replace
 
 from absl import logging as log
 
+from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers.example import Example
 from bert_tf.readers.splits import require_split
-from bert_tf.training import auto, default_models
+from bert_tf.training import auto
 from bert_tf.training.options import FineTuneOptions
 
 InMemory = Mapping[str, Sequence[Example]]

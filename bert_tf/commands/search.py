@@ -5,8 +5,8 @@ bert-tf search --index_dir=index --query='Where is my parcel?'
 bert-tf search --index_dir=index --add_file=new.csv --remove=F3
 bert-tf search --pairs_file=pairs.csv
 
-The model is sentence-transformers/all-MiniLM-L6-v2 unless --init_checkpoint names another, such as
-a run of run_embedder.
+The model follows the language of the texts, unless --init_checkpoint names one, such as a run of
+run_embedder.
 """
 
 from bert_tf.checkpoints.options import ModelOptions

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from absl import logging
 
 from bert_tf.errors import UserError
+from bert_tf.readers import judgements
 from bert_tf.readers.cells import Formula, key_of
 from bert_tf.readers.columns import ColumnError, find_columns
 from bert_tf.readers.example import Example
@@ -104,25 +105,80 @@ def read_queries(path: str, options: TableOptions) -> list[str]:
 
 
 def read_answered(
-    path: str, options: TableOptions, index_columns: Sequence[str]
+    path: str, options: TableOptions, index_columns: Sequence[str], relevance: str | None = None
 ) -> tuple[str, list[Example]]:
-    """The name of the answers' column, and each query with its answer as its label."""
+    """The name of the answers' column, and each query with a right answer as its label.
+
+    `relevance` is the column in which 0 marks a wrong answer, or "none".
+    """
     names, read, options = _queries(path, options)
-    others = [name for name in names if name != name_of(options.text_column, names)]
+    rows = list(read(dataclasses.replace(options, keep_columns=["all"]), False))
+    columns = {
+        key_of(name): [row.kept[number][1] for row in rows]
+        for number, (name, _) in enumerate(rows[0].kept)
+    }
     known = [key_of(name) for name in index_columns if key_of(name) != "id"]
-    answer = options.label_column or first_of((*_ANSWERS, *known, *PASSAGES, "id"), others)
+    usual = [name for name in (*_ANSWERS, *known, *PASSAGES, "id") if name in columns]
+    answers = [str(name_of(options.label_column, names))] if options.label_column else usual
+    judge = name_of(relevance, names) or _judge_among(columns, answers, known)
+    answer = next((name for name in answers if name != judge), None)
     if answer is None:
         raise UserError(
             f"{path} has no column of known answers. Name it in --label_column: it holds the id or "
             "the text of the row that each query should find. For queries alone, use --query_file."
         )
-    found = list(read(dataclasses.replace(options, label_column=answer), True))
-    return str(name_of(answer, names)), found
+    column = options.label_column or answer
+    labelled = list(read(dataclasses.replace(options, label_column=column), True))
+    if judge is None:
+        judgements.refuse_unread(rows, "relevance_column", spared=(answer, *known))
+    if judge in (None, "none"):
+        return answer, labelled
+    if judge not in columns:
+        raise UserError(f"{path} has no column {relevance!r}. Check --relevance_column.")
+    cells = dict(zip((row.line for row in rows), columns[str(judge)], strict=True))
+    return answer, _right_answers(labelled, cells, str(judge), is_typed=bool(relevance))
+
+
+def _judge_among(
+    columns: Mapping[str, list[str]], answers: Sequence[str], known: Sequence[str]
+) -> str | None:
+    """A column such as label may hold the answers too. Then 0 and 1 beside other answers decide."""
+    for name, cells in columns.items():
+        are_marks = {*map(judgements.grade, cells)} <= {0, 1}
+        if name in known or (name in answers[:1] and not (are_marks and len(answers) > 1)):
+            continue
+        if judgements.NAME.fullmatch(name) or name == "score" or (name == "label" and are_marks):
+            return name
+    return None
+
+
+def _right_answers(
+    examples: Sequence[Example], cells: Mapping[int | str, str], column: str, is_typed: bool
+) -> list[Example]:
+    """Those whose line has a grade above 0. Fractions may be a model's scores, and no judgement."""
+    right = []
+    for example in examples:
+        grade = judgements.grade(cells[example.line])
+        if grade is None or not (is_typed or grade.is_integer()):
+            raise UserError(
+                f"{example.where}: {column} is {cells[example.line]!r:.40}. Write 0 for a wrong "
+                "answer and 1 for a right one; or if all are right, give --relevance_column=none."
+            )
+        if grade > 0:
+            right.append(example)
+    if not right:
+        raise UserError(f"{examples[0].file}: no {column} is above 0. Check --relevance_column.")
+    unanswered = {example.text for example in examples} - {example.text for example in right}
+    logging.info(
+        f"{examples[0].file}: by their {column}, {len(examples) - len(right):,} answers are wrong. "
+        f"{len(unanswered):,} queries have no right one, and are left out."
+    )
+    return right
 
 
 def _queries(path: str, options: TableOptions) -> tuple[list[str], Read, TableOptions]:
     """--text_column may be meant for the file that is indexed."""
-    names, read = peek(path, options, QUERIES)
+    names, read = peek(path, options, QUERIES, rereads=True)
     text = options.text_column
     if name_of(text, names) not in names and not (text or "").isdecimal():
         text = _text_in(names, path, QUERIES) or (None if names == [""] else text)

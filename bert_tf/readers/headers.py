@@ -1,6 +1,7 @@
 """For readers that choose their columns by what the header has."""
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -17,10 +18,13 @@ from bert_tf.readers.texts import read_examples
 Read = Callable[[TableOptions, bool], Iterator[Example]]  # The columns, and whether labelled.
 
 
-def peek(path: str, options: TableOptions, usual: Collection[str]) -> tuple[list[str], Read]:
+def peek(
+    path: str, options: TableOptions, usual: Collection[str], rereads: bool = False
+) -> tuple[list[str], Read]:
     """The columns' names as keys, and a way to read the rows. The file may be a pipe.
 
-    `usual` are names that show a header, beside those that every reader knows.
+    `usual` are names that show a header, beside those that every reader knows. If the caller
+    `rereads`, the lines stay in memory.
     """
     if storage.is_folder(path):
         return [], lambda chosen, labelled: read_examples(path, chosen, labelled)
@@ -31,7 +35,7 @@ def peek(path: str, options: TableOptions, usual: Collection[str]) -> tuple[list
     if any(is_filled(cells) for _, cells in sample):
         names = find_header(sample, table, options)[1]
     return list(map(key_of, names)), lambda chosen, labelled: read_examples(
-        path, chosen, labelled, lines=lines
+        path, chosen, labelled, lines=copy.copy(lines) if rereads else lines
     )
 
 

@@ -1,5 +1,6 @@
 """Reads what an embedder learns from: pairs, triplets, scored pairs, or texts with classes."""
 
+import collections
 import contextlib
 import dataclasses
 import re
@@ -9,10 +10,11 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.readers import labels, questions
+from bert_tf.readers import judgements, labels, questions
 from bert_tf.readers.cells import Formula, Nested, cell_of
+from bert_tf.readers.columns import ColumnError
 from bert_tf.readers.example import Example
-from bert_tf.readers.headers import first_of, name_of, peek
+from bert_tf.readers.headers import Read, first_of, name_of, peek
 from bert_tf.readers.lines import format_of
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import read_split, require_split
@@ -24,6 +26,14 @@ _FIRSTS = ("text_a", "sentence1", "text1", "premise", "question1", "#1 string", 
 _SECONDS = ("text_b", "sentence2", "text2", "hypothesis", "question2", "#2 string", "text_pair")
 _SCORES = ("score", "similarity", "label", "labels", "gold_label", "quality", "is_duplicate")
 _NEGATIVE = re.compile(r"(hard[_ ])?neg(ative)?s?[_ ]?\d*")
+_SCALE = re.compile(r".*(score|similarity|relatedness|rating).*|相似度")  # The name says so.
+_MOST_CLASSES = 20
+_MOST_NEGATIVES = 8  # For each match. Every row of a batch is as wide as the widest.
+_SAMPLE_ROWS = 1000
+
+
+class ClassNumber(str):
+    """A pair's label that may be a score, or the number of a class such as contradiction."""
 
 
 def read_pairs(
@@ -40,7 +50,7 @@ def read_pairs(
             Example(e.text, e.pair, None, path, e.line) for e in asked if e.spans or not has_answers
         )
     else:
-        examples = spooled(_rows(path, table, negative_columns))
+        examples = _rows(path, table, negative_columns)
     if not examples:
         raise UserError(f"{path} has no examples. Check the file.")
     _check(examples)
@@ -53,6 +63,27 @@ def kind_of(example: Example) -> str:
     return "pairs" if example.label is None else "scored pairs"
 
 
+def read_to_compare(path: str, table: TableOptions) -> tuple[list[Example], list[float] | None]:
+    """Pairs of texts, and their scores if they have any."""
+    names, read = peek(path, table, (), rereads=True)
+    try:
+        examples = list(read(table, True))
+    except ColumnError:
+        examples = list(read(table, bool(table.label_column)))
+    if examples[0].pair is None:
+        raise UserError(f"{path} has single texts. Name the second one's column in --pair_column.")
+    if examples[0].label is None:
+        return examples, None
+    is_scale = first_of(("label", "labels", "gold_label", "score"), names) == "score"
+    if not table.label_column and _may_be_classes(examples, is_scale, "premise" in names):
+        logging.warning(
+            f"{path}: the labels are a few whole numbers, which may name classes, so they are not "
+            "scored. If they rise with likeness, name their column in --label_column."
+        )
+        return examples, None
+    return examples, labels.label_values(examples)
+
+
 def _is_squad(path: str) -> bool:
     with contextlib.suppress(OSError):
         if format_of(path) == "json" and storage.size(path):  # A pipe has no size.
@@ -61,7 +92,7 @@ def _is_squad(path: str) -> bool:
     return False
 
 
-def _rows(path: str, table: TableOptions, negative_columns: Sequence[str]) -> Iterator[Example]:
+def _rows(path: str, table: TableOptions, negative_columns: Sequence[str]) -> Sequence[Example]:
     names, read = peek(path, table, (*QUERIES, *PASSAGES))
     text = table.text_column or first_of((*QUERIES, *_FIRSTS), names)
     others = [name for name in names if name != name_of(text, names)]
@@ -72,18 +103,87 @@ def _rows(path: str, table: TableOptions, negative_columns: Sequence[str]) -> It
         if negative_columns:
             raise UserError(f"{path}: --negative_columns go with pairs. Give --pair_column.")
         try:
-            return read(table, True)
+            found = read(table, True)
         except UserError as error:
             hint = "If the rows are pairs, give --text_column and --pair_column."
             raise UserError(f"{error} {hint}") from None
+        return spooled(found)
     negatives = list(negative_columns or filter(_NEGATIVE.fullmatch, others))
-    label = table.label_column or (None if negatives else first_of(_SCORES, others))
-    if label not in (None, "none"):
-        if negatives:
-            raise UserError(f"{path}: rows have a score or negatives. Drop --label_column.")
-        return read(dataclasses.replace(table, label_column=label), True)
-    found = read(dataclasses.replace(table, label_column=None, keep_columns=negatives), False)
-    return (dataclasses.replace(e, kept=(), negatives=tuple(_negatives(e))) for e in found)
+    others = [name for name in others if name != name_of(pair, names)]
+    usual = [*filter(judgements.NAME.fullmatch, others), *(() if negatives else _SCORES)]
+    label = table.label_column or first_of(usual, others)
+    if label in (None, "none"):
+        return _unscored(read, table, negatives)
+    if negatives:
+        raise UserError(
+            f"{path}: rows have a score or negatives, not both. To learn from the negatives, give "
+            "--label_column=none."
+        )
+    rows = spooled(read(dataclasses.replace(table, label_column=label), True))
+    return _scored(rows, str(name_of(label, names)), is_inference=name_of(text, names) == "premise")
+
+
+def _unscored(read: Read, table: TableOptions, negatives: list[str]) -> Sequence[Example]:
+    """Every row is a match. Unless a flag says so, no other column may seem to deny it."""
+    is_sure = bool(negatives or table.label_column)
+    kept = negatives if is_sure else ["all"]
+    found = read(dataclasses.replace(table, label_column=None, keep_columns=kept), False)
+    if is_sure:
+        return spooled(
+            dataclasses.replace(e, kept=(), negatives=tuple(_negatives(e))) for e in found
+        )
+    rows = spooled(found)
+    judgements.refuse_unread(rows[:_SAMPLE_ROWS], "label_column")
+    return spooled(dataclasses.replace(example, kept=()) for example in rows)
+
+
+def _scored(rows: Sequence[Example], column: str, is_inference: bool) -> Sequence[Example]:
+    """Tells judgements, scores and what may be classes apart, by the column's name and cells."""
+    cells = {example.label for example in rows}
+    is_judged = bool(judgements.NAME.fullmatch(column))
+    are_marks = {*map(judgements.grade, cells)} <= {0, 1}
+    if (is_judged and are_marks) or all(map(judgements.is_word, cells)):
+        return _matches(rows)
+    is_scale = is_judged or bool(_SCALE.fullmatch(column))
+    if _may_be_classes(rows, is_scale, is_inference):
+        return spooled(dataclasses.replace(e, label=ClassNumber(e.label)) for e in rows)
+    return rows
+
+
+def _may_be_classes(rows: Sequence[Example], is_scale: bool, is_inference: bool) -> bool:
+    """Whether the labels are a few whole numbers, and nothing shows that higher means more alike.
+
+    1 beside 0 or -1 means yes; but data sets of inference give entailment the number 0.
+    """
+    values = {judgements.grade(example.label) for example in rows}
+    are_whole = all(value is not None and value.is_integer() for value in values)
+    are_ordered = is_scale or values <= {0, 1} or values == {-1, 1}
+    return are_whole and len(values) <= _MOST_CLASSES and (is_inference or not are_ordered)
+
+
+def _matches(rows: Sequence[Example]) -> Sequence[Example]:
+    """The rows that are judged to match. They share out their query's other rows, as negatives."""
+    rejected, counts = collections.defaultdict(list), collections.Counter[str]()
+    for example in rows:
+        if judgements.grade(example.label):
+            counts[example.text] += 1
+        else:
+            rejected[example.text].append(example.pair or "")
+    if not counts:
+        raise UserError(f"{rows[0].file}: no row is judged to match. Check --label_column.")
+    matches, seen = [], collections.Counter[str]()
+    for example in rows:
+        if judgements.grade(example.label):
+            own = rejected[example.text][seen[example.text] :: counts[example.text]]
+            negatives = tuple(own[:_MOST_NEGATIVES])
+            matches.append(dataclasses.replace(example, label=None, negatives=negatives))
+            seen[example.text] += 1
+    used = sum(len(match.negatives) for match in matches)
+    logging.info(
+        f"{rows[0].file}: {len(matches):,} rows are matches, {used:,} are their negatives, and "
+        f"{len(rows) - len(matches) - used:,} other rows that do not match are left out."
+    )
+    return spooled(matches)
 
 
 def _negatives(example: Example) -> Iterator[str]:

@@ -12,9 +12,11 @@ from bert_tf.readers.options import TableOptions
 from bert_tf.search.contents import Contents
 
 
-def right_rows(path: str, table: TableOptions, contents: Contents) -> dict[str, set[int]]:
+def right_rows(
+    path: str, table: TableOptions, contents: Contents, relevance: str | None
+) -> dict[str, set[int]]:
     """By query. One with several answers has several rows in the file, or a list in its cell."""
-    column, examples = read_answered(path, table, contents.columns)
+    column, examples = read_answered(path, table, contents.columns, relevance)
     wanted = {answer for example in examples for answer in _answers(example)}
     named = [name for name in ("row", *contents.columns) if key_of(name) == column]
     named = named or [contents.id_column or "row", "text", *contents.columns]

@@ -9,13 +9,10 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
-from bert_tf.readers.columns import ColumnError
 from bert_tf.readers.documents import read_documents, read_queries
-from bert_tf.readers.labels import label_values
 from bert_tf.readers.options import TableOptions
-from bert_tf.readers.texts import read_examples
-from bert_tf.search.contents import Contents
-from bert_tf.search.embedder import Embedder
+from bert_tf.readers.pairs import read_to_compare
+from bert_tf.search.embedder import Embedder, for_texts
 from bert_tf.search.index import Hit, Index
 from bert_tf.search.options import NEAR_EQUAL, RankingOptions, SearchOptions
 from bert_tf.tasks import results
@@ -44,7 +41,8 @@ def search(
     if queries:
         _print(_hits(queries, index.search(queries, options.top_k, **ranking.given())))
     elif options.queries_file:
-        scores = index.evaluate(options.queries_file, **ranking.given(), **table.given())
+        columns = {"relevance_column": options.relevance_column, **table.given()}
+        scores = index.evaluate(options.queries_file, **ranking.given(), **columns)
         print("".join(f"{name} = {value:.4f}\n" for name, value in scores.items()), end="")
     elif options.duplicates:
         pairs = index.duplicates(NEAR_EQUAL if ranking.min_score is None else ranking.min_score)
@@ -67,8 +65,8 @@ def _build(
                 "name a new folder."
             )
         storage.require_empty(folder)
-    embedder = Embedder(model, options.pooling, engine)
-    index = Index(Contents.of(documents, embedder), embedder, engine=engine)
+    model = for_texts(model, documents.cells["text"])
+    index = Index._of(documents, Embedder(model, options.pooling, engine), engine)
     if folder:
         index.save(folder)
         key = f", by their {index.id_column}," if index.id_column else ""
@@ -106,14 +104,11 @@ def _print(rows: Sequence[Sequence[Any]]) -> None:
 def _scored_pairs(
     path: str, table: TableOptions, model: ModelOptions, pooling: str | None, engine: str
 ) -> Sequence[Sequence[Any]]:
-    try:
-        examples = list(read_examples(path, table, labelled=True))
-    except ColumnError:
-        examples = list(read_examples(path, table, labelled=bool(table.label_column)))
-    if examples[0].pair is None:
-        raise UserError(f"{path} has single texts. Name the second one's column in --pair_column.")
-    true = None if examples[0].label is None else label_values(examples)
-    embed = Embedder(model, pooling, engine)
+    examples, true = read_to_compare(path, table)
+    texts = [text for example in examples for text in (example.text, example.pair or "")]
+    embed = Embedder(for_texts(model, texts), pooling, engine)
+    embed.require_readable(texts, path)
+    embed.warn_of_cuts(texts, "texts")
     cosines = np.sum(embed([e.text for e in examples]) * embed([e.pair or "" for e in examples]), 1)
     for name, value in correlations(true, cosines).items() if true else ():
         logging.info("%s = %.4f", name, value)

@@ -1,29 +1,37 @@
 """The model of an index: it cuts long texts into passages, and gives vectors."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from absl import logging
 
 from bert_tf import progress
+from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.folder import open_weights, write_release
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.sentence_models import as_encoder
 from bert_tf.errors import UserError
 from bert_tf.inference.inputs import as_texts
 from bert_tf.inference.loading import build_predictor
-from bert_tf.inference.options import SENTENCE_MODEL
 from bert_tf.model.names import POOLER
 from bert_tf.readers.example import Example
 from bert_tf.runtime.devices import connect
-from bert_tf.search.passages import cut
+from bert_tf.search.passages import cut, fits
 from bert_tf.serving.engines.accelerated import on_engine
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.embedding import MOST_UNKNOWN, Embedding
 from bert_tf.tasks.retrieval import unit
+from bert_tf.text.languages import require_readable
 
 _CHUNK = 512
+
+
+def for_texts(options: ModelOptions, texts: Iterable[str]) -> ModelOptions:
+    """With the default model for the texts' language, if none is named."""
+    name = options.init_checkpoint or default_models.for_vectors(texts)
+    return dataclasses.replace(options, init_checkpoint=name)
 
 
 class Embedder:
@@ -32,17 +40,16 @@ class Embedder:
     def __init__(
         self, options: ModelOptions, pooling: str | None = None, engine: str = "auto"
     ) -> None:
-        devices, name = connect(), options.init_checkpoint or SENTENCE_MODEL
+        devices, name = connect(), options.init_checkpoint or default_models.SENTENCE_MODEL
         self._weights = open_weights(dataclasses.replace(options, init_checkpoint=name))
-        if not Embedding.has_head_in(self._weights, {}):
+        if not as_encoder(self._weights.metadata).settings_of(Embedding.name):
             logging.warning(
                 f"{name} was not trained to compare sentences. Its vectors are poor for that, and "
-                f"raw [CLS] vectors most of all. For English, try {SENTENCE_MODEL}; or train it "
-                "with run_embedder."
+                "raw [CLS] vectors most of all. Name no model, for one that was; or train it with "
+                "run_embedder."
             )
-        self._task = task = Embedding.resolve(
-            self._weights, {"pooling": pooling} if pooling else {}
-        )
+        task = Embedding.resolve(self._weights, {"pooling": pooling} if pooling else {})
+        self._task = task = dataclasses.replace(task, score_range=None)  # An index needs none.
         self._predictor = on_engine(build_predictor(self._weights, task, devices), engine)
         last = self._predictor.model.encoder.blocks[-1].output_dense.kernel
         added = task.prefix, task.dense, task.dimensions  # They change the vectors too.
@@ -63,9 +70,24 @@ class Embedder:
         vectors = np.concatenate(parts)
         return vectors if len(different) == len(texts) else vectors[places]
 
+    def require_readable(self, texts: Iterable[str], what: str) -> None:
+        require_readable(self._predictor.tokenizer, texts, what, MOST_UNKNOWN)
+
+    def warn_of_cuts(self, texts: Sequence[str], what: str) -> None:
+        """For texts that each get one vector, and are not split into `passages`."""
+        count = sum(not fits(text, self._predictor.tokenizer, self._room) for text in texts)
+        if count:
+            logging.warning(
+                f"{count:,} of {len(texts):,} {what} are cut to the model's "
+                f"{self._task.max_seq_length} pieces. Their ends are not read."
+            )
+
     def passages(self, text: str) -> list[tuple[int, int]]:
-        room = self._task.max_seq_length - 2 - len(self._task.prefix_ids)
-        return cut(text, self._predictor.tokenizer, room)
+        return cut(text, self._predictor.tokenizer, self._room)
+
+    @property
+    def _room(self) -> int:
+        return self._task.max_seq_length - 2 - len(self._task.prefix_ids)
 
     def save(self, folder: str) -> None:
         """As a model folder of its own. The weights are those in memory: files may have changed."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from absl import logging
 
 from bert_tf import progress, storage
 from bert_tf.checkpoints.options import ModelOptions
@@ -40,6 +41,11 @@ class Index:
         self._embedder, self._engine = embedder, EngineOptions(engine).engine
         self._reranker: Reranker | None = None
         self._is_checked = stored is None
+
+    @classmethod
+    def _of(cls, documents: Documents, embedder: Embedder, engine: str) -> Self:
+        embedder.require_readable(documents.cells["text"], documents.source)
+        return cls(Contents.of(documents, embedder), embedder, engine=engine)
 
     @classmethod
     def open(cls, folder: Path, model: Path | None = None, *, engine: str = "auto") -> Self:
@@ -104,6 +110,7 @@ class Index:
                 "Drop --id_column, or index all the rows again."
             )
         self._check()
+        self._embed.require_readable(documents.cells["text"], documents.source)
         self._contents = contents.with_rows(documents, self._embed)
 
     def remove(self, ids: Iterable[str | int]) -> None:
@@ -116,12 +123,13 @@ class Index:
     def evaluate(self, queries: Any, **options: Any) -> dict[str, float]:
         """Scores a file or a table of queries, each with the id or the text of its answer.
 
-        `options` are those of `search`, and flags such as `label_column`.
+        `options` are those of `search`, and flags such as `label_column` and `relevance_column`.
         """
         names = RankingOptions.__dataclass_fields__.keys()
         ranking = _ranking({name: options.pop(name) for name in names & options.keys()})
+        relevance = options.pop("relevance_column", None)
         with as_examples(queries, "queries") as path:
-            right = answers.right_rows(_file(path), _table(options), self._contents)
+            right = answers.right_rows(_file(path), _table(options), self._contents, relevance)
         is_right = np.zeros((len(right), retrieval.DEPTH), bool)
         found = self._find(list(right), retrieval.DEPTH, ranking)
         for marks, rows, (places, _, _) in zip(is_right, right.values(), found, strict=True):
@@ -140,7 +148,10 @@ class Index:
             self._reranker = Reranker(name, self._engine)
         rerank = self._reranker if name else None
         depth = max(count, options.rerank_depth) if rerank else count
-        vectors = self._embed(queries)
+        if not options.keywords:  # BM25 reads any script.
+            self._embed.require_readable(queries, "the queries")
+        self._embed.warn_of_cuts(queries, "queries")
+        vectors, reranked, cut = self._embed(queries), 0, 0
         with progress.bar("Searching", len(queries), "queries", transient=True) as bar:
             for query, vector in zip(queries, vectors, strict=True):
                 found = Found(*np.zeros((3, 0), int))
@@ -148,11 +159,19 @@ class Index:
                     bonus = contents.keywords.scores(query) if options.keywords else None
                     found = contents.best(vector, depth, bonus)
                 if rerank and len(found.places):
-                    scores = rerank(query, list(map(contents.passage, found.places)))
+                    passages = list(map(contents.passage, found.places))
+                    scores = rerank(query, passages)
+                    reranked += len(passages)
+                    cut += rerank.count_cut(query, passages)
                     found = found._replace(scores=scores).at(retrieval.best_of(scores, count))
                 lowest = -np.inf if options.min_score is None else options.min_score
                 yield found.at(found.scores >= lowest)
                 bar.update()
+        if cut:
+            logging.warning(
+                f"{cut:,} of {reranked:,} pairs of a query and a hit are cut to the reranker's "
+                "length. Their ends are not read."
+            )
 
     def _hit(self, place: int, score: float, cosine: float, shows_cosine: bool) -> Hit:
         contents = self._contents

@@ -39,6 +39,11 @@ class SearchOptions(Options):
     queries_file: str | None = option(
         None, "Score the search on queries that each have the id or text of an answer.", exists=True
     )
+    relevance_column: str | None = option(
+        None,
+        "The column of --queries_file in which 0 marks a wrong answer, or 'none'. By default, one "
+        "such as relevance or score.",
+    )
     duplicates: bool = option(False, "Print the pairs of rows that are nearly equal.")
     top_k: int = option(5, "Results for each query.", minimum=1)
     pairs_file: str | None = option(
@@ -67,6 +72,8 @@ class SearchOptions(Options):
             raise UserError(
                 "Give one of --query, --queries_file and --duplicates: each prints its own table."
             )
+        if self.relevance_column and not self.queries_file:
+            raise UserError("--relevance_column is a column of --queries_file. Give that too.")
         if self.changes and (self.input_file or not self.index_dir):
             raise UserError("--add_file and --remove change an index. Give only its --index_dir.")
         is_whole = sum(map(bool, (self.input_file, self.index_dir, asked, self.changes))) >= 2

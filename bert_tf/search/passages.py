@@ -5,12 +5,16 @@ import bisect
 from bert_tf.text.tokenizer import Tokenizer
 
 
+def fits(text: str, tokenizer: Tokenizer, room: int) -> bool:
+    return 4 * len(text) < room or len(tokenizer.encode(text)) <= room
+
+
 def cut(text: str, tokenizer: Tokenizer, room: int) -> list[tuple[int, int]]:
     """The offsets of passages of at most `room` pieces, which overlap by about a quarter.
 
     They part between words, unless a word takes half of the room.
     """
-    if 4 * len(text) < room or len(tokenizer.encode(text)) <= room:
+    if fits(text, tokenizer, room):
         return [(0, len(text))]
     spans = list(tokenizer.spans(text))
     words = [number for number, (_, _, _, opens) in enumerate(spans) if opens]

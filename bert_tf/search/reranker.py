@@ -30,7 +30,8 @@ class Reranker:
             )
         labels = list(sample["labels"][0]) if "labels" in sample else []
         yes = [n for n, label in enumerate(labels) if len(labels) == 1 or label.lower() in _YES]
-        if labels and len(yes) != 1:
+        are_numbered = len(labels) > 2 and all(label[0].isdecimal() for label in labels)
+        if labels and (len(yes) != 1 or are_numbered):  # Among 0, 1 and 2, 1 is no yes.
             raise UserError(
                 f"{model} has the labels {', '.join(labels):.200}, and it is unclear which means a "
                 "good answer. Train it with the labels 0 and 1, or on scores."
@@ -40,3 +41,13 @@ class Reranker:
     def __call__(self, query: str, passages: Sequence[str]) -> np.ndarray:
         answers = self._predictor.answer([Example(query, passage) for passage in passages], 32)
         return answers["score"] if self._yes is None else answers["probabilities"][:, self._yes]
+
+    def count_cut(self, query: str, passages: Sequence[str]) -> int:
+        """How many of the passages do not fit the model beside the query."""
+        model = self._predictor
+        limit = model.task.max_input_length
+        if limit is None:
+            return 0
+        markers = 2 + model.tokenizer.vocabulary.markers.separators
+        room = limit - markers - model.count_pieces(query)
+        return sum(model.count_pieces(passage) > room for passage in passages)

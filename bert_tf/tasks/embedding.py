@@ -7,6 +7,7 @@ from typing import Self
 import tensorflow as tf
 
 from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.sentence_models import as_encoder
 from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import EmbeddingHead, Head, LayersHead
@@ -15,6 +16,8 @@ from bert_tf.tasks.task import Arrays, Examples, Given, Table, Tensors, TextTask
 from bert_tf.text.pieces import Pieces
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.windows import Features, repeated, truncate
+
+MOST_UNKNOWN = 0.5  # Of the texts' letters. With more lost, all their vectors are much alike.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +34,15 @@ class Embedding(TextTask):
     prefix_ids: Sequence[int] = dataclasses.field(default=(), metadata={"since": 2})
     dense: tuple[int, str] | None = dataclasses.field(default=None, metadata={"since": 2})
     dimensions: int | None = dataclasses.field(default=None, metadata={"since": 2})  # To keep.
+    # If it learned from scored pairs: the scores that stand for the cosines 0 and 1.
+    score_range: Sequence[float] | None = dataclasses.field(default=None, metadata={"since": 3})
 
     @classmethod
     def resolve(
         cls, weights: SavedWeights, given: Given, train: Examples = (), unseen: Examples = ()
     ) -> Self:
         """A sentence-transformers model brings its own pooling and length."""
+        weights = dataclasses.replace(weights, metadata=as_encoder(weights.metadata))
         stored = weights.metadata.settings_of(cls.name)
         most = weights.config.max_position_embeddings
         if not given.get("pooling"):

@@ -10,11 +10,13 @@ from bert_tf.errors import UserError
 from bert_tf.readers import spool
 from bert_tf.tasks.recorded import AsRecorded, RecordedText
 from bert_tf.tasks.task import Examples, Task, TextTask
+from bert_tf.text.languages import require_readable
 from bert_tf.text.pieces import Pieces, encode_all, with_offsets
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.windows import Features
 
 HIGH_UNK_RATE = 0.05
+_MOST_UNKNOWN = 0.9  # Of the letters. Short of this, a head still learns, and dev shows how well.
 
 
 class Sizes(NamedTuple):
@@ -76,6 +78,9 @@ def encode_split(
     )
     if empty := np.sum(texts[0].ids.row_lengths() == 0):
         logging.warning(f"{name}: {empty:,} of the texts are empty. They are kept.")
+    if name == "train" and sizes.unknown_rate > HIGH_UNK_RATE:
+        every = (text for example in inputs for text in (example.text, example.pair or ""))
+        require_readable(tokenizer, every, inputs[0].file, _MOST_UNKNOWN)
     warn_of_unknown_pieces(name, sizes.unknown_rate)
     windows = _with_numbers(task, inputs, _windows(task, tokenizer, texts))
     if labelled:

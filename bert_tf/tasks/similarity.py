@@ -15,19 +15,21 @@ from keras import ops
 from bert_tf.backends import Tensor
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import TaskRecord
+from bert_tf.checkpoints.sentence_models import as_encoder
 from bert_tf.errors import UserError
 from bert_tf.model.layers import MASKED_SCORE
 from bert_tf.outputs import Folder
-from bert_tf.readers.labels import label_values
+from bert_tf.readers.labels import label_values, means_unlabelled
 from bert_tf.readers.options import FileOptions, TableOptions
-from bert_tf.readers.pairs import kind_of, read_pairs
+from bert_tf.readers.pairs import ClassNumber, kind_of, read_pairs
 from bert_tf.tasks import retrieval
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.embedding import MOST_UNKNOWN, Embedding
 from bert_tf.tasks.label_types import correlations
 from bert_tf.tasks.related import Relations
 from bert_tf.tasks.resolving import choose_length
 from bert_tf.tasks.review import Mistake, Review, RowScores, share
 from bert_tf.tasks.task import Answered, Arrays, Examples, Given, Task, Tensors
+from bert_tf.text.languages import require_readable
 from bert_tf.text.windows import Features
 
 SCALE = 20.0  # Turns cosines into logits.
@@ -50,7 +52,7 @@ class Similarity(Embedding, Task):
     def resolve(
         cls, weights: SavedWeights, given: Given, train: Examples = (), unseen: Examples = ()
     ) -> Any:
-        stored, rows = weights.metadata.settings_of(cls.name), train or unseen
+        stored, rows = as_encoder(weights.metadata).settings_of(cls.name), train or unseen
         task_type = Scoring if kind_of(rows[0]) == "scored pairs" else Ranking
         lengths = given.get("max_seq_length"), stored.get("max_seq_length")
         given = {"normalize": stored.get("normalize", True), **given}
@@ -58,7 +60,17 @@ class Similarity(Embedding, Task):
         if train and not stored:  # Whatever head the model has is left behind.
             given.setdefault("pooling", "mean")
         task_type.check_learnable(train)
+        texts = (text for example in rows for text in (example.text, example.pair or ""))
+        require_readable(weights.require_tokenizer(), texts, rows[0].file, MOST_UNKNOWN)
+        kept = None if train else stored.get("score_range")
+        given["score_range"] = task_type.choose_range(rows, given.get("score_range"), kept)
         return task_type(**vars(Embedding.resolve(weights, given)))
+
+    @classmethod
+    def choose_range(cls, rows: Examples, given: Any, stored: Any) -> Sequence[float] | None:
+        if given:
+            raise UserError(f"{rows[0].file} has {kind_of(rows[0])}. Drop --score_range.")
+        return None
 
     @classmethod
     @abc.abstractmethod
@@ -150,6 +162,12 @@ class Ranking(Similarity):
                 f"{train[0].file}: all rows have one {what}, so there is nothing to tell apart. "
                 "Check the columns."
             )
+        for example in train:
+            if example.pair is None and means_unlabelled(str(example.label)):
+                raise UserError(
+                    f"{example.where}: {example.label!r} means that a row has no class. Give "
+                    f"--skip_labels='{example.label}', or rename the class."
+                )
         if train and train[0].pair is None and len(answers) == len(train):
             raise UserError(
                 f"{train[0].file}: no two rows have the same class. If the rows are pairs, name "
@@ -239,7 +257,7 @@ def _belongs(keys: Sequence[Tensor]) -> Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Scoring(Similarity):
-    """A pair's cosine learns its score, on a scale from 0 for the lowest to 1 for the highest."""
+    """A pair's cosine learns its score, scaled so that `score_range` runs from 0 to 1."""
 
     unit: ClassVar[str] = "pairs"
 
@@ -250,6 +268,33 @@ class Scoring(Similarity):
                 f"{train[0].file}: all pairs have the score {train[0].label}. If they all belong "
                 "together, add --label_column=none."
             )
+
+    @classmethod
+    def choose_range(cls, rows: Examples, given: Any, stored: Any) -> Sequence[float]:
+        """As given, else as the model has it, else from the lowest score to the highest."""
+        scores = label_values(rows)
+        low, high = min(scores), max(scores)
+        if given:
+            ends = list(map(float, given))
+            if low < min(ends) or high > max(ends):
+                raise UserError(
+                    f"{rows[0].file} has scores from {low:g} to {high:g}. Widen --score_range, or "
+                    "leave out those that mean no score with --skip_labels."
+                )
+            return ends
+        if not stored and isinstance(rows[0].label, ClassNumber):
+            raise UserError(
+                f"{rows[0].file}: the labels are a few whole numbers, which may name classes, such "
+                "as entailment and contradiction. If they are a scale, give that of the least "
+                f"alike pairs and then that of the most alike: --score_range={low:g},{high:g} or "
+                f"--score_range={high:g},{low:g}. To learn from only the pairs that belong "
+                "together, remove the others and add --label_column=none."
+            )
+        return stored or [low, high if high > low else low + 1]
+
+    def _scaled(self, examples: Examples) -> np.ndarray:
+        unlike, alike = self.score_range or (0, 1)
+        return ((np.array(label_values(examples)) - unlike) / (alike - unlike)).astype(np.float32)
 
     @property
     def metrics(self) -> Sequence[str]:
@@ -268,7 +313,7 @@ class Scoring(Similarity):
         return super().training_rows(examples, windows, seed, 0, start)
 
     def _labels(self, examples: Examples, relations: Relations, rows: np.ndarray) -> Arrays:
-        return {"label_ids": _scaled(examples)}
+        return {"label_ids": self._scaled(examples)}
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         vectors = self._vectors(outputs, 2)
@@ -280,21 +325,16 @@ class Scoring(Similarity):
         return np.sum(vectors[rows[:, 0]] * vectors[rows[:, 1]], axis=1)
 
     def score(self, examples: Examples, answers: Arrays) -> dict[str, float]:
-        return correlations(label_values(examples), self._cosines(examples, answers))
+        return correlations(self._scaled(examples).tolist(), self._cosines(examples, answers))
 
     def row_scores(self, examples: Examples, answers: Arrays) -> RowScores:
-        errors = np.abs(self._cosines(examples, answers) - _scaled(examples))
+        errors = np.abs(self._cosines(examples, answers) - self._scaled(examples))
         return RowScores("mean absolute error", errors.astype(float), is_error=True)
 
     def review(self, examples: Examples, answers: Arrays) -> Review:
         cosines = self._cosines(examples, answers)
-        rows = zip(examples, _scaled(examples), cosines, strict=True)
+        rows = zip(examples, self._scaled(examples), cosines, strict=True)
         mistakes = [Mistake(e, f"{a:.2f}", f"{b:.2f}", float(abs(a - b))) for e, a, b in rows]
-        spearman = correlations(label_values(examples), cosines)["spearman"]
+        spearman = correlations(self._scaled(examples).tolist(), cosines)["spearman"]
         summary = f"The cosines follow the pairs' scores with a rank correlation of {spearman:.3f}."
         return Review(mistakes, measure="error", summary=summary)
-
-
-def _scaled(examples: Examples) -> np.ndarray:
-    scores = np.array(label_values(examples), np.float32)
-    return (scores - scores.min()) / (np.ptp(scores) or 1)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from absl import logging
 
+from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.model.config import BertConfig
 from bert_tf.readers import contents, glue, labels
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
-from bert_tf.training import default_models
 
 Values = Mapping[str, Any]  # Flags, by name.
 _FEWEST_TO_SELECT = 200  # On fewer dev rows, the step that scores best is mostly the luckiest.

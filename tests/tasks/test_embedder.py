@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import signal
 
@@ -9,16 +10,21 @@ from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
 
 import bert_tf
+from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.pairs import read_pairs
 from bert_tf.tasks import retrieval
 from bert_tf.tasks.related import Relations
-from bert_tf.tasks.similarity import SCALE, Ranking
+from bert_tf.tasks.similarity import SCALE, Ranking, Similarity
+from bert_tf.tasks.task import Answered
 from bert_tf.training.whole_batch import TwoPasses
 from tests.support import (
     MICRO,
+    ROOT,
     assert_same_tensors,
     run,
     scores_in,
@@ -49,6 +55,9 @@ def read(tmp_path, name, text, **table):
             ("a", "b", None, "c, d", "e"),
         ),
         ("a.csv", "sentence1,sentence2,score\na,b,2.5\n", ("a", "b", "2.5")),
+        ("a.csv", "query,passage,relevance\na,b,0\na,c,1\nd,e,0\n", ("a", "c", None, "b")),
+        ("a.csv", "query,passage,label\na,b,No\na,c,Yes\n", ("a", "c", None, "b")),
+        ("a.csv", "query,passage,relevance\na,b,2\n", ("a", "b", "2")),
         ("a.csv", "question,label\na,billing\n", ("a", None, "billing")),
         ("a.csv", "text,label\na,3\n", ("a", None, "3")),
     ],
@@ -71,6 +80,12 @@ def test_squads_questions_are_paired_with_their_passages():
         ("premise,hypothesis,label\na,b,contradiction\n", r"a.csv:2: .*--label_column=none"),
         ("question,answer\na,b\nc, \n", "a.csv:3: a text is empty"),
         ("question,reply\na,b\n", "--pair_column"),
+        ("premise,hypothesis,label\na,b,0\na,c,1\na,d,2\n", "--score_range=0,2 or .*=2,0"),
+        ("premise,hypothesis,label\na,b,0\na,c,1\n", "may name classes"),
+        ("text1,text2,label\na,b,1\na,c,2\n", "may name classes"),
+        ("query,passage,ok\na,b,1\na,c,0\nd,c,1\n", "--label_column='ok'"),
+        ("query,passage,relevance\na,b,0\n", "no row is judged to match"),
+        ("text,label\na,x\nb,x\nc,unsup\n", "--skip_labels='unsup'"),
         ("text,label\na,x\nb,x\n", "all rows have one class"),
         ("text,label\na,x\nb,y\n", "no two rows have the same class"),
         ("text1,text2,score\na,b,1\nc,d,1\n", "all pairs have the score 1"),
@@ -81,6 +96,34 @@ def test_rows_that_would_teach_something_else_are_refused(pretrained, tmp_path, 
     with pytest.raises(UserError, match=message):
         run("run_embedder", init_checkpoint=pretrained, train_file=path, output_dir=tmp_path / "o")
     assert not (tmp_path / "o").exists()
+
+
+def scored(*scores):
+    return [Example(f"the red {n}", "kettle", str(score)) for n, score in enumerate(scores)]
+
+
+def test_all_splits_have_the_scale_of_the_training_rows(pretrained):
+    weights = open_weights(ModelOptions(init_checkpoint=str(pretrained)))
+    task, dev = Similarity.resolve(weights, {}, scored(0, 2.5, 5)), scored(4, 5)
+    vectors = np.array([[0, 1], [1, 0], [1, 0]], np.float32)  # The cosines are 0 and 1.
+    answered = Answered(dev, {}, {"pooled": vectors}, {"embedding": vectors})
+    assert task.evaluate(answered, 8)["eval_loss"] == pytest.approx(0.8**2 / 2)
+
+    stored = dataclasses.replace(weights, metadata=Metadata(task.record()))
+    assert Similarity.resolve(stored, {}, unseen=dev) == task
+    assert Similarity.resolve(stored, {}, scored(0.5, 1)).score_range == [0.5, 1]
+    with pytest.raises(UserError, match=r"scores from 4 to 5. Widen --score_range"):
+        Similarity.resolve(weights, {"score_range": ["0", "4"]}, dev)
+
+
+def test_a_range_that_falls_puts_entailments_closest(pretrained):
+    files = FileOptions(train_file=str(ROOT / "tests/data/faults/nli_numbers.csv"))
+    rows = read_pairs("train", files, TableOptions())[:3]
+    weights = open_weights(ModelOptions(init_checkpoint=str(pretrained)))
+    task = Similarity.resolve(weights, {"score_range": ["2", "0"]}, rows)
+    vectors = np.array([[1, 0], [1, 0], [0.5, 0.75**0.5], [0, 1]], np.float32)
+    scores = task.evaluate(Answered(rows, {}, {"pooled": vectors}, {"embedding": vectors}), 8)
+    assert (scores["eval_spearman"], scores["eval_loss"]) == pytest.approx((1, 0), abs=1e-6)
 
 
 _TEXT = st.sampled_from("abcdefg")

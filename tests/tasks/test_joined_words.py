@@ -99,16 +99,21 @@ def test_dev_has_the_words_of_raw_text(micro_tokenizer):
 @pytest.mark.slow
 def test_a_run_its_exports_and_evaluate_agree(pretrained, tmp_path):
     rows = [
-        {"text": f"{who}the lifted it", "label": [[0, len(who), "PER"]]}
+        {"text": f"{who}s lifted it", "label": [[0, len(who), "PER"]]}
         for who in ("Ada", "Boris", "Chen", "Dana")
     ]
-    rates = {"learning_rate": 3e-3, "num_train_epochs": 60, "eval_steps": 999}
-    folder = tmp_path / "run"
-    model = bert_tf.fine_tune(pretrained, folder, train=rows, dev=rows, task="tagger", **rates)
+    rates = {
+        "learning_rate": 3e-3,
+        "train_batch_size": 4,
+        "num_train_epochs": 60,
+        "eval_steps": 999,
+    }
+    folder, flags = tmp_path / "run", {"task": "tagger", "offsets": "characters", **rates}
+    model = bert_tf.fine_tune(pretrained, folder, train=rows, dev=rows, **flags)
     assert scores_in(folder)["eval_f1"] == model.evaluate(rows)["f1"] == 1
     for name in ("saved_model", "onnx"):
         run("export", model_dir=folder, export_dir=tmp_path / name, format=name)
-        (answer,) = bert_tf.load(tmp_path / name).predict(["Chenthe lifted it"])
+        (answer,) = bert_tf.load(tmp_path / name).predict(["Chens lifted it"])
         assert answer["entities"] == [{"label": "PER", "text": "Chen", "start": 0, "end": 4}]
 
 

@@ -2,12 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.metadata import Metadata, TaskRecord
 from bert_tf.commands import run_classifier
 from bert_tf.commands.flags import Flags
 from bert_tf.model.config import BertConfig
 from bert_tf.readers.example import Example
-from bert_tf.training import auto, default_models
+from bert_tf.training import auto
 
 BASE, TINY = BertConfig(30522), BertConfig(30522, 128, 2, 2, 512)
 

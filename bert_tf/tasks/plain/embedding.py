@@ -13,7 +13,7 @@ from bert_tf.text.tokenizer import Tokenizer
 
 @dataclasses.dataclass(frozen=True)
 class PlainEmbedding(PlainTask):
-    unused = ("pooling", "prefix", "dense")
+    unused = ("pooling", "prefix", "dense", "score_range")
     normalize: bool = False
     prefix_ids: Sequence[int] = ()
     dimensions: int | None = None

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert_tf.checkpoints import default_models
 from bert_tf.tasks.encoding import HIGH_UNK_RATE
 from bert_tf.tasks.review import readable, share
-from bert_tf.training import auto, default_models
+from bert_tf.training import auto
 from bert_tf.training.report.facts import Facts
 
 _MOST_FINDINGS = 3

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-_SAMPLE_CHARACTERS = 200  # Of each text.
+from bert_tf.text.languages import language_of
 
 
 class Models(NamedTuple):
@@ -16,14 +16,19 @@ _UNCASED, _CASED = "uncased_L-12_H-768_A-12", "cased_L-12_H-768_A-12"
 _CHINESE = Models("chinese_L-12_H-768_A-12", "chinese_L-12_H-768_A-12")
 _MULTILINGUAL, _XLM = "multi_cased_L-12_H-768_A-12", "FacebookAI/xlm-roberta-base"
 _READER = "distilbert/distilbert-base-cased-distilled-squad"
+SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_ANY_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
+# Vectors must compare with those from any other machine, so the device does not count.
+FOR_VECTORS = {
+    "en": Models(SENTENCE_MODEL, SENTENCE_MODEL),
+    "": Models(_ANY_SENTENCES, _ANY_SENTENCES),
+}
 # A model that was trained to compare sentences needs far fewer rows to tell classes apart.
 FOR_TEXTS = {
-    "en": Models(
-        "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
-    ),
+    "en": Models(SENTENCE_MODEL, "sentence-transformers/all-mpnet-base-v2"),
     "zh": _CHINESE,
-    "": Models("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", _XLM),
+    "": Models(_ANY_SENTENCES, _XLM),
 }
 # Capitals are the best sign of a name.
 FOR_WORDS = {"en": Models(_CASED, _CASED), "zh": _CHINESE, "": Models(_MULTILINGUAL, _XLM)}
@@ -38,9 +43,10 @@ FOR_PROMPTS = {
 
 
 def choose(table: ByLanguage, texts: Iterable[str], has_accelerator: bool) -> str:
-    import chardet
-
-    sample = "\n".join(text[:_SAMPLE_CHARACTERS] for text in texts)
-    language = chardet.detect(sample.encode(errors="ignore"))["language"]
-    models = table.get(language or "", table[""])
+    models = table.get(language_of(texts), table[""])
     return models.on_accelerator if has_accelerator else models.on_cpu
+
+
+def for_vectors(texts: Iterable[str], fewest_characters: int = 0) -> str:
+    """Less text than `fewest_characters` in Latin letters is taken for English."""
+    return FOR_VECTORS.get(language_of(texts, fewest_characters), FOR_VECTORS[""]).on_cpu
