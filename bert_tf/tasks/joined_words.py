@@ -7,11 +7,14 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
+from absl import logging
+
 from bert_tf.readers import tags
 from bert_tf.readers.example import Example, Span
 from bert_tf.text import scripts
 from bert_tf.text.tokenizer import Tokenizer
 
+_SAMPLE_SENTENCES = 2000
 _FEW = 0.02  # Up to this share of the sentences may be slips, or quotations of another language.
 
 
@@ -44,6 +47,23 @@ def _has_joined_words(example: Example, tokenizer: Tokenizer) -> bool:
         return False
     pieces = tokenizer.spans(example.text)
     return not touching <= {start for _, start, _, opens in pieces if opens}
+
+
+def warn_of_shared_pieces(examples: Sequence[Example], tokenizer: Tokenizer) -> None:
+    """A piece gets one tag, so a name that shares one with its neighbour is never found exactly."""
+    shared, total = [], 0
+    for example in map(as_written, examples[:_SAMPLE_SENTENCES]):
+        words, pieces = example.spans or (), tokenizer.spans(example.text)
+        inside = {place for _, start, end, _ in pieces for place in range(start + 1, end)}
+        entities = tags.entities(words, [word.label for word in words])
+        shared += [example.text[start:end] for start, end, _ in entities if {start, end} & inside]
+        total += len(entities)
+    if len(shared) > _FEW * total:
+        logging.warning(
+            f"{examples[0].file}: {len(shared) / total:.0%} of the entities, such as "
+            f"{shared[0]!r:.40}, share a piece with a neighbour, so they cannot be found exactly. "
+            "A model that was made for this language has fewer such pieces."
+        )
 
 
 def cut_at(example: Example, entities: Sequence[Span]) -> Example:

@@ -84,8 +84,11 @@ class Tagging(Task):
         if _classes_in(weights) == len(labels) + 1 and fillers.lacks_padding(labels):
             logging.info("The head has one class more than --labels: class 0 is taken as padding.")
             labels = [fillers.PADDING, *labels]
-        if train and not values.get("splits_words"):
-            values["splits_words"] = joined_words.are_usual(train, weights.require_tokenizer())
+        if train:
+            tokenizer = weights.require_tokenizer()
+            if stored.get("splits_words") or joined_words.are_usual(train, tokenizer):
+                values["splits_words"] = True
+                joined_words.warn_of_shared_pieces(train, tokenizer)
         lengths = given.get("max_seq_length"), stored.get("max_seq_length")
         values |= {"labels": labels, "fillers": fillers.among(labels)}
         task = cls.of(values | {"max_seq_length": choose_length(weights, *lengths, train)})

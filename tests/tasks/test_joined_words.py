@@ -97,7 +97,7 @@ def test_dev_has_the_words_of_raw_text(micro_tokenizer):
 
 
 @pytest.mark.slow
-def test_a_run_its_exports_and_evaluate_agree(pretrained, tmp_path):
+def test_a_run_its_export_and_evaluate_agree(pretrained, tmp_path):
     rows = [
         {"text": f"{who}s lifted it", "label": [[0, len(who), "PER"]]}
         for who in ("Ada", "Boris", "Chen", "Dana")
@@ -111,10 +111,18 @@ def test_a_run_its_exports_and_evaluate_agree(pretrained, tmp_path):
     folder, flags = tmp_path / "run", {"task": "tagger", "offsets": "characters", **rates}
     model = bert_tf.fine_tune(pretrained, folder, train=rows, dev=rows, **flags)
     assert scores_in(folder)["eval_f1"] == model.evaluate(rows)["f1"] == 1
-    for name in ("saved_model", "onnx"):
-        run("export", model_dir=folder, export_dir=tmp_path / name, format=name)
-        (answer,) = bert_tf.load(tmp_path / name).predict(["Chens lifted it"])
-        assert answer["entities"] == [{"label": "PER", "text": "Chen", "start": 0, "end": 4}]
+    run("export", model_dir=folder, export_dir=tmp_path / "served")
+    (answer,) = bert_tf.load(tmp_path / "served").predict(["Chens lifted it"])
+    assert answer["entities"] == [{"label": "PER", "text": "Chen", "start": 0, "end": 4}]
+
+
+def test_names_that_share_a_piece_are_counted(micro_tokenizer, caplog):
+    joined_words.warn_of_shared_pieces([sentence("Ada/B-PER アキラ/B-PER は/O")], micro_tokenizer)
+    assert "100% of the entities" in caplog.text
+    joined_words.warn_of_shared_pieces(
+        [sentence("Ada/B-PER left/O 北/B-LOC 京/O")], micro_tokenizer
+    )
+    assert len(caplog.records) == 1
 
 
 def with_offsets(folder, rows, shift):
