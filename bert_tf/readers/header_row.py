@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from collections.abc import Collection
 from typing import Any
 
 from bert_tf.readers.cells import Row, is_filled, key_of
@@ -15,11 +16,13 @@ _NUMBER = re.compile(r"\s*[-+]?\d*\.?\d+\s*")
 _NAME = re.compile(r"[A-Za-z_][\w.-]*|[^\W\d]{1,4}|")
 
 
-def find_header(sample: list[Row], table: Table, options: TableOptions) -> tuple[int, list[str]]:
+def find_header(
+    sample: list[Row], table: Table, options: TableOptions, usual: Collection[str] = ()
+) -> tuple[int, list[str]]:
     """The index of the first data row, and the columns' names: empty ones if there are none.
 
     What is above the header is a title, which is narrower than the table. So a word such as
-    review further down is data.
+    review further down is data. `usual` are a reader's own names for its columns.
     """
     if table.is_keyed:
         return 1, sample[0][1]
@@ -34,17 +37,22 @@ def find_header(sample: list[Row], table: Table, options: TableOptions) -> tuple
         return (index + 1, cells) if key_of(cells[0]) in wanted else (0, [""])
 
     extent = statistics.mode(_extent(cells) for _, cells in filled[::-1])
+    known = {*KNOWN_NAMES, *usual}
     first_wide = next(index for index, cells in filled if _is_wide(cells, extent))
     for index, cells in filled[:_TITLE_ROWS]:
         keys = set(map(key_of, cells))
-        if not keys & wanted or (len(cells) == 1 and width > 1):
+        if not keys & {*wanted, *usual} or (len(cells) == 1 and width > 1):
             continue
-        # A title with a comma may be as wide as the table. Then a gap must set it apart from a
-        # row that is surely the header.
-        is_sure = not named.isdecimal() or len(keys & KNOWN_NAMES) > 1
-        if index <= first_wide or (is_sure and not _is_wide(sample[index - 1][1], extent)):
+        # A title with a comma, or a row of group names, may be as wide as the table. Then this row
+        # must be fuller than the one above it, and surely the header.
+        is_sure = (named in keys and not named.isdecimal()) or len(keys & known) > 1
+        if index <= first_wide or (is_sure and _count(cells) > _count(sample[index - 1][1])):
             return index + 1, cells
     return first_wide + 1, sample[first_wide][1]
+
+
+def _count(cells: list[Any]) -> int:
+    return sum(is_filled([cell]) for cell in cells)
 
 
 def _extent(cells: list[Any]) -> int:
@@ -54,8 +62,7 @@ def _extent(cells: list[Any]) -> int:
 
 def _is_wide(cells: list[Any], extent: int) -> bool:
     """Whether a row reaches the table's last column, or has room to and fills most of the rest."""
-    count = sum(is_filled([cell]) for cell in cells)
-    return _extent(cells) >= extent or (len(cells) >= extent and 2 * count > extent)
+    return _extent(cells) >= extent or (len(cells) >= extent and 2 * _count(cells) > extent)
 
 
 def check_header(rows: list[Row], columns: Columns, options: TableOptions, path: str) -> None:

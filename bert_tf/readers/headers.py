@@ -33,7 +33,7 @@ def peek(
     table = read_table(path, options, {*named, *usual, *KNOWN_NAMES}, first)
     sample, names = list(itertools.islice(table.rows, SAMPLE_ROWS)), list[str]()
     if any(is_filled(cells) for _, cells in sample):
-        names = find_header(sample, table, options)[1]
+        names = find_header(sample, table, options, usual)[1]
     return list(map(key_of, names)), lambda chosen, labelled: read_examples(
         path, chosen, labelled, lines=copy.copy(lines) if rereads else lines
     )

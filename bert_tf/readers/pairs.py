@@ -11,7 +11,7 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.readers import judgements, labels, questions
-from bert_tf.readers.cells import Formula, Nested, cell_of
+from bert_tf.readers.cells import Formula, Nested, cell_of, key_of
 from bert_tf.readers.columns import ColumnError
 from bert_tf.readers.example import Example
 from bert_tf.readers.headers import Read, first_of, name_of, peek
@@ -165,19 +165,21 @@ def _matches(rows: Sequence[Example]) -> Sequence[Example]:
     """The rows that are judged to match. They share out their query's other rows, as negatives."""
     rejected, counts = collections.defaultdict(list), collections.Counter[str]()
     for example in rows:
+        query = key_of(example.text)
         if judgements.grade(example.label):
-            counts[example.text] += 1
+            counts[query] += 1
         else:
-            rejected[example.text].append(example.pair or "")
+            rejected[query].append(example.pair or "")
     if not counts:
         raise UserError(f"{rows[0].file}: no row is judged to match. Check --label_column.")
     matches, seen = [], collections.Counter[str]()
     for example in rows:
+        query = key_of(example.text)
         if judgements.grade(example.label):
-            own = rejected[example.text][seen[example.text] :: counts[example.text]]
+            own = rejected[query][seen[query] :: counts[query]]
             negatives = tuple(own[:_MOST_NEGATIVES])
             matches.append(dataclasses.replace(example, label=None, negatives=negatives))
-            seen[example.text] += 1
+            seen[query] += 1
     used = sum(len(match.negatives) for match in matches)
     logging.info(
         f"{rows[0].file}: {len(matches):,} rows are matches, {used:,} are their negatives, and "

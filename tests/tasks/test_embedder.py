@@ -58,6 +58,7 @@ def read(tmp_path, name, text, **table):
         ("a.csv", "query,passage,relevance\na,b,0\na,c,1\nd,e,0\n", ("a", "c", None, "b")),
         ("a.csv", "query,passage,label\na,b,No\na,c,Yes\n", ("a", "c", None, "b")),
         ("a.csv", "query,passage,relevance\na,b,2\n", ("a", "b", "2")),
+        ("a.csv", "Asked,,Other\nquery,passage,note\na,b,c\n", ("a", "b", None)),
         ("a.csv", "question,label\na,billing\n", ("a", None, "billing")),
         ("a.csv", "text,label\na,3\n", ("a", None, "3")),
     ],
