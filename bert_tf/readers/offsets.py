@@ -212,10 +212,14 @@ def _fits(row: Annotated, entity: Entity, span: Span) -> bool:
 
 def _ends_inside_words(entities: Sequence[tuple[Annotated, Entity]], shift: int) -> set[int]:
     """Which of the first entities would, if their ends moved. One with its own text is sure."""
+
+    def is_cut(text: str, end: int) -> bool:
+        return is_inside_word(text, end) and not _cuts_a_word(text, end)  # That has its own rule.
+
     return {
         n
         for n, (row, entity) in enumerate(entities[:_SAMPLE_ENTITIES])
-        if not entity.text and is_inside_word(row.text, entity.end + shift)
+        if not entity.text and is_cut(row.text, entity.end + shift)
     }
 
 

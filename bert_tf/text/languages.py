@@ -62,7 +62,7 @@ def _are_english(texts: Sequence[str]) -> bool:
     for text in texts:
         by_language[_detect(text)].append(text)
     share, fewest = _MINORITY
-    parts = ("\n".join(group) for group in by_language.values())
+    parts = ("\n".join(group) for group in by_language.values() if len(group) > 2)
     large = [part for part in parts if len(part) >= max(share * len(whole), fewest)]
     return all(_detect(part) == "en" for part in (whole, *large))
 

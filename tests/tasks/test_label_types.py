@@ -44,9 +44,9 @@ def test_a_stray_value_among_the_marks_is_named(tmp_path):
         list(read_examples(str(tmp_path / "a.csv"), TableOptions(), True))
 
 
-def test_several_labels_are_not_silently_one_class(caplog):
-    find_labels([Example("", label=label) for label in ("1", "2", "1,2")])
-    assert "'1,2' is read as one class" in caplog.text
+def test_several_labels_are_not_silently_one_class():
+    with pytest.raises(UserError, match="--label_type=multi"):
+        find_labels([Example("", label=label) for label in ("1", "2", "1,2")])
     with pytest.raises(UserError, match=r"has 2 labels. Give --label_type=multi"):
         find_labels([Example("", label=("a", "b"))])
 
