@@ -93,7 +93,8 @@ def write_files(tagged, questions):
     with open("asked.csv", "w") as file:
         csv.writer(file).writerows([("query", "answer"), *zip(texts, answers * 3, strict=False)])
     Path("words.txt").write_text("refundable\nchargeback\n")
-    reviews = (f"{n}号房间很干净。,好评\n等了{n}个小时。,差评\n" for n in range(10))
+    # Tiny stands in for the Chinese model here, so these have characters that it knows.
+    reviews = (f"{n}号花园大方美。,好评\n{n}号水太小。,差评\n" for n in range(10))
     Path("reviews.csv").write_text("文本,标签\n" + "".join(reviews))
     for folder in ("corpus", "bucket/corpus"):
         Path(folder).mkdir(parents=True)
