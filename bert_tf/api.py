@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints import default_models
@@ -31,7 +30,7 @@ from bert_tf.search.index import Index, as_documents
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training import fine_tune as story
 
-# The language of less text is too uncertain: a query must get the model that its documents got.
+# The language of less text is too uncertain to refuse it.
 _QUERY_CHARACTERS = 300
 _COMMANDS = {
     "classifier": run_classifier,
@@ -104,16 +103,17 @@ def embed(
 ) -> np.ndarray:
     """A vector of length 1 for each text, so that dot products are cosines.
 
-    The default model follows the texts' language. Only vectors of one model can be compared.
+    The default model is English. It never follows the texts, since only the vectors of one model
+    can be compared.
     """
     texts = as_texts(texts)
     if not texts:
         raise UserError("Give a list of one or more texts.")
     name = os.fspath(model) if model else default_models.for_vectors(texts, _QUERY_CHARACTERS)
     if not model and name != default_models.SENTENCE_MODEL:
-        logging.warning(
-            f"These texts are not English, so their vectors are those of {name}. To compare them "
-            "with the vectors of another call, name one model in both."
+        raise UserError(
+            f"These texts are not English, as the default model is. Pass model={name!r}, in every "
+            "call whose vectors you compare."
         )
     embedder = _embedder(name, pooling, engine, _stamp(name))
     embedder.require_readable(texts, "the texts")

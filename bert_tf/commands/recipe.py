@@ -99,7 +99,7 @@ def _explicit(
 
     if not typed.keys() & _OTHER_MODEL_FLAGS:
         models = default_models.FOR_PROMPTS if "prompt" in typed else kind.models
-        texts = (text for example in sample for text in (example.text, example.pair or ""))
+        texts = (text for example in train for text in (example.text, example.pair or ""))
         typed["init_checkpoint"] = default_models.choose(models, texts, has_accelerator)
     start = {} if "bert_config_file" in typed else {"init_checkpoint": typed.get("teacher")}
     weights = open_weights(ModelOptions.pick(start | typed))

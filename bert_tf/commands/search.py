@@ -10,8 +10,8 @@ run_embedder.
 """
 
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.commands.flags import Flags
-from bert_tf.errors import UserError
+from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.inference.options import EngineOptions
 from bert_tf.readers.options import TableOptions
 from bert_tf.search.options import RankingOptions, SearchOptions
@@ -21,12 +21,27 @@ GROUPS = (SearchOptions, RankingOptions, ModelOptions, EngineOptions, TableOptio
 
 def run(flags: Flags) -> None:
     options, ranking = flags[SearchOptions], flags[RankingOptions]
-    if not (options.has_query or options.queries_file):
-        for name in sorted(ranking.given().keys() - {"min_score" * options.duplicates}):
-            raise UserError(
-                f"--{name} is not stored in an index. Give it with --query or --queries_file."
-            )
+    _refuse_unused(flags, options, ranking)
 
     from bert_tf.search.command import search
 
     search(options, ranking, flags[ModelOptions], flags[TableOptions], flags[EngineOptions].engine)
+
+
+def _refuse_unused(flags: Flags, options: SearchOptions, ranking: RankingOptions) -> None:
+    if not (options.has_query or options.queries_file):
+        names = names_in([RankingOptions]) - ({"min_score"} if options.duplicates else set())
+        refuse_typed(flags, names, "is not stored in an index: it goes with a query")
+    if not options.has_query:
+        refuse_typed(flags, ["top_k"], "counts the hits of --query or --query_file")
+    if not ranking.reranker:
+        refuse_typed(flags, ["rerank_depth"], "is for --reranker")
+    if not (options.input_file or options.pairs_file):
+        names = {"pooling", *names_in([ModelOptions])} - {"init_checkpoint"}
+        refuse_typed(flags, names, "is for a new index: this one holds its model")
+    if not (options.input_file or options.add_file):
+        refuse_typed(flags, ["id_column"], "is for --input_file or --add_file")
+    if options.pairs_file:
+        refuse_typed(flags, ["index_dir"], "is not used to score pairs")
+    if not any(name.endswith("_file") for name in options.given()):
+        refuse_typed(flags, names_in([TableOptions]), "is for reading a file, and none is given")

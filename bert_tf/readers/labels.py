@@ -214,7 +214,9 @@ def path_separator(examples: Sequence[Example]) -> str:
     )
 
 
-def find_labels(examples: Sequence[Example], are_classes: bool = True) -> tuple[str, ...]:
+def find_labels(
+    examples: Sequence[Example], are_classes: bool = True, may_be_several: bool = True
+) -> tuple[str, ...]:
     """The labels, in sorted order. Spellings that differ only in form are one label.
 
     Classes must not look like a missing label, or like several. Tags may: ? and - are tags too.
@@ -247,6 +249,7 @@ def find_labels(examples: Sequence[Example], are_classes: bool = True) -> tuple[
                 f"mean that a row has no label. If so, give --skip_labels='{label}'; if it is a "
                 "class, list all the classes in --labels."
             )
+    if are_classes and may_be_several:
         _check_joined(usual, file)
     is_numbered = all(folded(label).isdecimal() for label in usual.values())
     return tuple(sorted(usual.values(), key=lambda n: int(folded(n)) if is_numbered else folded(n)))
@@ -282,7 +285,7 @@ def _check_joined(usual: Mapping[str, str], file: str) -> None:
             if is_vector or (separator != " " and usual.keys() >= set(map(_class_of, parts))):
                 raise UserError(
                     f"{file}: {label!r:.60} may be several labels. If so, give "
-                    f"--label_type=multi{flag}; if it is one, list all the classes in --labels."
+                    f"--label_type=multi{flag}; if it is one, give --label_type=single."
                 )
         for label, parts in joined.items():
             if all(part and _class_of(part) in shared for part in parts):

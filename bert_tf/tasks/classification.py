@@ -459,4 +459,4 @@ def _labels(train: Examples, values: Mapping[str, Any], stored: Mapping[str, Any
     rows = LABEL_TYPES[label_type]((), separator).each_class(train) or train
     if stored.get("labels") and {str(row.label) for row in rows} == set(stored["labels"]):
         return stored["labels"]
-    return in_stored_order(find_labels(rows), stored)
+    return in_stored_order(find_labels(rows, may_be_several="label_type" not in values), stored)

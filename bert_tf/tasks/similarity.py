@@ -19,6 +19,7 @@ from bert_tf.checkpoints.sentence_models import as_encoder
 from bert_tf.errors import UserError
 from bert_tf.model.layers import MASKED_SCORE
 from bert_tf.outputs import Folder
+from bert_tf.readers.example import Example
 from bert_tf.readers.labels import label_values, means_unlabelled
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.pairs import ClassNumber, kind_of, read_pairs
@@ -185,6 +186,11 @@ class Ranking(Similarity):
                 "another. Hold out more rows."
             )
         return {}
+
+    @staticmethod
+    def what_is_learned(example: Example) -> Sequence[str]:
+        """A query that has learned one of its answers is no fair test of the others."""
+        return (example.text,)
 
     def _labels(self, examples: Examples, relations: Relations, rows: np.ndarray) -> Arrays:
         if not relations.has_classes:

@@ -388,7 +388,7 @@ class Tagging(Task):
 
     def write_outputs(self, folder: Folder, answered: Mapping[str, Answered]) -> None:
         if test := answered.get("test"):
-            results.write_predictions(folder, self, test.examples, test.answers)
+            results.write_predictions(folder, self, self.inputs(test.examples), test.answers)
             if test.examples[0].spans:
                 text = tagged.as_conll(test.examples, self.word_tags(test.examples, test.answers))
                 folder.write_text("predictions.conll", text)

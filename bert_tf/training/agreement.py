@@ -22,9 +22,10 @@ def run_differences(stored: Metadata, wanted: Metadata) -> list[str]:
     if stored.task and wanted.task:
         if stored.task.name != wanted.task.name:
             return [f"task: {stored.task.name}, not {wanted.task.name}"]
-        found += differences(
-            *({**t.settings, **dict.fromkeys(TUNED)} for t in (stored.task, wanted.task))
-        )
+        ignored = dict.fromkeys(TUNED)
+        if "score_range" not in stored.task.settings:  # Format versions 1 and 2 did not store it.
+            ignored["score_range"] = None
+        found += differences(*({**t.settings, **ignored} for t in (stored.task, wanted.task)))
     if stored.run and wanted.run:
         runs = [{"data": r.data, "best_metric": r.best_metric} for r in (stored.run, wanted.run)]
         found += differences(*runs)

@@ -1,6 +1,5 @@
 """The first steps of fine-tuning: from files to a resolved task and its encoded splits."""
 
-import dataclasses
 import functools
 from collections.abc import Collection, Mapping
 
@@ -48,19 +47,10 @@ def encode(
     """The model learns nothing of a test set's labels, which need not even be its own."""
     splits = {}
     for name, rows in examples.items():
-        shown = _untagged(rows) if name == "test" and rows[0].spans else rows
-        split = encode_split(task, tokenizer, shown, name, labelled=name != "test")
-        splits[name] = split._replace(examples=rows)
+        splits[name] = encode_split(task, tokenizer, rows, name, labelled=name != "test")
     if train := splits.get("train"):
         _show_first(train, tokenizer)
     return splits
-
-
-def _untagged(examples: Examples) -> Examples:
-    return [
-        dataclasses.replace(e, spans=[span._replace(label="") for span in e.spans or ()])
-        for e in examples
-    ]
 
 
 def _show_first(split: EncodedSplit, tokenizer: Tokenizer) -> None:

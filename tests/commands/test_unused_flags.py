@@ -47,6 +47,8 @@ AUGMENT = f"--train_file={ROWS} --output_file=out.csv"
         ),
         ("augment", f"{AUGMENT} --synonyms_file={ROWS}", f"--init_checkpoint={MODEL}"),
         ("augment", f"{AUGMENT} --translate_command=cat", "--copies=2"),
+        ("search", "--index_dir=out --query=a", "--pooling=max"),
+        ("search", f"--index_dir=out --input_file={ROWS}", "--top_k=3"),
         ("compare", f"{MODEL} {MODEL}", "--text_column=text"),
     ],
 )

@@ -6,16 +6,15 @@ A token is stored as twice its id, plus 1 if it continues a Chinese word.
 import array
 import functools
 import itertools
-import logging
 import mmap
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, Self
 
 from bert_tf.pretraining.corpus.reading import END
 from bert_tf.text.characters import is_ideograph
+from bert_tf.text.scripts import jieba
 from bert_tf.text.subwords import ByteRules
 from bert_tf.text.tokenizer import Tokenizer
 
@@ -32,7 +31,7 @@ def tokenize(texts: Iterable[str], tokenizer: Tokenizer, segmenter: str) -> list
         text = space + text
         if segmenter == "none" or not _MAY_BE_CHINESE.search(text):
             return [2 * number for number in tokenizer.encode(text)]
-        words = _jieba().cut(text) if segmenter == "jieba" else [text]
+        words = jieba().cut(text) if segmenter == "jieba" else [text]
         starts = set(itertools.accumulate(map(len, words), initial=0))
         return [
             2 * token.id
@@ -44,14 +43,6 @@ def tokenize(texts: Iterable[str], tokenizer: Tokenizer, segmenter: str) -> list
         ]
 
     return [None if text == END else array.array("i", tokens_of(text)) for text in texts]
-
-
-@functools.cache
-def _jieba() -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        import jieba
-    jieba.setLogLevel(logging.WARNING)
-    return jieba
 
 
 def _write(sentences: Iterable[Sentence], *outputs: Callable[[array.array], Any]) -> None:
