@@ -79,11 +79,15 @@ def test_the_default_model_follows_the_language(text, model, tmp_path, monkeypat
         lambda: run("search", input_file=path, query="a"),
         lambda: run("search", pairs_file=path),
         lambda: run("run_embedder", train_file=path, output_dir="run"),
-        lambda: bert_tf.embed([text]),
         lambda: bert_tf.build_index([text]),
     ):
         with pytest.raises(UserError, match=f"./{model}"):  # There is no such folder.
             attempt()
+
+
+def test_embed_never_changes_its_model_since_calls_are_compared():
+    with pytest.raises(UserError, match=r"not English.*Pass model='.*multilingual"):
+        bert_tf.embed(["ขอเงินคืน"])
 
 
 def test_long_texts_are_counted(index, pretrained, tmp_path, caplog):
