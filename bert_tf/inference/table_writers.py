@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
+import numpy as np
 from absl import logging
 
 from bert_tf.errors import UserError
@@ -32,9 +33,11 @@ def write(kind: str, chunks: Iterable[Rows], output: IO[bytes]) -> None:
 
 
 def _as_csv(rows: Rows) -> str:
+    def cell(value: Any) -> str:
+        return results.as_text(value) if isinstance(value, str) else results.as_numbers(value)
+
     text = io.StringIO()
-    cells = ([results.as_text(v) if isinstance(v, str) else str(v) for v in row] for row in rows)
-    csv.writer(text).writerows(cells)
+    csv.writer(text).writerows(map(cell, row) for row in rows)
     return text.getvalue()
 
 
@@ -42,6 +45,8 @@ def _plain(value: Any) -> Any:
     """A string that can be encoded, or a Python number with the digits that a TSV shows."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
+    if isinstance(value, np.ndarray):
+        return results.as_numbers(value)
     return int(value) if str(value).lstrip("-").isdecimal() else float(str(value))
 
 
@@ -68,8 +73,9 @@ def _write_xlsx(chunks: Iterable[Rows], file: IO[bytes]) -> None:
                     f"A sheet holds only {MAX_SHEET_ROWS:,} rows. End --output_file in .csv or "
                     ".parquet."
                 )
-            cut += sum(isinstance(value, str) and len(value) > MAX_SHEET_CELL for value in row)
-            sheet.append([cell(_plain(value)) for value in row])
+            values = list(map(_plain, row))
+            cut += sum(isinstance(value, str) and len(value) > MAX_SHEET_CELL for value in values)
+            sheet.append(list(map(cell, values)))
     finally:
         book.save(file)  # It also removes the library's own temporary file.
     if cut:

@@ -82,7 +82,7 @@ class Embedding(TextTask):
         return {"embedding": vectors[:, : self.dimensions]}
 
     def table(self, answers: Arrays) -> Table:
-        return ["embedding"], [[",".join(map(str, vector))] for vector in answers["embedding"]]
+        return ["embedding"], [[vector] for vector in answers["embedding"]]
 
 
 @dataclasses.dataclass(frozen=True)

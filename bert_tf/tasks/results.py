@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -119,11 +120,16 @@ def as_tsv(rows: Iterable[Iterable[Any]]) -> str:
 
 def as_text(text: str) -> str:
     """With a leading ' if a spreadsheet would take it for a formula."""
-    is_number = text[1:].replace(".", "", 1).isdecimal() and text[0] in "+-"
+    is_number = re.fullmatch(r"[+-](\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text
+
+
+def as_numbers(value: Any) -> str:
+    """A number or a vector that we computed. It is no one's text, so it needs no guard."""
+    return ",".join(map(str, value)) if isinstance(value, np.ndarray) else str(value)
 
 
 def _cell(value: Any) -> str:
     if not isinstance(value, str):
-        return str(value)
+        return as_numbers(value)
     return as_text(" ".join(value.split()).encode(errors="replace").decode())

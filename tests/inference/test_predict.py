@@ -1,12 +1,18 @@
+import csv
+import io
 import json
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
 import bert_tf
-from bert_tf import UserError
+from bert_tf import Example, UserError
 from bert_tf.inference import streaming, table_writers
+from bert_tf.tasks import results
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.plain import twin_of
 from tests.support import run, run_process
 
 WORDS = {"red": "红", "old": "old", "shiny": "shiny"}
@@ -105,3 +111,21 @@ def test_a_sheet_takes_any_text_and_says_when_it_is_full(tmp_path, monkeypatch, 
 def test_a_format_that_cannot_be_written_is_refused(trained):
     with pytest.raises(UserError, match=r"End --output_file in .xlsx"):
         run("predict", model_dir=trained, text="a", output_file="a.xls")
+
+
+@pytest.mark.parametrize(("kind", "separator"), [("csv", ","), ("tsv", "\t")])
+@pytest.mark.parametrize("task", [Embedding(), twin_of(Embedding().record())])
+def test_our_numbers_gain_no_apostrophe_and_a_users_text_does(kind, separator, task):
+    examples = [Example(text) for text in ("-0.5,2", "-1e-05", "-1e5+A1")]
+    answers = {"embedding": np.array([[-0.5, 2e-9]] * 3, np.float32)}
+    file = io.BytesIO()
+    table_writers.write(kind, [results.answer_table(task, examples, answers)], file)
+    _, *rows = csv.reader(file.getvalue().decode().splitlines(), delimiter=separator)
+    assert rows == [["-0.5,2e-09", text] for text in ("'-0.5,2", "-1e-05", "'-1e5+A1")]
+
+
+@pytest.mark.parametrize("ending", ["xlsx", "parquet"])
+def test_a_vector_fills_one_cell_of_a_sheet(ending, tmp_path):
+    with open(path := tmp_path / f"a.{ending}", "wb") as file:
+        table_writers.write(ending, [[["embedding"], [np.array([-0.5, 2], np.float32)]]], file)
+    assert list(READERS[ending](path)["embedding"]) == ["-0.5,2.0"]

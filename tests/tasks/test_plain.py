@@ -87,7 +87,7 @@ def test_windows_answers_and_tables(micro_tokenizer, name, settings, rows, marke
     found = twin.decode(outputs, ours, examples)
     assert [(n, v.dtype) for n, v in found.items()] == [(n, v.dtype) for n, v in expected.items()]
     assert_same_answers(answer_rows(found), answer_rows(expected))
-    assert twin.table(expected) == task.table(expected)
+    np.testing.assert_equal(twin.table(expected), task.table(expected))
     for setting in ("max_input_length", "classifies", "name"):
         assert getattr(twin, setting) == getattr(task, setting)
 

@@ -37,4 +37,4 @@ class PlainEmbedding(PlainTask):
         return {"embedding": vectors[:, : self.dimensions]}
 
     def table(self, answers: Arrays) -> Table:
-        return ["embedding"], [[",".join(map(str, vector))] for vector in answers["embedding"]]
+        return ["embedding"], [[vector] for vector in answers["embedding"]]
