@@ -19,7 +19,7 @@ from bert_tf.readers import labels as label_names
 from bert_tf.readers.example import Example
 from bert_tf.tasks import baseline, review
 from bert_tf.tasks.review import Confusion, Mistake, Review, RowScores
-from bert_tf.tasks.task import Arrays, Table, divergence, to_arrays
+from bert_tf.tasks.task import Arrays, Table, divergence
 
 _TINY = 1e-30
 
@@ -304,17 +304,23 @@ class Multi(Single):
         from sklearn import metrics
 
         true, predicted = self.targets(examples), self.predicted(answers)
-        expected = [self.separator.join(np.compress(row, self.labels)) for row in true]
-        worst = np.abs(answers["probabilities"] - true).max(axis=1)
+        expected, found = self._joined(true), list(answers["label"])
         counts = metrics.multilabel_confusion_matrix(true, predicted).reshape(-1, 4)[:, :0:-1]
-        differing = (np.compress(row, self.labels).tolist() for row in true != predicted)
-        found, (hits, missed, extra) = list(answers["label"]), counts.sum(axis=0)
-        wrong = review.mistakes(examples, expected, found, worst, differing)
+        hits, missed, extra = counts.sum(axis=0)
+        differs, chances = true != predicted, answers["probabilities"]
+        wrong = review.mistakes(
+            examples,
+            self._with_chances(true, differs, chances),
+            self._with_chances(predicted, differs, chances),
+            _largest_error(true, differs, chances),
+            (np.compress(row, self.labels).tolist() for row in differs),
+        )
         whole = review.share(len(true) - len(wrong), len(true), "rows")
         return Review(
             wrong,
             review.by_class(true, predicted, self.labels),
             Confusion(self.labels, ("found", "missed", "wrongly given"), counts, "It counts rows."),
+            measure="probability off by",
             summary=f"The model finds {review.share(hits, hits + missed, 'labels')}, and gives "
             f"{extra:,} wrong ones. It gets {whole} wholly right.",
             only_answer=review.only_answer(expected, found, "no label"),
@@ -322,9 +328,24 @@ class Multi(Single):
 
     def suspects(self, examples: Sequence[Example], answers: Arrays, second: Arrays) -> Review:
         both = (answers["probabilities"] + second["probabilities"]) / 2
-        return self.review(
-            examples, to_arrays(self.decode(tf.math.log(both) - tf.math.log1p(-both)))
-        )
+        true, chosen = self.targets(examples), self.choose(tf.constant(both)).numpy()
+        doubt = _largest_error(true, true != chosen, both)
+        return Review(review.mistakes(examples, self._joined(true), self._joined(chosen), doubt))
+
+    def _joined(self, marks: np.ndarray) -> list[str]:
+        return [self.separator.join(np.compress(row, self.labels)) for row in marks]
+
+    def _with_chances(
+        self, marks: np.ndarray, differs: np.ndarray, probabilities: np.ndarray
+    ) -> list[str]:
+        """Each row's labels. One that was missed or wrongly given has the model's probability."""
+
+        def shown(row: int, number: Any) -> str:
+            label, chance = self.labels[number], review.readable(probabilities[row, number])
+            return f"{label} ({chance})" if differs[row, number] else label
+
+        rows = ([shown(row, n) for n in np.flatnonzero(own)] for row, own in enumerate(marks))
+        return list(map(self.separator.join, rows))
 
 
 class Regression(Single):
@@ -401,6 +422,11 @@ def correlations(true: Any, found: Any) -> dict[str, float]:
     pearson = stats.pearsonr(true, found)[0] if len(true) > 1 else 0
     scores = {"pearson": pearson, "spearman": stats.spearmanr(true, found)[0]}
     return {name: float(np.nan_to_num(value)) for name, value in scores.items()}
+
+
+def _largest_error(true: np.ndarray, differs: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """For each row, how far a probability is from its 0 or 1, among the labels that are wrong."""
+    return (np.abs(probabilities - true) * differs).max(axis=1)
 
 
 def _log_softmax_within(logits: Tensor, groups: np.ndarray) -> Tensor:

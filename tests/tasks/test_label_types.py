@@ -111,3 +111,20 @@ def test_thresholds_recover_a_label_that_is_never_likely():
     probabilities = np.stack([1 - chances, chances], 1)
     tuned = Single(["a", "b"], thresholds=Single("ab").tune(true, probabilities))
     assert answers_to(tuned, np.log(probabilities))["label"].tolist() == ["a", "a", "b", "b"]
+
+
+def test_a_mistake_among_several_labels_shows_the_models_own_probability():
+    kind = Multi(["a", "b", "c"], thresholds=[0.5, 0.005, 0.5])
+    chances = np.array([[0.018, 0.001, 0.1], [0.6, 0.01, 0.9]])
+    answers = answers_to(kind, np.log(chances / (1 - chances)))
+    examples = [Example("", label="a"), Example("", label="b,c")]
+    review = kind.review(examples, answers)
+    assert [(m.expected, m.found) for m in review.mistakes] == [
+        ("a (0.018)", ""),
+        ("b,c", "a (0.600),b,c"),
+    ]
+    # The second row's b is further from its label, but its threshold makes it right.
+    assert [m.confidence for m in review.mistakes] == pytest.approx([0.982, 0.6])
+    assert review.measure == "probability off by"
+    suspects = kind.suspects(examples, answers, answers).mistakes
+    assert [(m.expected, m.found) for m in suspects] == [("a", ""), ("b,c", "a,b,c")]

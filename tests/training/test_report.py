@@ -50,8 +50,9 @@ def test_the_page_in_a_browser(browser, pretrained, tmp_path):
     Select(browser.find_element("tag name", "select")).select_by_visible_text("x (1)")
     assert texts("#mistakes td:first-child") == [markup]
     images = "return [...document.images].map(image => [image.alt, image.naturalWidth > 0])"
+    scores = "Dev scores: lines before the thresholds were tuned, stars after"
     assert dict(browser.execute_script(images)) == dict.fromkeys(
-        ("Loss", "Dev scores", "Share of the texts by length"), True
+        ("Loss", scores, "Share of the texts by length"), True
     )
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     with on_a_phone(browser):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bert_tf.training.report.facts import Facts
 
 _MOST_POINTS = 1000
+_TUNED_SCORES = "Dev scores: lines before the thresholds were tuned, stars after"
 
 
 def charts(facts: Facts) -> Iterator[tuple[str, str]]:
@@ -36,11 +37,16 @@ def charts(facts: Facts) -> Iterator[tuple[str, str]]:
         yield "Loss", _as_url(axes)
     if names := [name for name in next(iter(scores.values()), ()) if not name.endswith("loss")]:
         axes = _axes("step")
+        # Thresholds are tuned after training, so the history has only the scores without them.
+        tuned = facts.dev.scores if facts.dev and facts.settings.get("thresholds") else {}
         for name in names:
+            label = name.removeprefix("eval_")
             values = [values.get(name, np.nan) for values in scores.values()]
-            axes.plot(list(scores), values, "o-", label=name.removeprefix("eval_"), markersize=4)
+            (line,) = axes.plot(list(scores), values, "o-", label=label, markersize=4)
+            if label in tuned:
+                axes.plot([facts.step], [tuned[label]], "*", color=line.get_color(), markersize=12)
         _mark_step(axes, facts)
-        yield "Dev scores", _as_url(axes)
+        yield _TUNED_SCORES if tuned else "Dev scores", _as_url(axes)
     if facts.sizes:
         axes = _axes("word pieces")
         top = max(int(np.percentile(sizes.lengths, 99.5)) for sizes in facts.sizes.values())
