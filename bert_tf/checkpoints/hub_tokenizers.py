@@ -282,13 +282,14 @@ def write(folder: str, tokenizer: Tokenizer, model_max_length: int | None = None
             "strip_accents": tokenizer.splitter.strips_accents,
             "tokenize_chinese_chars": rules.split_chinese,
         }
-        if not markers.second_segment:
-            config["model_input_names"] = ["input_ids", "attention_mask"]
         spec = tokenizer_json.describe_wordpiece(vocabulary, config, rules.max_word_length)
         files = {SPEC: json.dumps(spec | {"added_tokens": list(listed.values())}).encode()}
     for name, data in files.items():
         with storage.writing(os.path.join(folder, name)) as file:
             file.write(data)
+    # Which inputs a class gives by default depends on the version of transformers.
+    segments = ["token_type_ids"] if markers.second_segment else []
+    config["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     config |= {role: name if name in vocabulary.ids else None for role, name in names.items()}
     config["added_tokens_decoder"] = {
         number: {name: value for name, value in token.items() if name != "id"}

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import safetensors.numpy
@@ -12,10 +13,11 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.checkpoints import hub_config, hub_weights, sentence_models, tokenizers
 from bert_tf.checkpoints.families import Family, Values, family_named
+from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.hub_config import read_settings, write_settings
 from bert_tf.checkpoints.hub_weights import Weights
 from bert_tf.checkpoints.locate import SAFETENSORS
-from bert_tf.checkpoints.metadata import TaskRecord
+from bert_tf.checkpoints.metadata import METADATA, Metadata, TaskRecord
 from bert_tf.checkpoints.sentence_models import UnsupportedError
 from bert_tf.checkpoints.tf1 import Tensors
 from bert_tf.errors import UserError
@@ -26,6 +28,7 @@ from bert_tf.text.tokenizer import Tokenizer
 _UNSUPPORTED = "unsupported"  # In place of a task that we would compute wrongly.
 _PROBLEMS = {"multi": "multi_label_classification", "regression": "regression"}
 _QUESTION_WINDOW = 384
+_HEAD = "head_fingerprint"  # Beside the settings in bert_tf.json.
 
 
 def read_tensors(folder: str) -> Tensors:
@@ -43,7 +46,48 @@ def read_tensors(folder: str) -> Tensors:
 def read_task(
     folder: str, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer | None
 ) -> TaskRecord | None:
-    """What the model was trained for. If we cannot compute that, it can still be fine-tuned."""
+    """What the model was trained for. If we cannot compute that, it can still be fine-tuned.
+
+    A folder that we exported keeps in bert_tf.json the settings that its other files cannot hold.
+    """
+    theirs = _task_in_their_files(folder, config, tensors, tokenizer)
+    ours = (Metadata.read(folder) or Metadata()).task
+    if not ours or _HEAD not in ours.settings or refusal(theirs):
+        return theirs
+    kept = dict(ours.settings)
+    if kept.pop(_HEAD) != _digest_of_head(tensors):
+        reason = f"its {METADATA} was written for another head, so remove that file"
+        return TaskRecord(_UNSUPPORTED, {"reason": reason}, 2)
+    return dataclasses.replace(ours, settings={**_settings_in(theirs, ours.name), **kept})
+
+
+def keep_settings(path: str, config: BertConfig, tokenizer: Tokenizer, metadata: Metadata) -> None:
+    """Adds to a written folder whatever reading it back would not give."""
+    task = metadata.task
+    if task:
+        tensors = read_tensors(path)
+        held = _settings_in(_task_in_their_files(path, config, tensors, tokenizer), task.name)
+        kept = {name: value for name, value in task.settings.items() if value != held.get(name)}
+        task = dataclasses.replace(task, settings=kept | {_HEAD: _digest_of_head(tensors)})
+        task = task if kept else None
+    ours = Metadata(task, metadata.run, tokenizer=tokenizers.beyond_hugging_face(tokenizer))
+    if ours != Metadata():
+        ours.write(path)
+
+
+def _settings_in(task: TaskRecord | None, name: str) -> Mapping[str, Any]:
+    return task.settings if task and task.name == name else {}
+
+
+def _digest_of_head(tensors: Tensors) -> str:
+    """Thresholds do not suit a head that has been trained on, and saved into the same folder."""
+    names = sorted(name for name in tensors if name.endswith(("output_weights", "output_bias")))
+    return digest(tensors[name] for name in names)
+
+
+def _task_in_their_files(
+    folder: str, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer | None
+) -> TaskRecord | None:
     length = config.max_position_embeddings
     limit = read_settings(folder, "tokenizer_config.json").get("model_max_length")
     length = int(min(limit, length)) if isinstance(limit, int | float) and limit > 2 else length
@@ -105,12 +149,6 @@ def write(
             f"transformers' {family.title} has no pre-LayerNorm, no hierarchical head, no CRF, no "
             "--scale_labels and no pooling but cls. Use --format=release or saved_model."
         )
-    if (temperature := task.get("temperature")) and "output_bias" in tensors:
-        scaled = {name: tensors[name] / temperature for name in ("output_weights", "output_bias")}
-        tensors = {**tensors, **scaled}
-    lost = [name for name in ("thresholds", "prompt", "target_precision") if task.get(name)]
-    if lost := lost + ["truncation"] * (task.get("truncation", "head") != "head"):
-        logging.warning("A Hugging Face folder cannot hold this model's %s.", " or ".join(lost))
 
     suffix, scopes = _architecture(family, record, tensors)
     is_classifier = suffix == "ForSequenceClassification"

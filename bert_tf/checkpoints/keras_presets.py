@@ -2,6 +2,7 @@
 
 import atexit
 import copy
+import dataclasses
 import json
 import os
 import shutil
@@ -16,9 +17,10 @@ from absl import logging
 from keras_hub.src.utils import preset_utils
 
 from bert_tf import storage
-from bert_tf.checkpoints import backbone
+from bert_tf.checkpoints import backbone, tokenizers
 from bert_tf.checkpoints.hub_config import CONFIG, write_settings
-from bert_tf.checkpoints.metadata import Metadata, TaskRecord
+from bert_tf.checkpoints.metadata import METADATA, Metadata, TaskRecord
+from bert_tf.checkpoints.plain_folders import TASK_HEADS
 from bert_tf.checkpoints.tf1 import Tensors
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
@@ -35,6 +37,7 @@ _SETTINGS = {
     "add_prefix_space": "add_prefix_space",
 }
 _ACTIVATIONS = {"multi": "sigmoid"}
+_OUR_TOKENIZER = "assets/bert_tf"  # Its own tokenizers lack some of our settings.
 _PROBES = ("Two Words, one 3rd.", "Émile's 北京 café")
 
 
@@ -82,11 +85,19 @@ def _read(name: str) -> Preset:
     )
     config, tensors = backbone.contents_of(network)
 
+    ours = Metadata()
+    if preset_utils.check_file_exists(name, METADATA):  # In a preset that we wrote.
+        ours = Metadata.read(os.path.dirname(preset_utils.get_file(name, METADATA))) or ours
+    # Only a classifier needs more weights than the backbone's.
+    if not ours.task or (ours.task.name == "classification") != bool(head):
+        ours = dataclasses.replace(ours, task=record)
+    if ours.do_lower_case is not None:
+        files = (ours.tokenizer or {}).get("files", [tokenizers.VOCABULARY])
+        fetched = [preset_utils.get_file(name, f"{_OUR_TOKENIZER}/{file}") for file in files]
+        return Preset(config, tensors | head, ours, os.path.dirname(fetched[0]))
     tokenizer = settings("tokenizer.json").get("config")
     folder = _tokenizer_folder(name, config, tokenizer) if tokenizer else None
-    if record and (ours := Metadata.read(name)) and ours.task:  # It has the labels' names.
-        record = ours.task
-    return Preset(config, tensors | head, Metadata(record), folder)
+    return Preset(config, tensors | head, ours, folder)
 
 
 def _tokenizer_folder(name: str, config: BertConfig, tokenizer: Mapping[str, Any]) -> str:
@@ -130,21 +141,17 @@ def _classifier(model: Any, task: Mapping[str, Any]) -> tuple[TaskRecord, dict[s
 
 
 def write(
-    path: str, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer, record: TaskRecord | None
+    path: str, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer, metadata: Metadata
 ) -> None:
-    """A classifier or a sentence model as that task; anything else as a backbone."""
+    """A classifier or a sentence model as that task; a pre-trained model as a backbone."""
     model = network = backbone.backbone_of(config, tensors)
-    classes, task = backbone.KINDS[config.family].classes, record.settings if record else {}
+    classes, record = backbone.KINDS[config.family].classes, metadata.task
+    task, task_class = record.settings if record else {}, _task_class(classes, tensors, record)
     theirs = _tokenizer(classes, tokenizer)
-    is_plain = "output_bias" in tensors and not (record and record.name != "classification")
-    is_sentence = record and record.name == "embedding" and record.format_version == 1
-    kind = (
-        f"{classes}TextClassifier" if is_plain else f"{classes}TextEmbedder" if is_sentence else ""
-    )
-    if task_class := getattr(keras_nlp.models, kind, None):
+    if task_class:
         length = task.get("max_seq_length") or config.max_position_embeddings
         preprocessor = task_class.preprocessor_cls(theirs, sequence_length=length)
-        if is_plain:
+        if "output_bias" in tensors:
             activation = _ACTIVATIONS.get(task.get("label_type", ""))
             model = task_class(network, len(tensors["output_bias"]), preprocessor, activation)
             model.output_dense.set_weights([tensors["output_weights"].T, tensors["output_bias"]])
@@ -155,21 +162,34 @@ def write(
         else:
             own = {"pooling_mode": task["pooling"], "normalize": task["normalize"]}
             model = task_class(network, preprocessor=preprocessor, **own)
-    elif is_plain or (record and record.name != "pretraining"):
-        logging.warning("keras-nlp has no head like this model's. Writing its backbone alone.")
+    elif record and record.name == "embedding":
+        logging.warning("keras-nlp gets this model's backbone. Pool its tokens there yourself.")
 
-    if lost := [
-        name for name in ("thresholds", "temperature", "target_precision") if task.get(name)
-    ]:
-        logging.warning("keras-nlp will not apply this model's %s.", " or ".join(lost))
     with tempfile.TemporaryDirectory() as scratch:  # It writes only to a disk.
         model.save_to_preset(scratch)
         theirs.save_to_preset(scratch)
         for file in filter(Path.is_file, Path(scratch).rglob("*")):
             with storage.writing(os.path.join(path, file.relative_to(scratch))) as target:
                 target.write(file.read_bytes())
-    if task_class:
-        Metadata(record).write(path)
+    tokenizers.write(os.path.join(path, _OUR_TOKENIZER), tokenizer, metadata).write(path)
+
+
+def _task_class(classes: str, tensors: Tensors, record: TaskRecord | None) -> Any:
+    """None for a backbone alone. A trained head that keras-nlp has no place for is refused."""
+    name, task = (record.name, record.settings) if record else (None, {})
+    if "output_bias" in tensors and name in (None, "classification"):
+        if classifier := getattr(keras_nlp.models, f"{classes}TextClassifier", None):
+            return classifier
+    elif name == "embedding" and not task.get("dense"):
+        only_pools = not (task.get("prefix") or task.get("dimensions"))
+        return getattr(keras_nlp.models, f"{classes}TextEmbedder", None) if only_pools else None
+    elif name in (None, "pretraining") and not any(n.startswith(TASK_HEADS) for n in tensors):
+        return None
+    other = "" if name == "embedding" else "; or for the backbone alone, add --embedding_only"
+    raise UserError(
+        f"keras-nlp's {classes} has no head like this model's. Use --format=release or "
+        f"saved_model{other}."
+    )
 
 
 def _tokenizer_arguments(classes: str, tokenizer: Tokenizer) -> dict[str, Any]:

@@ -8,46 +8,85 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.checkpoints import folder, huggingface, tf1
 from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
+from bert_tf.model.encoder import Encoder
 from bert_tf.model.names import POOLER, SENTENCE_DENSE, encoder_weights
 
-_HEADS = ("cls/", "output_", "head/", SENTENCE_DENSE)
-Writer = Callable[[str, SavedWeights], None]
+TASK_HEADS = ("output_", "head/", "cls/squad/")  # How the names of their weights start.
+_HEADS = (*TASK_HEADS, "cls/", SENTENCE_DENSE)
+_LAST_LAYER = ("output_weights", "output_bias")
+# Settings that only bert-tf applies, each with the value at which it changes nothing.
+_ONLY_OURS = {
+    "thresholds": None,
+    "temperature": None,
+    "target_precision": None,
+    "truncation": "head",
+    "prompt": None,
+    "fillers": None,
+    "version_2_with_negative": False,
+    "null_score_diff_threshold": 0,
+}
+Check = Callable[[str, SavedWeights], None]  # Of the draft, and of what was written into it.
 
 
-def write(writer: Writer, weights: SavedWeights, path: str) -> None:
-    """Adam's slots and the step stay behind."""
+def write(form: str, weights: SavedWeights, encoder: Encoder, path: str, check: Check) -> None:
+    """`encoder` has been built from the weights. Adam's slots and the step stay behind."""
     storage.require_empty(path)
-    weights.check_supported()
-    encoder = weights.build_encoder()
     tensors = {name: weight.numpy() for name, weight in encoder_weights(encoder).items()}
-    if not (has_pooler := weights.metadata.has_pooler is not False):
+    has_pooler = weights.metadata.has_pooler is not False
+    if not has_pooler:
         tensors = {name: value for name, value in tensors.items() if not name.startswith(POOLER)}
     heads = (n for n in tf1.without_slots(weights.tensors) if n.startswith(_HEADS))
     tensors |= {name: weights.tensors[name] for name in heads if "/decoder/" not in name}
     weights.check_unused(tensors, trains=False)
+    metadata = Metadata(
+        weights.metadata.task, weights.metadata.run, has_pooler=None if has_pooler else False
+    )
+    weights = dataclasses.replace(weights, tensors=tensors, metadata=metadata)
+    if form != "release":
+        weights = _for_another_tool(weights)
     with storage.draft_folder(path) as draft:
-        metadata = Metadata(
-            weights.metadata.task, weights.metadata.run, has_pooler=None if has_pooler else False
+        _WRITERS[form](draft, weights)
+        check(draft, weights)
+    logging.info("Wrote %s, after checking it against the model.", path)
+
+
+def _for_another_tool(weights: SavedWeights) -> SavedWeights:
+    """Without the run's record, and with the temperature in the last layer where that is exact."""
+    task, tensors, columns = weights.metadata.task, weights.tensors, weights.metadata.columns
+    settings = dict(task.settings) if task else {}
+    is_one_window = settings.get("truncation") != "sliding"  # Several are merged first.
+    if task and settings.get("temperature") and "output_bias" in tensors and is_one_window:
+        temperature = settings.pop("temperature")
+        tensors = {**tensors, **{name: tensors[name] / temperature for name in _LAST_LAYER}}
+        task = dataclasses.replace(task, settings=settings)
+    metadata = Metadata(task, RunRecord(columns=columns) if columns else None)
+    return dataclasses.replace(weights, tensors=tensors, metadata=metadata)
+
+
+def _warn_of_our_settings(tool: str, metadata: Metadata) -> None:
+    settings = metadata.task.settings if metadata.task else {}
+    names = [n for n, idle in _ONLY_OURS.items() if settings.get(n, idle) != idle]
+    if names:
+        logging.warning(
+            f"bert-tf reads this model's {', '.join(names)} from the folder's {METADATA}. {tool} "
+            "does not read that file, so it will answer otherwise unless your code does the same."
         )
-        writer(draft, dataclasses.replace(weights, tensors=tensors, metadata=metadata))
-    logging.info("Wrote %s", path)
 
 
 def _hugging_face(path: str, weights: SavedWeights) -> None:
-    tokenizer, task = weights.require_tokenizer(), weights.metadata.task
-    huggingface.write(path, weights.config, weights.tensors, tokenizer, task)
+    tokenizer, metadata = weights.require_tokenizer(), weights.metadata
+    huggingface.write(path, weights.config, weights.tensors, tokenizer, metadata.task)
+    huggingface.keep_settings(path, weights.config, tokenizer, metadata)
+    _warn_of_our_settings("transformers", metadata)
 
 
 def _keras_nlp(path: str, weights: SavedWeights) -> None:
     from bert_tf.checkpoints import keras_presets  # keras-nlp takes seconds to import.
 
-    tokenizer, task = weights.require_tokenizer(), weights.metadata.task
-    keras_presets.write(path, weights.config, weights.tensors, tokenizer, task)
+    tokenizer, metadata = weights.require_tokenizer(), weights.metadata
+    keras_presets.write(path, weights.config, weights.tensors, tokenizer, metadata)
+    _warn_of_our_settings("keras-nlp", metadata)
 
 
-WRITERS: dict[str, Writer] = {
-    "release": folder.write_release,
-    "huggingface": _hugging_face,
-    "keras_nlp": _keras_nlp,
-}
+_WRITERS = {"release": folder.write_release, "huggingface": _hugging_face, "keras_nlp": _keras_nlp}

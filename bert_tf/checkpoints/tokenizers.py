@@ -23,6 +23,7 @@ from bert_tf.text.wordpiece import WordRules
 write_hugging_face = hub_tokenizers.write
 _CHINESE_RELEASE = "22cc7b05d1c6bb91"  # The digest of its pieces.
 _STORED = "stored with the model"
+_AS_THE_ORIGINAL = {"like_transformers": False}
 
 
 def read(
@@ -56,6 +57,7 @@ def read(
         found, is_stated = fallback, True
     if found is None:
         return None
+    _check_was_read(options.vocab_file, found)
     if is_release and _is_chinese_release(found):
         _announce_lower_casing()
     return _with_special_tokens(_with_casing(found, is_stated, options), options.special_tokens)
@@ -68,6 +70,13 @@ def write(folder: str, tokenizer: Tokenizer, metadata: Metadata) -> Metadata:
     else:
         tokenizer.vocabulary.write(os.path.join(folder, VOCABULARY))
     return with_settings(metadata, tokenizer)
+
+
+def beyond_hugging_face(tokenizer: Tokenizer) -> dict[str, Any] | None:
+    """The settings that `write_hugging_face` has no place for, as `Metadata.tokenizer`."""
+    rules = tokenizer.rules
+    is_original = isinstance(rules, WordRules) and not rules.like_transformers
+    return _AS_THE_ORIGINAL if is_original else None
 
 
 def with_settings(metadata: Metadata, tokenizer: Tokenizer) -> Metadata:
@@ -121,6 +130,18 @@ def _stored(folder: str | None, metadata: Metadata, vocab_file: str | None) -> T
     return Tokenizer(vocabulary.checked(path), bool(metadata.do_lower_case), WordRules(**settings))
 
 
+def _check_was_read(vocab_file: str | None, tokenizer: Tokenizer) -> None:
+    """A model with subwords reads its own files, unless the flag names one of their kind."""
+    rules = tokenizer.rules
+    if not (vocab_file and isinstance(rules, SubwordRules)):
+        return
+    if storage.read_bytes(vocab_file) not in rules.files.values():
+        raise UserError(
+            f"--vocab_file={vocab_file} cannot replace the model's own "
+            f"{' and '.join(rules.files)}. Drop it."
+        )
+
+
 def _vocabulary_path(folder: str | None, vocab_file: str | None) -> str | None:
     path = os.path.join(folder or "", VOCABULARY)
     return vocab_file or (path if folder is not None and storage.exists(path) else None)
@@ -145,6 +166,8 @@ def _from_elsewhere(
         return found, True
     if not files.is_from_transformers or checkpoints_in(folder):  # The original trained these.
         rules = WordRules(rules.strip_accents, rules.split_chinese)
+    elif (Metadata.read(folder) or Metadata()).tokenizer == _AS_THE_ORIGINAL:
+        rules = dataclasses.replace(rules, like_transformers=False)
     lower = found.do_lower_case
     if not lower and rules.strip_accents is None and _is_chinese_release(found):
         _announce_lower_casing()

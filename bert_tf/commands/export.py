@@ -7,7 +7,8 @@ bert-tf export --model_dir=run --export_dir=served --like=old_saved_model
 """
 
 from bert_tf.checkpoints.options import TrainedModelOptions
-from bert_tf.commands.flags import Flags
+from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.readers.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.serving.options import ExportOptions, FormatOptions
@@ -32,18 +33,34 @@ def run(flags: Flags) -> None:
         raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
     if form.max_score_drop is not None and not (files.dev_file or files.data_dir):
         raise UserError("--max_score_drop needs rows to score. Give --dev_file.")
+    _refuse_unused(flags, form, files)
 
-    from bert_tf.checkpoints import folder, plain_folders
-    from bert_tf.runtime.devices import connect
     from bert_tf.serving import export
 
-    if writer := plain_folders.WRITERS.get(form.format or ""):
-        connect()
-        plain_folders.write(writer, folder.open_weights(model), options.export_dir)
+    given = flags.given(ClassifierOptions, PublicTaskOptions)
+    if form.takes_pairs is not None:
+        given["takes_pairs"] = form.takes_pairs
+    if form.is_plain:
+        export.export_plain(model, given, options.export_dir, form, files, flags[TableOptions])
         return
-    given = flags.given(ClassifierOptions, PublicTaskOptions, FormatOptions)
     path, task = export.export(model, given, options, form, files, flags[TableOptions])
     if form.like:
         print(f"Serve {path} in the place of {form.like}, with the same server and flags.")
     elif not form.is_onnx:
         export.explain(task, options, form.text_ops)
+
+
+def _refuse_unused(flags: Flags, form: FormatOptions, files: FileOptions) -> None:
+    refuse_typed(flags, ["keep_columns"], "is for predict: an export writes no table")
+    if not (files.dev_file or files.data_dir or form.calibration_file):
+        reason = "is for reading --dev_file, --data_dir or --calibration_file, and none is given"
+        refuse_typed(flags, names_in([TableOptions]), reason)
+    if files.dev_file:
+        refuse_typed(flags, ["data_dir"], "is not read, since --dev_file names the rows")
+    if "xnli" not in (files.task_name or "").lower():
+        refuse_typed(flags, ["xnli_language"], "is for --task_name=xnli")
+    if form.is_plain:
+        reason = f"is for a served model, and --format={form.format} writes a plain folder"
+        refuse_typed(flags, ["model_name", "text_ops"], reason)
+    elif form.text_ops and (form.is_onnx or form.like):
+        refuse_typed(flags, ["text_ops"], "cannot be had: ONNX and --like take token ids")

@@ -16,4 +16,4 @@ def run(flags: Flags) -> None:
     from bert_tf.inference.features import extract
     from bert_tf.runtime.devices import connect
 
-    extract(flags[FeatureOptions], flags[ModelOptions], connect(flags[DeviceOptions]))
+    extract(flags[FeatureOptions], flags.typed, flags[ModelOptions], connect(flags[DeviceOptions]))

@@ -7,10 +7,13 @@ from absl import logging
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.inference.options import TextOptions
 from bert_tf.options import Options, option
 from bert_tf.text.vocabulary import MASK
+
+_NO_NEXT_SENTENCE = "This model has not learned whether one sentence follows another."
 
 
 class MaskOptions(Options):
@@ -26,6 +29,8 @@ def run(flags: Flags) -> None:
     text, pair = flags[TextOptions].text, flags[TextOptions].text_pair
     if MASK not in text and not pair:
         raise UserError(f"Put {MASK} in --text, or give --text_pair to ask whether it follows.")
+    if MASK not in text + (pair or ""):
+        refuse_typed(flags, ["top_k"], f"counts the words for a {MASK}, and the texts have none")
 
     import tabulate
 
@@ -42,5 +47,7 @@ def run(flags: Flags) -> None:
         print(tabulate.tabulate(rows, ["mask", "piece", "probability"], disable_numparse=True))
     if found["next_sentence"] is not None:
         print(f"next_sentence = {found['next_sentence']:.4f}")
+    elif not rows:
+        raise UserError(f"{_NO_NEXT_SENTENCE} Put {MASK} in a text, or use one of BERT's releases.")
     elif pair:
-        logging.warning("This model has not learned whether one sentence follows another.")
+        logging.warning(_NO_NEXT_SENTENCE)

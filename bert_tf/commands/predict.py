@@ -9,7 +9,8 @@ from typing import Any
 
 from bert_tf import storage
 from bert_tf.checkpoints.options import ModelOptions, TrainedModelOptions
-from bert_tf.commands.flags import Flags
+from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.inference.options import EngineOptions, StreamOptions
 from bert_tf.readers.options import PublicTaskOptions, TableOptions
@@ -30,8 +31,10 @@ def run(flags: Flags) -> None:
     stream = flags[StreamOptions]
     if stream.text is None and not stream.input_file and sys.stdin.isatty():
         raise UserError("There is no input. Give --text or --input_file, or pipe texts in.")
-    if stream.text is not None and flags[TableOptions].keep_columns:
-        raise UserError("--text has no columns to keep. Give --input_file, or drop --keep_columns.")
+    if stream.text is not None:
+        reason = "is for --input_file: --text has no columns"
+        refuse_typed(flags, names_in([TableOptions]), reason)
+    refuse_typed(flags, ["label_column", "skip_labels", "offsets"], "is for labelled rows")
 
     from bert_tf.inference.streaming import answer_stream, read_stream
     from bert_tf.serving.loading import open_model

@@ -4,7 +4,8 @@ bert-tf serve --model_dir=served
 bert-tf serve --index_dir=index
 """
 
-from bert_tf.commands.flags import Flags
+from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.search.options import RankingOptions, ServedIndexOptions
 from bert_tf.serving.options import ServerOptions
@@ -16,8 +17,12 @@ def run(flags: Flags) -> None:
     options, index_dir = flags[ServerOptions], flags[ServedIndexOptions].index_dir
     if not (options.model_dir or index_dir):
         raise UserError("--model_dir is required: an export or a run folder. Or give --index_dir.")
-    if not index_dir and (ranking := flags.given(RankingOptions)):
-        raise UserError(f"--{min(ranking)} is for search. Give --index_dir, or drop it.")
+    if not index_dir:
+        refuse_typed(flags, names_in([RankingOptions]), "is for search, which needs --index_dir")
+    if not flags[RankingOptions].reranker:
+        refuse_typed(flags, ["rerank_depth"], "is for --reranker")
+    if not options.model_dir:
+        refuse_typed(flags, ["model_name"], "names the model of --model_dir, and there is none")
 
     from bert_tf.serving.server import serve
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.errors import UserError
+from bert_tf.inference import cuts
 from bert_tf.inference.inputs import as_examples, as_numbers, as_texts
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
@@ -70,6 +71,7 @@ class Predictor:
             examples = [
                 dataclasses.replace(e, numbers=row) for e, row in zip(examples, rows, strict=True)
             ]
+        cuts.report(self, cuts.count(self, examples), len(examples))
         return answer_rows(self.answer(examples, batch_size)) if examples else []
 
     def evaluate(self, data: Any, batch_size: int = 32, **columns: Any) -> dict[str, float]:
@@ -89,11 +91,20 @@ class Predictor:
         rows = list(itertools.compress(rows, self.learned.to_score(rows, task.what_is_learned)))
         inputs = task.inputs(rows)
         task.check_pairs(inputs[0].file, inputs[0].pair is not None)
+        cuts.report(self, cuts.count(self, inputs), len(inputs))
         return {n: float(v) for n, v in task.score(rows, self.answer(inputs, batch_size)).items()}
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         raise NotImplementedError
 
-    def count_pieces(self, text: str) -> int:
+    @property
+    def separators(self) -> int:
+        """How many markers stand between the two texts of a pair."""
+        return self.tokenizer.vocabulary.markers.separators
+
+    def ids_of(self, texts: Sequence[str]) -> list[list[int]]:
         """Without [CLS] and [SEP], and before any cut."""
-        return len(self.tokenizer.encode(text))
+        return [self.tokenizer.encode(text) for text in texts]
+
+    def count_pieces(self, text: str) -> int:
+        return len(self.ids_of([text])[0])

@@ -75,9 +75,17 @@ class FeatureOptions(Options):
         "JSON Lines of every token's vectors; or, if it ends in .npy, one vector for each line.",
         required=True,
     )
-    layers: str = option("-1,-2,-3,-4", "The layers for JSON Lines, counted from 0 or from -1.")
+    layers: str = option(
+        "-1,-2,-3,-4",
+        "Counted from 0 or from -1. For .npy the default is -1, and several are pooled one by one "
+        "and joined.",
+    )
     pooling: str | None = option(None, f"For .npy. {_POOLING}", choices=("mean", "max", "cls"))
-    max_seq_length: int = option(128, "Longer inputs are cut to this many pieces.", minimum=5)
+    max_seq_length: int = option(
+        128,
+        "Longer inputs are cut to this many pieces. For .npy, a sentence model has its own.",
+        minimum=5,
+    )
     batch_size: int = option(32, "Examples in each step.", minimum=1)
     encoding: str | None = encoding_option()
     use_one_hot_embeddings: bool = option(False, "Accepted for old commands. It changes nothing.")

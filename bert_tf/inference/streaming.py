@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator
 from typing import IO, Any
 
 from bert_tf import progress
-from bert_tf.inference import table_writers
+from bert_tf.inference import cuts, table_writers
 from bert_tf.inference.interface import Predictor, answer_rows
 from bert_tf.inference.options import StreamOptions
 from bert_tf.readers.example import Example
@@ -52,6 +52,7 @@ def read_stream(
 def _answered(
     model: Predictor, examples: Iterator[Example], batch_size: int, explains: bool
 ) -> Generator[tuple[list[Example], dict[str, Any]], None, None]:
+    cut = total = 0
     with progress.bar("Predicting", None, "texts", transient=True) as bar:
         while chunk := list(itertools.islice(examples, CHUNK)):
             model.task.check_pairs(chunk[0].file, chunk[0].pair is not None)
@@ -60,8 +61,10 @@ def _answered(
                 from bert_tf.inference.explanation import explain
 
                 answers["explanation_json"] = explain(model, chunk, answers, batch_size)
+            cut, total = cut + cuts.count(model, chunk), total + len(chunk)
             yield chunk, answers
             bar.update(len(chunk))
+    cuts.report(model, cut, total)
 
 
 def _as_json_lines(examples: list[Example], rows: list[dict[str, Any]]) -> str:

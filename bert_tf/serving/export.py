@@ -10,7 +10,7 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints import tokenizers
-from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.folder import SavedWeights, open_weights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
@@ -20,15 +20,26 @@ from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import read_to_predict, remembering
 from bert_tf.runtime.devices import connect, on_the_cpu
 from bert_tf.runtime.tf_process import on_tensorflow
-from bert_tf.serving import like, old_signatures, saved_model, tf_serving, versions
+from bert_tf.serving import (
+    like,
+    old_clients,
+    old_signatures,
+    plain_export,
+    saved_model,
+    tf_serving,
+    versions,
+)
 from bert_tf.serving.engines import network, runtimes
+from bert_tf.serving.engines.predictor import OnnxPredictor
+from bert_tf.serving.exported import SavedModelPredictor
 from bert_tf.serving.loading import open_export
 from bert_tf.serving.options import ExportOptions, FormatOptions
 from bert_tf.serving.run_folders import resolve_served, served_as
 from bert_tf.serving.scoring import check_score
-from bert_tf.serving.verify import verify
+from bert_tf.serving.verify import Exam
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.encoding import encode_split
+from bert_tf.tasks.table import trained_for
 from bert_tf.tasks.task import Examples, Given, Task, TextTask
 from bert_tf.text.windows import TOKEN_INPUTS
 
@@ -41,8 +52,8 @@ def export(
     given: Given,
     options: ExportOptions,
     form: FormatOptions = FormatOptions(),  # noqa: B008  It cannot change.
-    files: FileOptions | None = None,
-    table: TableOptions | None = None,
+    files: FileOptions = FileOptions(),  # noqa: B008
+    table: TableOptions = TableOptions(),  # noqa: B008
 ) -> tuple[str, TextTask]:
     """Returns the new version's folder, and its task. It is scored on the dev rows of `files`."""
     wanted = versions.ONNX_MODEL if form.is_onnx else versions.SAVED_MODEL
@@ -52,14 +63,7 @@ def export(
     devices, weights = connect(), open_weights(model)
     old = old_signatures.read(form.like, form.meanings) if form.like else None
     task_type = Embedding if form.embedding_only else served_as(weights, given)
-    dev: Examples = ()
-    if files and table and (files.dev_file or files.data_dir):
-        if not issubclass(task_type, Task):
-            raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
-        label_type = weights.metadata.settings_of(task_type.name).get("label_type")
-        layout = {"label_type": label_type, **given}  # It says which columns are labels.
-        read = functools.partial(task_type.read, "dev", files, given=layout)
-        dev = remembering(read, table, weights.metadata.columns)["dev"]
+    dev = _dev_rows(task_type, weights, given, files, table)
     task = resolve_served(task_type, weights, given, dev)
     if old:
         task = like.fitted(task, weights, old)
@@ -70,9 +74,36 @@ def export(
     if dev and isinstance(task, Task):
         encode_split(task, weights.require_tokenizer(), dev, "dev")  # Checks the rows.
 
-    rows = _calibration_rows(task, form, table or TableOptions(), weights.metadata.columns)
+    rows = _calibration_rows(task, form, table, weights.metadata.columns)
     predictor = build_predictor(weights, task, devices)
     return _write_version(predictor, options, form, old, dev, rows), task
+
+
+@on_the_cpu()
+def export_plain(
+    model: ModelOptions,
+    given: Given,
+    path: str,
+    form: FormatOptions,
+    files: FileOptions,
+    table: TableOptions,
+) -> None:
+    """As a folder for another tool. The task's flags become settings of that folder."""
+    weights = open_weights(model)
+    task_type = Embedding if form.embedding_only else trained_for(weights, given)
+    has_head = form.embedding_only or task_type.has_head_in(weights, given)
+    if given and not has_head:
+        raise UserError(
+            f"--{min(given)} is a setting of a trained head, and {weights.origin} has none. Drop "
+            "it; or for sentence vectors, add --embedding_only."
+        )
+    dev = _dev_rows(task_type if has_head else Embedding, weights, given, files, table)
+    task = None
+    if given or dev or form.embedding_only:
+        task = resolve_served(task_type, weights, given, dev)
+    if dev and isinstance(task, Task):
+        encode_split(task, weights.require_tokenizer(), dev, "dev")  # Checks the rows.
+    plain_export.write(weights, task, path, form, dev)
 
 
 def after_training(model: ModelOptions, task: TextTask, options: ExportOptions) -> None:
@@ -103,6 +134,23 @@ def explain(task: TextTask, options: ExportOptions, text_ops: bool = True) -> No
             "as from Java, Go or C++, export with --text_ops=false."
         )
     print(f"To serve it, and to ask it:\n{tf_serving.write_configs(folder, name, instance)}")
+
+
+def _dev_rows(
+    task_type: type[TextTask],
+    weights: SavedWeights,
+    given: Given,
+    files: FileOptions,
+    table: TableOptions,
+) -> Examples:
+    if not (files.dev_file or files.data_dir):
+        return ()
+    if not issubclass(task_type, Task):
+        raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
+    label_type = weights.metadata.settings_of(task_type.name).get("label_type")
+    layout = {"label_type": label_type, **given}  # It says which columns are labels.
+    read = functools.partial(task_type.read, "dev", files, given=layout)
+    return remembering(read, table, weights.metadata.columns)["dev"]
 
 
 def _calibration_rows(
@@ -160,10 +208,23 @@ def _write_version(
             else:
                 write = saved_model.write_for_ids if takes_ids else saved_model.write
                 write(predictor, draft, options.model_name)
-            verify(open_export(draft), predictor)
-        check_score(predictor, draft, dev, form)
-    logging.info("Exported %s, after checking it against the predictor.", path)
+            _check_saved_model(Exam(predictor), draft, old)
+        elif form.quantize:
+            rounded = OnnxPredictor(draft, runtimes.ONNXRUNTIME)
+            Exam(predictor).check_rounded(rounded, is_scored=bool(dev))
+        if dev:
+            check_score(predictor, open_export(draft), draft, dev, form)
+    logging.info("Exported %s, after checking it against the model.", path)
     return path
+
+
+def _check_saved_model(exam: Exam, path: str, old: old_signatures.OldModel | None) -> None:
+    export = SavedModelPredictor(path)
+    exam.check(export)
+    if old:
+        old_clients.check(exam, path, old)
+    else:
+        exam.check_signatures(export)
 
 
 def _write_onnx(

@@ -1,5 +1,6 @@
 """Runs a SavedModel with the interface of a predictor."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 
@@ -60,10 +61,17 @@ class SavedModelPredictor(Predictor):
             assets = os.path.join(path, versions.EXTRA_ASSETS)
             self.tokenizer = versions.tokenizer_in(assets, self.metadata)
 
-    def count_pieces(self, text: str) -> int:
+    @functools.cached_property
+    def separators(self) -> int:
         if not self.takes_text:
-            return super().count_pieces(text)
-        return len(self.module.tokenize(tf.constant([as_bytes(text)])).values)
+            return super().separators
+        # The exports of older releases do not say.
+        return int(self.module.separators()) if hasattr(self.module, "separators") else 1
+
+    def ids_of(self, texts: Sequence[str]) -> list[list[int]]:
+        if not self.takes_text:
+            return super().ids_of(texts)
+        return self.module.tokenize(tf.constant(list(map(as_bytes, texts)), tf.string)).to_list()
 
     def _network(self, inputs: Arrays) -> Arrays:
         return to_arrays(self.module.network(*(inputs[name] for name in TOKEN_INPUTS)))

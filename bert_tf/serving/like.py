@@ -57,9 +57,8 @@ def _trace(predictor: ModelPredictor, key: str, old: Signature) -> Any:
         for name, features in old.features.items():
             read = {n: v for n, v in features.items() if n in (*old.tokens.values(), *echoed)}
             given |= tf.io.parse_example(tf.reshape(given[name], [-1]), read) if read else {}
-        ours = _outputs(predictor, *(inputs := _token_inputs(given, old)))
-        if any((meaning or name) in _ENCODED for name, meaning in old.outputs.items()):
-            ours |= predictor.model.encoder(dict(zip(TOKEN_INPUTS, inputs, strict=True)))
+        inputs = _token_inputs(given, old)
+        ours = by_meaning(predictor.task, network_outputs(predictor, inputs, old), inputs[1])
         results = {name: given[source] for name, source in old.echoes.items()}
         results |= {name: _matching(ours, name, key, old) for name in old.outputs}
         return {name: _fitted(value, name, old) for name, value in results.items()}
@@ -84,25 +83,32 @@ def _token_inputs(given: Tensors, old: Signature) -> list[tf.Tensor]:
     return [ids, tf.cast(mask | is_first, tf.int32), segments]
 
 
-def _outputs(predictor: ModelPredictor, *inputs: tf.Tensor) -> Tensors:
-    """All that the model's head can give."""
+def network_outputs(predictor: ModelPredictor, inputs: list[tf.Tensor], old: Signature) -> Tensors:
+    """The head's; and the encoder's, if the old signature gives any of those."""
     outputs = dict(predictor.network(*inputs))
-    count, length = tf.shape(inputs[0])[0], tf.shape(inputs[0])[1]
-    if not predictor.task.needs_offsets:
-        outputs |= predictor.task.decode(outputs, {"example": tf.range(count)})
+    if any((meaning or name) in _ENCODED for name, meaning in old.outputs.items()):
+        outputs |= predictor.model.encoder(dict(zip(TOKEN_INPUTS, inputs, strict=True)))
+    return outputs
+
+
+def by_meaning(task: TextTask, network: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Tensors:
+    """All that an old output can stand for, from the `network_outputs`."""
+    outputs, count, length = dict(network), tf.shape(mask)[0], tf.shape(mask)[1]
+    if not task.needs_offsets:
+        outputs |= task.decode(outputs, {"example": tf.range(count)})
         if "labels" in outputs and "chosen" not in outputs:
             is_chosen = tf.cast(outputs["labels"] == outputs["label"][:, None], tf.int32)
             outputs["label_ids"] = tf.argmax(is_chosen, axis=1)
             outputs["log_probabilities"] = tf.nn.log_softmax(outputs["logits"])
         return outputs
     logits = outputs["logits"][:, :length]
-    if best_classes := getattr(predictor.task, "best_classes", None):
-        chosen, chances = best_classes(outputs, inputs[1] > 0)
-        outputs = {"label_ids": chosen * inputs[1], "probabilities": chances}
+    if best_classes := getattr(task, "best_classes", None):
+        chosen, chances = best_classes(outputs, mask > 0)
+        outputs = {"label_ids": chosen * mask, "probabilities": chances}
         outputs["log_probabilities"] = tf.math.log(chances)
     else:
         outputs = {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
-    return outputs | {"logits": logits}
+    return outputs | {"logits": logits} | {n: network[n] for n in _ENCODED if n in network}
 
 
 def _matching(ours: Tensors, name: str, key: str, old: Signature) -> tf.Tensor:

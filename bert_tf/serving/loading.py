@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.interface import Predictor
+from bert_tf.readers import glue
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.serving import versions
 from bert_tf.serving.engines.predictor import OnnxPredictor
@@ -24,7 +25,10 @@ def open_model(
     """An export has no devices: it runs in this process alone."""
     version = versions.find(str(model.init_checkpoint))
     if version and versions.read_metadata(version):  # Otherwise a fork's, whose weights are read.
-        if flags := {*options.given(), *given} - {"task_name"}:
+        flags = {*model.given(), *options.given(), *given} - {"init_checkpoint"}
+        if "task_name" in given and _is_of_task(version, given["task_name"]):
+            flags.remove("task_name")
+        if flags:
             raise UserError(
                 f"{version} is an export, which runs as it is. For --{min(flags)}, name the run "
                 "folder."
@@ -40,6 +44,12 @@ def open_model(
     from bert_tf.serving.run_folders import open_trained
 
     return open_trained(model, given, options, "tensorflow" if options.given() else engine)
+
+
+def _is_of_task(version_dir: str, task_name: str) -> bool:
+    """Whether an export has the labels that the name of a public task stands for."""
+    settings = versions.require_metadata(version_dir).settings_of("classification")
+    return settings.get("labels") == list(glue.task_named(task_name).labels)
 
 
 def open_export(version_dir: str, engine: str = "auto", one_job: bool = False) -> Predictor:

@@ -21,7 +21,7 @@ from bert_tf.readers.example import Example
 from bert_tf.serving.engines import network, runtimes
 from bert_tf.serving.engines.graph import BFloat16Graph, Graph, Int8Graph, MeasuringGraph
 from bert_tf.serving.engines.predictor import REFERENCE, OnnxPredictor, batches, sample_inputs
-from bert_tf.serving.verify import verify
+from bert_tf.serving.verify import Exam
 from bert_tf.serving.versions import EXTRA_ASSETS, ONNX_MODEL
 from bert_tf.tasks.plain import twin_of
 from bert_tf.text.plain_windows import pad
@@ -43,7 +43,8 @@ def write_checked(predictor: ModelPredictor, path: str, engine: str) -> OnnxPred
             arrays = io.BytesIO()
             np.savez(arrays, **inputs, **outputs)  # type: ignore[arg-type]
             file.write(arrays.getvalue())
-    verify(export := OnnxPredictor(path, engine), predictor)
+    export = OnnxPredictor(path, engine)
+    Exam(predictor).check(export)
     return export
 
 

@@ -79,6 +79,11 @@ class FormatOptions(Options):
         return "static_int8" if self.calibration_file else self.quantize
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a model folder for another tool, rather than a version to be served."""
+        return self.format in ("huggingface", "keras_nlp", "release")
+
+    @property
     def is_onnx(self) -> bool:
         return self.format == "onnx" or self.quantize is not None
 

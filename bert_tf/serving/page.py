@@ -3,7 +3,6 @@
 import bisect
 import json
 from collections.abc import Callable
-from typing import Any
 
 import flask
 
@@ -72,8 +71,7 @@ def unread(model: Served, texts: list[str]) -> list[str]:
         return [
             n for pair in zip(names, texts, strict=True) for n in _cut(model, *pair, room, kept)
         ]
-    tokenizer: Any = getattr(model.predictor, "tokenizer", None)  # A SavedModel keeps its own.
-    room -= tokenizer.vocabulary.markers.separators if tokenizer else 1
+    room -= model.separators
     if (count := sum(map(model.count_pieces, texts))) <= room:
         return []
     return [f"The texts have {count:,} word pieces, and the model read {room}. It cut the longer."]

@@ -1,9 +1,12 @@
 """Builds the model of a run folder or a checkpoint, to answer with it or to export it."""
 
+from typing import Any
+
 from absl import logging
 
 from bert_tf.checkpoints.folder import SavedWeights, open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.runtime.devices import Devices, connect
@@ -18,7 +21,7 @@ def open_trained(
     model: ModelOptions, given: Given, options: DeviceOptions, engine: str
 ) -> tuple[ModelPredictor, Devices]:
     devices, weights = connect(options), open_weights(model)
-    task = resolve_trained(trained_for(weights, given), weights, given)
+    task = resolve_served(trained_for(weights, given), weights, given)
     return on_engine(build_predictor(weights, task, devices), engine), devices
 
 
@@ -45,6 +48,33 @@ def served_as(weights: SavedWeights, given: Given) -> type[TextTask]:
 def resolve_served(
     task_type: type[TextTask], weights: SavedWeights, given: Given, unseen: Examples = ()
 ) -> TextTask:
+    """A flag that would change nothing for this model is refused."""
+    task: TextTask
     if task_type is Embedding:
-        return task_type.resolve(weights, given)
-    return resolve_trained(task_type, weights, given, unseen)
+        task = task_type.resolve(weights, given)
+    else:
+        task = resolve_trained(task_type, weights, given, unseen)
+    for name, value in sorted(given.items()):
+        if reason := _why_unused(task, name, value):
+            raise UserError(f"--{name} does not apply to {weights.origin}: {reason}. Drop it.")
+    return task
+
+
+def _why_unused(task: TextTask, name: str, value: Any) -> str | None:
+    settings = vars(task)
+    if name in ("task_name", "label_words") and task.classifies:  # They become other settings.
+        return None
+    if name == "scale_labels" or (name, value) == ("max_seq_length", "auto"):
+        return "only training reads it"
+    if name == "takes_pairs":
+        trained_on = "pairs of texts" if task.takes_pairs else "single texts"
+        return None if value == task.takes_pairs else f"it takes {trained_on}"
+    if name not in settings:
+        return f"a {task.head_name} head has no such setting"
+    if name == "labels" and not settings["labels"]:
+        return "it gives a number"
+    if name == "window_merge" and settings["truncation"] != "sliding":
+        return "without --truncation=sliding, a text has one window"
+    if name == "label_separator" and settings["label_type"] not in ("multi", "hierarchical"):
+        return "its labels have no parts"
+    return None

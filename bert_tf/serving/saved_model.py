@@ -11,7 +11,6 @@ from bert_tf.batching import records
 from bert_tf.batching.packing import Batch
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.heads import TaskModel
-from bert_tf.runtime.runner import on_token_ids
 from bert_tf.serving.signatures import as_classes, text_inputs
 from bert_tf.serving.versions import EXTRA_ASSETS
 from bert_tf.tasks.embedding import Embedding
@@ -37,6 +36,15 @@ def sample_row(task: TextTask, text: str) -> dict[str, Any]:
     return {name: numbers if name == "numbers" else text for name in raw_inputs(task)}
 
 
+def embedder_of(predictor: ModelPredictor) -> ModelPredictor:
+    """What answers `embed`: a sentence model itself, or else the mean of the model's encoder."""
+    task, encoder = Embedding.beside(predictor.task), predictor.model.encoder
+    if task is predictor.task:
+        return predictor
+    model = TaskModel(encoder, task.build_head(encoder))
+    return ModelPredictor(model, task, predictor.tokenizer, predictor.runner.devices)
+
+
 class _IdSignature:
     def __init__(self, predictor: ModelPredictor) -> None:
         self.task, self.vocabulary = predictor.task, predictor.tokenizer.vocabulary
@@ -55,7 +63,9 @@ class _IdSignature:
         real = real_tokens(ids, mask, self.vocabulary)
         # A bad id would fail every request of the server's batch, so only its own row is spoiled.
         is_known = (ids >= 0) & (ids < self.config.vocab_size)
-        is_known &= (segments >= 0) & (segments < self.config.type_vocab_size)
+        is_known &= segments >= 0
+        if self.config.type_vocab_size > 1:  # Otherwise no table is read by a segment's id.
+            is_known &= segments < self.config.type_vocab_size
         ids, segments = tf.where(is_known, ids, 0), tf.where(is_known, segments, 0)
         outputs = self.run_model(ids, tf.cast(real, tf.int32), segments, *numbers.values())
         if not self.task.needs_offsets:  # Otherwise there is no text to point into.
@@ -77,15 +87,13 @@ class _Signatures(_IdSignature):
             input_signature=[raw_inputs(self.task)],
             autograph=False,
         )
-        self.embedding = Embedding.beside(self.task)
-        encoder = predictor.model.encoder
-        self.run_mean = on_token_ids(TaskModel(encoder, self.embedding.build_head(encoder)))
+        self.embedder = embedder_of(predictor)
 
     def serving_default(self, **inputs: tf.Tensor) -> Batch:
         return self.answer(inputs)
 
     def embed(self, text: tf.Tensor) -> Batch:
-        return self._answer(self.embedding, self.run_mean, text)
+        return self._answer(self.embedder.task, self.embedder.network, text)
 
     def classify(self, inputs: tf.Tensor) -> Batch:
         specs = raw_inputs(self.task).items()
@@ -149,6 +157,8 @@ def _in_parts(model: Any, inputs: list[tf.Tensor]) -> Batch:
 def write(predictor: ModelPredictor, path: str, model_name: str) -> None:
     signatures = _Signatures(predictor)
     parts = {"table": signatures.tokenizer.table, "tokenize": signatures.tokenize}
+    separators = predictor.separators
+    parts["separators"] = tf.function(lambda: separators, input_signature=[], autograph=False)
     save(predictor, path, traced := signatures.traced(), **parts)
     _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, traced)
 

@@ -11,22 +11,19 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.inference.interface import Predictor
 from bert_tf.inference.predictor import ModelPredictor
-from bert_tf.serving.loading import open_export
 from bert_tf.serving.options import USUAL_DROP, FormatOptions
 from bert_tf.tasks.task import Examples
 
 _BATCH_SIZE, _TIMED_REQUESTS = 32, 30
 
 
-def check_score(predictor: ModelPredictor, path: str, dev: Examples, form: FormatOptions) -> None:
-    if not dev:
-        if form.quantize:
-            logging.warning("%s changes the answers. No --dev_file shows how much.", form.quantize)
-        return
+def check_score(
+    predictor: ModelPredictor, export: Predictor, path: str, dev: Examples, form: FormatOptions
+) -> None:
     task: Any = predictor.task
     size = sum(weight.numpy().nbytes for weight in predictor.model.named_weights().values())
     before = _measure("run folder", predictor, size, task, dev)
-    after = _measure("export", open_export(path), storage.size(path), task, dev)
+    after = _measure("export", export, storage.size(path), task, dev)
     print(tabulate.tabulate([before, after], "keys", floatfmt=".4g"))
 
     metric, given = task.metrics[0], form.max_score_drop

@@ -78,8 +78,12 @@ class Served(Predictor):
         names = text_inputs(self.task.takes_pairs)
         return self.run(self._own["serving_default"], dict(zip(names, texts.T, strict=False)))
 
-    def count_pieces(self, text: str) -> int:
-        return self.predictor.count_pieces(text)
+    @property
+    def separators(self) -> int:
+        return self.predictor.separators
+
+    def ids_of(self, texts: Sequence[str]) -> list[list[int]]:
+        return self.predictor.ids_of(texts)
 
 
 class _SavedModel(Served):

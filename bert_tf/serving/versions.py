@@ -4,6 +4,7 @@ import os
 
 from bert_tf import storage
 from bert_tf.checkpoints import tokenizers
+from bert_tf.checkpoints.locate import SAFETENSORS, checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
@@ -11,6 +12,7 @@ from bert_tf.text.tokenizer import Tokenizer
 
 SAVED_MODEL, ONNX_MODEL = "saved_model.pb", "model.onnx"
 EXTRA_ASSETS = "assets.extra"
+_OWN_WEIGHTS = {SAFETENSORS, "model.weights.h5"}  # Hugging Face's and keras-nlp's.
 
 
 def numbers_in(export_dir: str) -> list[int]:
@@ -24,7 +26,12 @@ def format_of(version_dir: str) -> str | None:
 
 
 def find(path: str) -> str | None:
-    """The version that `path` is, or the newest one in it. That must be whole."""
+    """The version that `path` is, or the newest one in it. That must be whole.
+
+    A folder with weights of its own means those, which may be newer than an export inside it.
+    """
+    if checkpoints_in(path) or _OWN_WEIGHTS.intersection(storage.names_in(path)):
+        return None
     if format_of(path):
         return path
     found = _versions_in(path)

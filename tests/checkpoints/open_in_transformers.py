@@ -15,7 +15,9 @@ for folder in folders:
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(text, pair, return_tensors="pt")
     with torch.no_grad():
         outputs = dict(model(**inputs, output_hidden_states=True))
+    outputs.pop("mems", None)  # XLNet's memory.
     results[folder] = {
+        "version": transformers.__version__,
         "architecture": kind.__name__,
         "unmatched": [*loading["missing_keys"], *loading["unexpected_keys"]],
         "labels": list(config.id2label.values()),

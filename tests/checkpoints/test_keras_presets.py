@@ -9,6 +9,7 @@ from keras_hub.src.utils import preset_utils
 
 import bert_tf
 from bert_tf.checkpoints import backbone, keras_presets
+from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from tests.model.test_variants import INPUTS, MASK
@@ -71,11 +72,12 @@ def test_a_subword_tokenizer_gives_the_same_ids_there_and_back(classes, tmp_path
         getattr(keras_nlp.models, f"{classes}Backbone")(**SIZES, **arguments)
     )
     ours = hub_folders.read(hub_folders.make(tmp_path / "hub", config.family))
-    keras_presets.write(str(tmp_path / "preset"), config, tensors, ours, None)
+    keras_presets.write(str(tmp_path / "preset"), config, tensors, ours, Metadata())
     in_ops = {"_allow_python_workflow": False} if classes == "Roberta" else {}
     theirs = keras_nlp.tokenizers.Tokenizer.from_preset(str(tmp_path / "preset"), **in_ops)
     text = "boris lifted the red kettle."
     assert list(theirs(text)) == ours.encode(text)
+    (tmp_path / "preset/bert_tf.json").unlink()  # Now only keras-nlp's own files are read.
     assert bert_tf.load_tokenizer(tmp_path / "preset").encode(text) == ours.encode(text)
 
 

@@ -19,6 +19,7 @@ from bert_tf.inference.loading import build_model
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.windows import pad
+from tests.serving import micro_models
 from tests.support import copy_model, needs_torch, run
 
 pytestmark = [pytest.mark.slow, needs_torch]
@@ -96,6 +97,23 @@ def test_both_pre_training_heads(opened):
     ours = build_model(source, Pretraining(), Devices())(unpacked(inputs_of(result) | masks))
     assert_close(result["prediction_logits"], ours["masked_lm"])
     assert_close(result["seq_relationship_logits"], ours["next_sentence"])
+
+
+@pytest.mark.large
+def test_every_familys_export_gets_our_probabilities_from_raw_text(tmp_path):
+    """Run it with transformers 5 too, whose tokenizers give segment ids only when asked to."""
+    families = [family for family in micro_models.FAMILIES if family != "nezha"]  # 5 lacks it.
+    for family in families:
+        model = micro_models.write(tmp_path / f"{family}-run", family, "pairs")
+        run("export", model_dir=model, export_dir=tmp_path / family, format="huggingface")
+    results = opened_in_transformers(tmp_path / family for family in families)
+    if not results[str(tmp_path / "bert")]["version"].startswith("4."):
+        # It doubles DeBERTa's separator, and splits otherwise with our micro BigBird's BPE model.
+        families = [family for family in families if family not in ("deberta", "big_bird")]
+    for family in families:
+        (ours,) = bert_tf.load(tmp_path / f"{family}-run").predict([TEXT], [PAIR])
+        theirs = tf.nn.softmax(results[str(tmp_path / family)]["logits"][0])
+        np.testing.assert_allclose(theirs, ours["probabilities"], atol=1e-5, err_msg=family)
 
 
 @pytest.mark.large

@@ -154,7 +154,7 @@ def test_an_engine_that_disagrees_is_never_used(conversions, monkeypatch, caplog
         ("onnx", {"engine": "tensorflow"}, "is ONNX, which --engine=tensorflow cannot"),
         ("saved_model", {"engine": "onnxruntime"}, "is a SavedModel"),
         ("single", {"engine": "onnxruntime", "xla": True}, "Drop it, or --xla"),
-        ("onnx", {"engine": "openvino"}, r"pip install 'bert-tf\[openvino\]'"),
+        ("onnx", {"engine": "openvino"}, "Run: pip install openvino$"),
     ],
 )
 def test_an_engine_that_cannot_be_had_is_refused(model, options, message, monkeypatch):

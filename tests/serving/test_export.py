@@ -234,7 +234,7 @@ def test_an_untrained_head_and_a_mixed_folder_are_refused(pretrained, trained, e
 
 def test_a_missing_extra_is_named_before_the_model_is_read(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
-    with pytest.raises(UserError, match=r"tf2onnx is not installed.*bert-tf\[onnx\]"):
+    with pytest.raises(UserError, match=r"tf2onnx is not installed. Run: pip install tf2onnx$"):
         run("export", model_dir=tmp_path, export_dir=tmp_path / "small", quantize="int8")
     assert not list(tmp_path.iterdir())
 

@@ -52,7 +52,11 @@ class OnnxPredictor(Predictor):
         if bad := next((example for example in examples if example.numbers), None):
             raise UserError(f"{bad.where} has numbers, but the model reads none.")
         windows = [self.task.windows(example, self.tokenizer) for example in examples]
-        flat = [window for own in windows for window in own]
+        outputs = self.outputs([window for own in windows for window in own], batch_size)
+        return self.task.decode(outputs, windows, examples)
+
+    def outputs(self, flat: Sequence[Window], batch_size: int) -> Arrays:
+        """Those of the network, with a row for each window."""
         is_few = sum(len(window.ids) for window in flat) < _FEW_TOKENS
         engine = self._open(self._for_few if is_few else self.engine, briefly=is_few)
         outputs: Arrays = {}
@@ -61,7 +65,7 @@ class OnnxPredictor(Predictor):
                 if name not in outputs:
                     outputs[name] = np.empty((len(flat), *values.shape[1:]), values.dtype)
                 outputs[name][rows] = values
-        return self.task.decode(outputs, windows, examples)
+        return outputs
 
     def _fastest(self, one_job: bool) -> tuple[str, str]:
         """For many tokens, and for few.
@@ -120,8 +124,10 @@ class OnnxPredictor(Predictor):
             found = network(inputs)
         except Exception as error:
             raise _Unsuited(f"{engine} fails on {self.path}: {error!r:.200}") from None
-        for name, values in () if self.metadata.quantize else expected.items():  # It has a score.
-            if not np.allclose(found[name], values, _TOLERANCE, _TOLERANCE):
+        # Fewer bits move the outputs, which the export has judged. NaN is wrong all the same.
+        tolerance = np.inf if self.metadata.quantize else _TOLERANCE
+        for name, values in expected.items():
+            if not np.all(np.abs(found[name] - values) <= tolerance * (1 + np.abs(values))):
                 raise _Unsuited(
                     f"On {engine}, {self.path} does not give the {name} that it was exported "
                     "with. Try another --engine, or export it again."

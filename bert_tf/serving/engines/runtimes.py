@@ -13,7 +13,6 @@ from bert_tf.inference.interface import Arrays
 
 Network = Callable[[Arrays], Arrays]  # Several threads may call it at once.
 ONNXRUNTIME, OPENVINO = "onnxruntime", "openvino"
-_EXTRAS = {ONNXRUNTIME: "onnx", OPENVINO: "openvino"}
 
 
 def is_installed(module: str) -> bool:
@@ -24,9 +23,8 @@ def is_installed(module: str) -> bool:
 
 def require(engine: str, *others: str) -> None:
     if missing := [module for module in (engine, *others) if not is_installed(module)]:
-        raise UserError(
-            f"{missing[0]} is not installed. Run: pip install 'bert-tf[{_EXTRAS[engine]}]'"
-        )
+        packages = " ".join(dict.fromkeys(missing))
+        raise UserError(f"{missing[0]} is not installed. Run: pip install {packages}")
 
 
 def import_openvino() -> Any:
