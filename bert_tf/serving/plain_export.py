@@ -8,6 +8,7 @@ import numpy as np
 from bert_tf import storage
 from bert_tf.checkpoints import plain_folders
 from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_predictor
@@ -36,6 +37,7 @@ def write(
         weights = _with_task_of(model, weights)
     else:
         weights.check_supported()
+        weights = _with_trained_length(weights)
         model = (
             build_predictor(weights, _task_of(weights), connect()) if weights.tokenizer else None
         )
@@ -61,6 +63,19 @@ def _with_task_of(model: ModelPredictor, weights: SavedWeights) -> SavedWeights:
     head = {name: weights.tensors[name] for name in model.model.head.named_weights()}
     metadata = dataclasses.replace(weights.metadata, task=model.task.record())
     return dataclasses.replace(weights, tensors=head, metadata=metadata)
+
+
+def _with_trained_length(weights: SavedWeights) -> SavedWeights:
+    """A run of Google's code shows its length only in files that stay behind."""
+    task_type = trained_for(weights, {})
+    if not (weights.trained_length and task_type.has_head_in(weights, {})):
+        return weights
+    task = weights.metadata.task or TaskRecord(task_type.name)
+    settings = {"max_seq_length": weights.trained_length, **task.settings}
+    metadata = dataclasses.replace(
+        weights.metadata, task=dataclasses.replace(task, settings=settings)
+    )
+    return dataclasses.replace(weights, metadata=metadata)
 
 
 def _to_be_checked(opened: SavedWeights) -> SavedWeights:

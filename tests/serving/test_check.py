@@ -170,6 +170,17 @@ def test_a_plain_folder_with_another_weight_is_caught(tmp_path, monkeypatch, nam
     refused(tmp_path, message, format="release", **flags)
 
 
+@pytest.mark.parametrize(
+    ("name", "form", "given", "length"),
+    [("classifier", "release", {"labels": ["a", "b"]}, 40), ("squad", "huggingface", {}, 48)],
+)
+def test_a_plain_folder_keeps_the_length_of_a_run_of_googles_code(
+    tmp_path, name, form, given, length
+):
+    run("export", model_dir=MICRO / name, export_dir=tmp_path / "out", format=form, **MICRO_FILES)
+    assert bert_tf.load(tmp_path / "out", **given).task.max_seq_length == length
+
+
 def test_a_hugging_face_folder_keeps_settings_only_for_the_head_that_they_suit(tmp_path):
     model, hub = micro_models.write(tmp_path / "run", "albert", "pairs"), tmp_path / "hub"
     record = RunRecord(data="0123", columns={"text_column": "body"}, options={"seed": 1})
