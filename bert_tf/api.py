@@ -15,6 +15,7 @@ from bert_tf.checkpoints.folder import SavedWeights, open_tokenizer, open_weight
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands import run_classifier, run_embedder, run_squad, run_tagger
 from bert_tf.commands.flags import Flags
+from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import UserError
 from bert_tf.inference import attention
 from bert_tf.inference.cloze import Cloze
@@ -145,9 +146,12 @@ def fill_mask(model: Path, text: str, pair: str | None = None, *, top_k: int = 5
 
 
 def show_attention(
-    model: Path, text: str, pair: str | None = None, *, output_file: Path = "attention.html"
+    model: Path, text: str, pair: str | None = None, *, output_file: Path | None = None
 ) -> None:
-    attention.write_page(_open(model, {}), *_text_and_pair(text, pair), os.fspath(output_file))
+    path = None if output_file is None else os.fspath(output_file)
+    if path:
+        inputs_of({"init_checkpoint": os.fspath(model)}).require_apart(path)
+    attention.write_page(_open(model, {}), *_text_and_pair(text, pair), path)
 
 
 @functools.lru_cache(maxsize=1)

@@ -2,13 +2,6 @@
 
 from typing import Any
 
-from bert_tf import storage
-
-
-def write(path: str, template: str, **values: Any) -> None:
-    with storage.writing(path) as file:
-        file.write(render(template, **values))
-
 
 def render(template: str, **values: Any) -> bytes:
     import jinja2

@@ -51,6 +51,13 @@ def test_one_place_decides_what_is_deleted():
     assert found == {"outputs.py", "storage.py", "lock.py"}  # A lock removes its own file.
 
 
+def test_nothing_says_to_install_the_project_by_its_name():
+    """It is not on PyPI, where a stranger could take the name."""
+    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("bert_tf/**/*.py")]
+    by_name = re.compile(r"(?<!/)bert-tf\[|pip install '?bert-tf")
+    assert [path.name for path in files if by_name.search(path.read_text())] == []
+
+
 def test_the_readers_need_no_tensorflow():
     assert "readers" not in users_of("tensorflow", "keras")
 

@@ -18,6 +18,7 @@ _PATTERNS = [
     *("tokenizer.model", "modules.json", "sentence_*_config.json", "[0-9]_*/config.json"),
     *("config_sentence_transformers.json", f"[0-9]_Dense/{SAFETENSORS}"),
     *("config_setfit.json", "model_head.pkl"),  # They show a SetFit model, and are never opened.
+    "bert_tf.json",
 ]
 
 

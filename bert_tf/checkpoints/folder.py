@@ -201,7 +201,8 @@ def _graph(location: Location) -> _Contents:
 
 
 def _hugging_face(location: Location) -> _Contents:
-    return _Contents(huggingface.read_tensors(location.folder), Metadata())
+    ours = Metadata.read(location.folder) or Metadata()  # Our exports remember their columns.
+    return _Contents(huggingface.read_tensors(location.folder), Metadata(run=ours.run))
 
 
 def _keras_nlp(location: Location) -> _Contents:

@@ -24,6 +24,6 @@ def run(flags: Flags) -> None:
     from bert_tf.inference.attention import write_page
     from bert_tf.inference.loading import open_pretrained
 
-    texts, path = flags[TextOptions], flags[PageOptions].output_file
-    write_page(open_pretrained(flags[ModelOptions]), texts.text, texts.text_pair, path)
+    texts, path = flags[TextOptions], flags.typed.get("output_file")
+    path = write_page(open_pretrained(flags[ModelOptions]), texts.text, texts.text_pair, path)
     logging.info("Wrote %s", path)

@@ -4,16 +4,19 @@ import base64
 
 import numpy as np
 
-from bert_tf import pages
+from bert_tf import pages, storage
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.cloze import masked_window
+from bert_tf.outputs import SharedFolder
 from bert_tf.text.windows import pad
 
+DEFAULT_PAGE = "attention.html"
 MAX_TOKENS = 128  # The page holds a byte for every pair of tokens, in every head.
 
 
-def write_page(weights: SavedWeights, text: str, pair: str | None, path: str) -> None:
+def write_page(weights: SavedWeights, text: str, pair: str | None, path: str | None) -> str:
+    """Returns the page's path. Without one, it replaces no file but an earlier page of ours."""
     tokenizer, limit = weights.require_tokenizer(), weights.config.max_position_embeddings
     inputs = pad(masked_window(tokenizer, text, pair, min(limit, MAX_TOKENS)))
     encoder = weights.build_encoder()
@@ -21,11 +24,13 @@ def write_page(weights: SavedWeights, text: str, pair: str | None, path: str) ->
         raise UserError("This model's attention is sparse at this length. Shorten the text.")
     attention = np.concatenate(outputs["attentions"])  # [layers, A, T, T]
     ids, segments = (inputs[name][0].numpy().tolist() for name in ("input_ids", "segment_ids"))
-    pages.write(
-        path,
+    page = pages.render(
         "inference/attention.html",
         tokens=list(zip(map(tokenizer.vocabulary.shown, ids), ids, segments, strict=True)),
         layers=attention.shape[0],
         heads=attention.shape[1],
         weights=base64.b64encode(np.round(255 * attention).astype(np.uint8).tobytes()).decode(),
     )
+    with storage.writing(path) if path else SharedFolder(".").writing(DEFAULT_PAGE) as file:
+        file.write(page)
+    return path or DEFAULT_PAGE

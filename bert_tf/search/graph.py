@@ -19,7 +19,7 @@ def is_available() -> bool:
     if not (found := importlib.util.find_spec("usearch")):
         logging.warning(
             f"An index of over {EXACT_LIMIT:,} passages is searched much faster with USearch. "
-            "Run: pip install 'bert-tf[search]'"
+            "Run: pip install usearch"
         )
     return bool(found)
 

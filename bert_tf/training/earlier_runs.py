@@ -55,7 +55,9 @@ def adopt_files(folder: Folder) -> None:
     if checkpoints_in(folder.path) or set(_RECORDS) & set(names):
         folder.inherit(_RESULTS)
     metadata = Metadata.read(folder.path)
-    if metadata and metadata.run:
+    record = metadata.run if metadata else None
+    is_export = record and record.columns and not record.data
+    if record and not is_export:
         folder.adopt(filter(_RUN_FILES.fullmatch, names))
         for parent in ("", "eval"):
             events = filter(_EVENTS.fullmatch, storage.names_in(folder.path_of(parent)))

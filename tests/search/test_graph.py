@@ -63,7 +63,7 @@ def test_without_usearch_the_search_is_exact(large, tmp_path, monkeypatch, caplo
     monkeypatch.setitem(sys.modules, "usearch", None)
     contents = store.read(str(tmp_path / "a"))[1]
     assert (contents.graph, recall(contents)) == (None, 1)
-    assert "pip install 'bert-tf[search]'" in caplog.text
+    assert "pip install usearch" in caplog.text
 
 
 def test_a_change_checks_the_files_that_are_too_large_to_check_at_each_opening(

@@ -205,6 +205,16 @@ def test_no_named_output_replaces_an_input(trained, tmp_path, monkeypatch, comma
     assert contents(tmp_path) == before
 
 
+def test_the_default_page_replaces_only_an_earlier_one(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in ("red", "old"):
+        run("show_attention", init_checkpoint=trained, text=text)
+    put(tmp_path, "attention.html")
+    with pytest.raises(UserError, match=r"attention\.html was changed"):
+        run("show_attention", init_checkpoint=trained, text="red")
+    assert contents(tmp_path) == {"attention.html": b"my attention.html"}
+
+
 def test_standard_input_is_an_input_too(trained, tmp_path):
     (path := tmp_path / "a.csv").write_text("text\nthe red kettle\n")
     line = command_line("predict", model_dir=trained, output_file=path)
