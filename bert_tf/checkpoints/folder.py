@@ -48,12 +48,14 @@ class SavedWeights:
     tokenizer_refusal: str | None = None  # Why it has no tokenizer, though it has files for one.
     folder: str | None = None  # Of a checkpoint.
     trained_length: int | None = None  # Of a model of Google's code, by its graph or its records.
+    stored_tensors: tf1.Tensors | None = None  # As in its files, if flags have added tokens.
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
-        """Of every weight, since LoRA and frozen layers leave most of them as they were."""
-        names = sorted(set(tf1.without_slots(self.tensors)) - {"global_step"})
-        return digest(self.tensors[name] for name in names) if names else None
+        """Of every stored weight, since LoRA and frozen layers leave most of them as they were."""
+        tensors = self.stored_tensors or self.tensors
+        names = sorted(set(tf1.without_slots(tensors)) - {"global_step"})
+        return digest(tensors[name] for name in names) if names else None
 
     def fingerprint_like(self, recorded: str | None) -> str | None:
         """To compare with one that a run has recorded, which may be of the earlier kind."""

@@ -46,4 +46,4 @@ def with_added_tokens(weights: "SavedWeights") -> "SavedWeights":
         logging.warning("The embeddings of %s are new, and start untrained.", ", ".join(new))
     plain = tokenizer.with_vocabulary(vocabulary.with_added(()))
     parts = {vocabulary.ids[name]: plain.encode(name) or [vocabulary.unk_id] for name in new}
-    return grow(weights, tokenizer, parts)
+    return dataclasses.replace(grow(weights, tokenizer, parts), stored_tensors=weights.tensors)

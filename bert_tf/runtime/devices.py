@@ -211,7 +211,8 @@ def connect_unannounced(options: DeviceOptions, shared: tpu.Paths) -> Devices:
     else:
         with without_native_notices():
             strategy = _strategy(options.distribution_strategy, options.num_cpu_devices)
-            _first_compilation(tf.zeros([]))
+            with tf.device(None):  # On a pod, the default device is a worker, which cannot run it.
+                _first_compilation(tf.zeros([]))
         is_chief = (
             options.distribution_strategy != "multi_worker_mirrored"
             or strategy.extended.should_checkpoint

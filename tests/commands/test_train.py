@@ -62,7 +62,7 @@ def test_the_printed_command_gives_the_same_model_and_train_resumes(
     assert "too few" not in caplog.text
     assert caplog.text.count("Running on") == 1
 
-    (line,) = re.findall(r"bert-tf (run_classifier .*)", caplog.text)
+    (line,) = re.findall(r"recipe chose:\s+bert-tf (run_classifier .*)", caplog.text)
     assert "--recipe" not in line
     assert main.run([*shlex.split(line), f"--output_dir={tmp_path / 'again'}"]) == 0
     assert_same_tensors(tensors_in(tmp_path / "again"), tensors_in(tmp_path / "a b"))
@@ -193,6 +193,7 @@ def test_python_takes_the_recipe_and_finds_several_labels(pretrained, tmp_path):
         for a in ("red", "old")
         for b in ("kettle", "ladder", "")
     ]
-    model = bert_tf.fine_tune(pretrained, tmp_path, train=rows * 8, dev=rows, recipe="auto")
+    dev = [bert_tf.Example(f"{row.text} .", label=row.label) for row in rows]
+    model = bert_tf.fine_tune(pretrained, tmp_path, train=rows * 8, dev=dev, recipe="auto")
     assert model.predict(["the old kettle"])[0]["label"] == "kettle|old"
     assert json.loads((tmp_path / "bert_tf.json").read_text())["task"]["thresholds"]

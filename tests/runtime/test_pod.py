@@ -30,7 +30,9 @@ def client():
     def client(killed_at, *commands):
         lines = json.dumps([[command, *as_flags(flags)] for command, flags in commands])
         line = [*script, str(killed_at), lines]
-        return subprocess.run(line, env=environment(), capture_output=True, text=True, timeout=600)
+        # By default the client does not wait for the worker, and may miss its errors.
+        waiting = environment(TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE="false")
+        return subprocess.run(line, env=waiting, capture_output=True, text=True, timeout=600)
 
     with subprocess.Popen(script, env=environment(), stderr=subprocess.DEVNULL) as worker:
         yield client

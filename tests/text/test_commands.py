@@ -63,6 +63,8 @@ def test_flags_are_stored_resumed_and_exported(colour_flags, tmp_path):
     step = tensors_in(tmp_path / "run")["global_step"]
     run("run_classifier", **flags | {"num_train_epochs": 2})
     assert tensors_in(tmp_path / "run")["global_step"] == 2 * step
+    without_tokens = {name: value for name, value in flags.items() if name not in FLAGS}
+    run("run_classifier", **without_tokens | {"do_train": False, "do_eval": True})
     with pytest.raises(UserError, match="special_tokens: "):
         run("run_classifier", **flags | {"num_train_epochs": 3, "special_tokens": "[E2]"})
     assert json.loads((tmp_path / "run/bert_tf.json").read_text())["format_version"] == 2
