@@ -8,7 +8,7 @@ bert-tf export --model_dir=run --export_dir=served --like=old_saved_model
 
 from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.commands.flags import Flags, names_in
-from bert_tf.commands.unused import refuse_typed
+from bert_tf.commands.unused import refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.readers.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.serving.options import ExportOptions, FormatOptions
@@ -57,6 +57,8 @@ def _refuse_unused(flags: Flags, form: FormatOptions, files: FileOptions) -> Non
         refuse_typed(flags, names_in([TableOptions]), reason)
     if files.dev_file:
         refuse_typed(flags, ["data_dir"], "is not read, since --dev_file names the rows")
+    if files.task_name and not form.calibration_file:
+        refuse_layout(flags)
     if "xnli" not in (files.task_name or "").lower():
         refuse_typed(flags, ["xnli_language"], "is for --task_name=xnli")
     if form.is_plain:

@@ -7,7 +7,7 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.recipe import RecipeChoice
-from bert_tf.commands.unused import refuse_typed
+from bert_tf.commands.unused import refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.options import Options
 from bert_tf.readers import splits
@@ -117,8 +117,7 @@ def _refuse_unused(flags: Flags, files: FileOptions, task_name: str) -> None:
     if "xnli" not in (files.task_name or "").lower():
         refuse_typed(flags, ["xnli_language"], "is for --task_name=xnli")
     if files.task_name and "unlabelled_file" not in given:
-        columns = ["text_column", "pair_column", "label_column", "header", "column_separator"]
-        refuse_typed(flags, columns, "is for your own files: --task_name fixes the columns")
+        refuse_layout(flags)
     if task_name == "tagging":
         refuse_typed(flags, ["pair_column", "number_columns"], "is not for a tagger")
     else:

@@ -5,8 +5,15 @@ from collections.abc import Iterable
 from bert_tf.commands.flags import Flags
 from bert_tf.errors import UserError
 
+_LAYOUT = "text_column", "pair_column", "label_column", "header", "column_separator"
+
 
 def refuse_typed(flags: Flags, names: Iterable[str], reason: str) -> None:
     """`reason` follows the flag's name, and says why it would do nothing."""
     if typed := flags.typed.keys() & names:
         raise UserError(f"--{min(typed)} {reason}. Drop it.")
+
+
+def refuse_layout(flags: Flags) -> None:
+    """For a command that reads only the files of a public task."""
+    refuse_typed(flags, _LAYOUT, "is for your own files: --task_name fixes the columns")

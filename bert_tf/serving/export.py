@@ -147,6 +147,10 @@ def _dev_rows(
         return ()
     if not issubclass(task_type, Task):
         raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
+    if unread := table.given().keys() & task_type.unread_options:
+        raise UserError(
+            f"--{min(unread)} is not for the rows of a {task_type.head_name} head. Drop it."
+        )
     label_type = weights.metadata.settings_of(task_type.name).get("label_type")
     layout = {"label_type": label_type, **given}  # It says which columns are labels.
     read = functools.partial(task_type.read, "dev", files, given=layout)

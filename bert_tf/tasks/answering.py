@@ -48,6 +48,7 @@ class Answering(Task):
     name, head_name, head_bias = "answering", "SQuAD", f"{SCOPE}output_bias"
     head_scopes = (SCOPE,)
     needs_offsets, takes_pairs = True, True
+    unread_options = frozenset(vars(TableOptions())) - {"encoding"}
     epochs_count_examples = True  # As in the original.
     metrics = ("f1", "exact_match")
     unit = "questions"

@@ -45,6 +45,7 @@ _UNLIKELY = -8.0  # The first score of a transition that the tagging scheme forb
 class Tagging(Task):
     name, head_name = "tagging", "tagger"
     needs_offsets, takes_pairs = True, False
+    unread_options = frozenset({"pair_column", "number_columns"})
     metrics = ("f1", "precision", "recall", "accuracy")
     unit = "sentences"
     labels: Sequence[str]

@@ -175,6 +175,7 @@ class Task(TextTask, Objective):
     answers_untrained: ClassVar[bool] = False  # If so, it is also scored before training.
     unit: ClassVar[str] = "rows"  # What the report calls its examples.
     record_names: ClassVar[Mapping[str, str]] = {}  # The original's files of records, by split.
+    unread_options: ClassVar[frozenset[str]] = frozenset({"offsets"})  # Of `TableOptions`.
 
     @classmethod
     @abc.abstractmethod

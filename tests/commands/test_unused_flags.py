@@ -16,6 +16,8 @@ MRPC = f"--init_checkpoint={MODEL} --task_name=mrpc --data_dir={MICRO}/mrpc --do
 RECORDS = f"--input_file={CORPUS} --output_file=out --vocab_file={MICRO}/vocab.txt"
 PRETRAIN = f"--init_checkpoint={MODEL} --input_file={CORPUS} --output_dir=out --do_eval"
 AUGMENT = f"--train_file={ROWS} --output_file=out.csv"
+RELEASE = ROOT / "tests/data/release_1"
+EXPORT = f"--export_dir=out --model_dir={RELEASE}"
 
 
 @pytest.mark.parametrize(
@@ -50,6 +52,10 @@ AUGMENT = f"--train_file={ROWS} --output_file=out.csv"
         ("search", "--index_dir=out --query=a", "--pooling=max"),
         ("search", f"--index_dir=out --input_file={ROWS}", "--top_k=3"),
         ("compare", f"{MODEL} {MODEL}", "--text_column=text"),
+        ("export", f"{EXPORT}/single --dev_file={RELEASE}/single.tsv", "--offsets=utf8"),
+        ("export", f"{EXPORT}/tagger --dev_file={RELEASE}/tags.txt", "--pair_column=1"),
+        ("export", f"{EXPORT}/squad --dev_file={MICRO}/squad_dev.json", "--text_column=1"),
+        ("export", f"{EXPORT}/single --task_name=mrpc --data_dir={MICRO}/mrpc", "--text_column=4"),
     ],
 )
 def test_a_flag_that_would_do_nothing_is_refused(command, usual, flag, tmp_path, monkeypatch):
