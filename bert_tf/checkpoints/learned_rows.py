@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 from absl import logging
 
-from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.errors import UserError
 from bert_tf.readers.example import Example
 
@@ -46,10 +46,10 @@ class LearnedRows:
 
     @classmethod
     def of(cls, metadata: Metadata) -> Self:
-        """Empty for a model that records none."""
+        """Those that it records. `tasks/learned.py` finds those of an earlier release's run."""
         stored = metadata.run.learned if metadata.run else None
         if not stored:
-            return cls()
+            return cls(is_complete=not (metadata.run and metadata.run.data))
         try:
             keys, held = (base64.b64decode(stored[name]) for name in ("keys", "held"))
             return cls(
@@ -68,6 +68,14 @@ class LearnedRows:
             "held": as_text(self.held),
         }
 
+    def as_record(self) -> RunRecord | None:
+        """For a copy of the model that is no run."""
+        return RunRecord(learned=self.as_stored()) if self.is_worth_storing else None
+
+    @property
+    def is_worth_storing(self) -> bool:
+        return bool(len(self.keys)) or not self.is_complete
+
     def __or__(self, other: "LearnedRows") -> "LearnedRows":
         keys, held = np.union1d(self.keys, other.keys), np.union1d(self.held, other.held)
         return LearnedRows(keys, held, self.is_complete and other.is_complete)
@@ -83,10 +91,18 @@ class LearnedRows:
 
         Whoever gives nothing but learned rows asks for the score on the training rows, and gets it.
         """
-        is_learned = self.among(examples, texts_of)
+        file = examples[0].file if examples else ""
+        return self.to_score_given(self.among(examples, texts_of), file)
+
+    def to_score_given(self, is_learned: np.ndarray, file: str) -> np.ndarray:
+        """The same, where the caller has marked the learned rows."""
+        if not (self.is_complete or is_learned.all()):
+            logging.warning(
+                "The model comes from an earlier bert-tf, which did not record all the rows that "
+                f"it learned. If {file} has any of them, they flatter its scores."
+            )
         if not is_learned.any():
             return ~is_learned
-        file = examples[0].file
         if is_learned.all():
             logging.warning(
                 f"{file}: the model learns or has learned all of these rows. Their scores show how "
@@ -94,7 +110,7 @@ class LearnedRows:
             )
             return is_learned
         logging.info(
-            f"{file}: {is_learned.sum():,} of {len(examples):,} rows are also training rows, so "
-            f"the scores are of the other {(~is_learned).sum():,}."
+            f"{file}: {is_learned.sum():,} of {len(is_learned):,} rows are also training rows, "
+            f"so the scores are of the other {(~is_learned).sum():,}."
         )
         return ~is_learned

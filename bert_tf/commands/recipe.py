@@ -80,6 +80,7 @@ def _explicit(
     from bert_tf.runtime import capacity
     from bert_tf.runtime.devices import connect_unannounced
     from bert_tf.tasks import recorded
+    from bert_tf.tasks.learned import learned_by
     from bert_tf.tasks.table import TRAINABLE
     from bert_tf.training import held_out
 
@@ -107,8 +108,8 @@ def _explicit(
     teacher = (
         open_weights(ModelOptions(init_checkpoint=typed["teacher"])) if "teacher" in typed else None
     )
-    learned = held_out.learned_by(weights, task_type, examples, fraction)
-    learned |= held_out.learned_by(teacher, task_type, examples, fraction)
+    learned = learned_by(weights, task_type, examples, fraction)
+    learned |= learned_by(teacher, task_type, examples, fraction)
     dev, texts_of = examples.get("dev", ()), task_type.what_is_learned
     keys = keys_of(train, texts_of)
     most_held_out = held_out.most_rows(keys, fraction, learned)

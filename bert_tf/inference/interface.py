@@ -19,7 +19,8 @@ from bert_tf.readers.texts import remembering
 from bert_tf.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from bert_tf.tasks.task import TextTask
+    from bert_tf.checkpoints.folder import SavedWeights
+    from bert_tf.tasks.task import Task, TextTask
 
 Arrays = dict[str, np.ndarray]
 
@@ -45,6 +46,7 @@ class Predictor:
     tokenizer: Tokenizer
     columns: dict[str, Any] | None = None  # That the model was trained on.
     learned: LearnedRows = LearnedRows()  # An export for serving does not know them.
+    earlier_run: "SavedWeights | None" = None  # It does not record them, but may have traces.
 
     def predict(
         self,
@@ -88,11 +90,18 @@ class Predictor:
                 files, settings = FileOptions(dev_file=rows), task.record().settings
                 read = functools.partial(task.read, "dev", files, given=settings)
                 rows = remembering(read, table, self.columns)["dev"]
-        rows = list(itertools.compress(rows, self.learned.to_score(rows, task.what_is_learned)))
+        rows = self.rows_to_score(rows, task)
         inputs = task.inputs(rows)
         task.check_pairs(inputs[0].file, inputs[0].pair is not None)
         cuts.report(self, cuts.count(self, inputs), len(inputs))
         return {n: float(v) for n, v in task.score(rows, self.answer(inputs, batch_size)).items()}
+
+    def rows_to_score(self, rows: Sequence[Example], task: "Task") -> list[Example]:
+        """Those that the model has not learned: see `LearnedRows.to_score`."""
+        from bert_tf.tasks.learned import learned_by
+
+        learned = self.learned | learned_by(self.earlier_run, task, {"dev": rows})
+        return list(itertools.compress(rows, learned.to_score(rows, task.what_is_learned)))
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         raise NotImplementedError

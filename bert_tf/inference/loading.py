@@ -53,7 +53,10 @@ def build_predictor(weights: SavedWeights, task: TextTask, devices: Devices) -> 
     model = build_model(weights, task, devices)
     predictor = ModelPredictor(model, task, weights.require_tokenizer(), devices)
     predictor.columns = weights.metadata.columns
-    predictor.learned = LearnedRows.of(weights.metadata)
+    if weights.metadata.run and weights.metadata.run.learned:
+        predictor.learned = LearnedRows.of(weights.metadata)
+    elif weights.folder:
+        predictor.earlier_run = weights
     return predictor
 
 

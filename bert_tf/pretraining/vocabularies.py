@@ -10,7 +10,8 @@ from absl import logging
 from bert_tf import progress, storage
 from bert_tf.checkpoints import folder, growth, tf1
 from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.metadata import Metadata, RunRecord
+from bert_tf.checkpoints.learned_rows import LearnedRows
+from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus.options import CorpusOptions, VocabularyOptions
@@ -74,8 +75,7 @@ def extend(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOption
         )
     grown = add_words(weights, words)
     with storage.draft_folder(output_dir) as draft:
-        learned = weights.metadata.run.learned if weights.metadata.run else None
-        record = RunRecord(learned=learned) if learned else None
+        record = LearnedRows.of(weights.metadata).as_record()
         metadata = Metadata(weights.metadata.task, record, has_pooler=weights.metadata.has_pooler)
         folder.write_release(draft, dataclasses.replace(grown, metadata=metadata))
     sizes = weights.config.vocab_size, grown.config.vocab_size

@@ -12,7 +12,7 @@ from bert_tf.errors import UserError
 from bert_tf.readers.documents import read_documents, read_queries
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.pairs import read_to_compare
-from bert_tf.search.embedder import Embedder, for_texts
+from bert_tf.search.embedder import Embedder, are_learned, for_texts
 from bert_tf.search.index import Hit, Index
 from bert_tf.search.options import NEAR_EQUAL, RankingOptions, SearchOptions
 from bert_tf.tasks import results
@@ -110,7 +110,10 @@ def _scored_pairs(
     embed.require_readable(texts, path)
     embed.warn_of_cuts(texts, "texts")
     cosines = np.sum(embed([e.text for e in examples]) * embed([e.pair or "" for e in examples]), 1)
-    for name, value in correlations(true, cosines).items() if true else ():
-        logging.info("%s = %.4f", name, value)
+    if true:
+        learned = embed.learned_among(examples)
+        is_new = learned.to_score_given(are_learned(examples, learned), path)
+        for name, value in correlations(np.array(true)[is_new], cosines[is_new]).items():
+            logging.info("%s = %.4f", name, value)
     rows = ([cosine, e.text, e.pair] for cosine, e in zip(cosines, examples, strict=True))
     return [["score", "text", "text_pair"], *rows]

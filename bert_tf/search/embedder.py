@@ -10,6 +10,7 @@ from bert_tf import progress
 from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.folder import open_weights, write_release
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.sentence_models import as_encoder
@@ -22,7 +23,9 @@ from bert_tf.runtime.devices import connect
 from bert_tf.search.passages import cut, fits
 from bert_tf.serving.engines.accelerated import on_engine
 from bert_tf.tasks.embedding import MOST_UNKNOWN, Embedding
+from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.retrieval import unit
+from bert_tf.tasks.task import Task
 from bert_tf.text.languages import require_readable
 
 _CHUNK = 512
@@ -32,6 +35,12 @@ def for_texts(options: ModelOptions, texts: Iterable[str]) -> ModelOptions:
     """With the default model for the texts' language, if none is named."""
     name = options.init_checkpoint or default_models.for_vectors(texts)
     return dataclasses.replace(options, init_checkpoint=name)
+
+
+def are_learned(pairs: Sequence[Example], learned: LearnedRows) -> np.ndarray:
+    """Whether each was learned as a pair with a score, or its first text as a query."""
+    as_query = learned.among(pairs, lambda pair: (pair.text,))
+    return as_query | learned.among(pairs, Task.what_is_learned)
 
 
 class Embedder:
@@ -82,6 +91,9 @@ class Embedder:
                 f"{self._task.max_seq_length} pieces. Their ends are not read."
             )
 
+    def learned_among(self, pairs: Sequence[Example]) -> LearnedRows:
+        return learned_by(self._weights, Task, {"dev": pairs})
+
     def passages(self, text: str) -> list[tuple[int, int]]:
         return cut(text, self._predictor.tokenizer, self._room)
 
@@ -97,7 +109,8 @@ class Embedder:
             for name, weight in self._predictor.model.named_weights().items()
             if has_pooler or not name.startswith(POOLER)
         }
-        metadata = Metadata(self._task.record(), has_pooler=None if has_pooler else False)
+        learned = LearnedRows.of(self._weights.metadata).as_record()
+        metadata = Metadata(self._task.record(), learned, has_pooler=None if has_pooler else False)
         write_release(
             folder, dataclasses.replace(self._weights, tensors=tensors, metadata=metadata)
         )

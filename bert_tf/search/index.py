@@ -1,6 +1,7 @@
 """Rows that can be searched by meaning."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -15,10 +16,11 @@ from bert_tf.inference.inputs import as_examples, as_texts
 from bert_tf.inference.options import EngineOptions
 from bert_tf.readers.cells import key_of
 from bert_tf.readers.documents import Documents, read_documents
+from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
 from bert_tf.search import answers, duplicates, store
 from bert_tf.search.contents import ROW, START, Contents, Found
-from bert_tf.search.embedder import Embedder
+from bert_tf.search.embedder import Embedder, are_learned
 from bert_tf.search.options import NEAR_EQUAL, RankingOptions
 from bert_tf.search.reranker import Reranker
 from bert_tf.tasks import retrieval
@@ -130,6 +132,7 @@ class Index:
         relevance = options.pop("relevance_column", None)
         with as_examples(queries, "queries") as path:
             right = answers.right_rows(_file(path), _table(options), self._contents, relevance)
+            right = self._unlearned(right, ranking, _file(path))
         is_right = np.zeros((len(right), retrieval.DEPTH), bool)
         found = self._find(list(right), retrieval.DEPTH, ranking)
         for marks, rows, (places, _, _) in zip(is_right, right.values(), found, strict=True):
@@ -142,11 +145,27 @@ class Index:
         pairs = duplicates.near_equal(self._contents, min_score)
         return [{"score": score, "first": row(a), "second": row(b)} for score, a, b in pairs]
 
-    def _find(self, queries: Sequence[str], count: int, options: RankingOptions) -> Iterator[Found]:
-        contents, name = self._contents, options.reranker
+    def _unlearned(
+        self, right: dict[str, set[int]], options: RankingOptions, file: str
+    ) -> dict[str, set[int]]:
+        """The queries to score: those that neither the model nor the reranker has learned."""
+        row = self._contents.row
+        pairs = [Example(query, row(n)["text"]) for query, rows in right.items() for n in rows]
+        learned = self._embed.learned_among(pairs)
+        if rerank := self._reranker_of(options):
+            learned |= rerank.learned
+        known = {pair.text for pair in itertools.compress(pairs, are_learned(pairs, learned))}
+        is_learned = np.array([query in known for query in right])
+        return dict(itertools.compress(right.items(), learned.to_score_given(is_learned, file)))
+
+    def _reranker_of(self, options: RankingOptions) -> Reranker | None:
+        name = options.reranker
         if name and not (self._reranker and self._reranker.name == name):
             self._reranker = Reranker(name, self._engine)
-        rerank = self._reranker if name else None
+        return self._reranker if name else None
+
+    def _find(self, queries: Sequence[str], count: int, options: RankingOptions) -> Iterator[Found]:
+        contents, rerank = self._contents, self._reranker_of(options)
         depth = max(count, options.rerank_depth) if rerank else count
         if not options.keywords:  # BM25 reads any script.
             self._embed.require_readable(queries, "the queries")

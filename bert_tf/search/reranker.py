@@ -20,6 +20,7 @@ class Reranker:
         self.name = model
         options = ModelOptions(init_checkpoint=model)
         self._predictor = open_model(options, {}, DeviceOptions(), engine)[0]
+        self.learned = self._predictor.learned
         task, sample = self._predictor.task, dict[str, np.ndarray]()
         if task.takes_pairs is not False and not task.number_columns:
             sample = self._predictor.answer([Example("a", "b")], 1)

@@ -21,6 +21,7 @@ def check_score(
     predictor: ModelPredictor, export: Predictor, path: str, dev: Examples, form: FormatOptions
 ) -> None:
     task: Any = predictor.task
+    dev = predictor.rows_to_score(dev, task)
     size = sum(weight.numpy().nbytes for weight in predictor.model.named_weights().values())
     before = _measure("run folder", predictor, size, task, dev)
     after = _measure("export", export, storage.size(path), task, dev)

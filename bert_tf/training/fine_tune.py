@@ -14,6 +14,7 @@ from bert_tf.runtime.devices import Devices, connect
 from bert_tf.serving import versions
 from bert_tf.tasks import results
 from bert_tf.tasks.encoding import EncodedSplit
+from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.table import TRAINABLE, resolve_trained
 from bert_tf.tasks.task import Answered, Examples, Given, Task
@@ -77,7 +78,7 @@ def _fine_tune(
     learned_in_dev = int(learned.among(examples.get("dev", ()), task.what_is_learned).sum())
     to_tune = tuning.wanted(options, task, splits.get("dev"), learned_in_dev, run)
     if count := recipes.repeats.folds:
-        at_start = held_out.learned_by(run.initial, task, examples, 0.0)
+        at_start = learned_by(run.initial, task, examples)
         assigned = folds.assign(examples["train"], count, task.what_is_learned, at_start)
     if trains or any(to_tune):
         run.require_room()
@@ -98,7 +99,7 @@ def _fine_tune(
         )
     else:
         predictor, step = build_predictor(run.weights, task, devices), run.weights.step
-    predictor.learned = learned
+    predictor.learned, predictor.earlier_run = learned, None
     if only_trains:
         return predictor
     crossed = None
@@ -177,9 +178,10 @@ def _hold_out(
     options: FineTuneOptions,
 ) -> tuple[dict[str, Examples], LearnedRows]:
     """The splits, with a dev that can be scored; and all that the model will have learned."""
-    fraction, learned = options.files.dev_fraction, LearnedRows()
-    for weights in (run.weights, run.initial if run.resumes else None, teacher):
-        learned |= held_out.learned_by(weights, task, examples, fraction)
+    fraction, initial = options.files.dev_fraction, run.initial if run.resumes else None
+    learned = learned_by(run.weights, task, examples, fraction, has_start=bool(initial))
+    for weights in (initial, teacher):
+        learned |= learned_by(weights, task, examples, fraction)
     has_dev_file = "dev" in examples
     examples = held_out.with_dev(examples, fraction, task, learned, run.weights)
     if options.trains:

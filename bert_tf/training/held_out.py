@@ -10,22 +10,8 @@ from bert_tf.checkpoints.learned_rows import KEYS, LearnedRows, keys_of
 from bert_tf.errors import UserError
 from bert_tf.readers.example import Example
 from bert_tf.readers.spool import spooled
+from bert_tf.tasks.learned import split_behind
 from bert_tf.tasks.task import Examples, Task
-from bert_tf.training import earlier_runs
-
-
-def learned_by(
-    weights: SavedWeights | None,
-    task: Task | type[Task],
-    examples: Mapping[str, Examples],
-    dev_fraction: float,
-) -> LearnedRows:
-    """For a model that does not record its rows, they are looked for among the `examples`."""
-    if weights is None:
-        return LearnedRows()
-    if weights.metadata.run and weights.metadata.run.learned:
-        return LearnedRows.of(weights.metadata)
-    return earlier_runs.learned_rows(weights, task.what_is_learned, examples, dev_fraction)
 
 
 def with_dev(
@@ -44,7 +30,7 @@ def with_dev(
     if not fraction or "train" not in examples:
         return dict(examples)
     rows, record = examples["train"], weights.metadata.run
-    split = earlier_runs.split_behind(record.data, rows, fraction) if record else None
+    split = split_behind(record.data, rows, fraction) if record else None
     train, dev = split or hold_out(rows, fraction, task, learned)
     return {**examples, "train": train, "dev": dev}
 

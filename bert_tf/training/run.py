@@ -108,6 +108,10 @@ class Run:
             self.refuse(f"with other {'; '.join(found)}")
 
     def refuse(self, difference: str) -> NoReturn:
+        if self.folder in self.files.inputs:  # --overwrite would be refused too.
+            raise UserError(
+                f"{self.folder} holds a run {difference}. To build on it, use a new --output_dir."
+            )
         raise UserError(
             f"{self.folder} holds a run {difference}. Add --overwrite to start afresh, or use a "
             f"new --output_dir; to build on this run, add --init_checkpoint={self.folder} there."
@@ -153,7 +157,7 @@ class Run:
         else:
             initial = (self.initial or self.weights).fingerprint
         learned = self.learned or LearnedRows.of(self.weights.metadata)
-        stored = learned.as_stored() if len(learned.keys) else None
+        stored = learned.as_stored() if learned.is_worth_storing else None
         record = dataclasses.replace(record, initial_weights=initial, learned=stored)
         work = functools.partial(self._train, trainer, record, evaluate, stopping)
         with releasing_graphs():

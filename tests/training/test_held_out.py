@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import numpy as np
@@ -16,12 +17,14 @@ from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.tasks.answering import Answering
 from bert_tf.tasks.classification import Classification
-from bert_tf.training import earlier_runs, folds
+from bert_tf.tasks.learned import _by_position, split_behind
+from bert_tf.training import folds
 from bert_tf.training.held_out import hold_out
 from tests.support import MICRO, PRETRAINING, ROOT, copy_model, run, scores_in
 
 CLASSES = Classification(("a", "b"))
 TEXTS_OF, NOTHING = CLASSES.what_is_learned, LearnedRows()
+TINY = "ad4ffafdc1001921"  # What the last release recorded of a start from Tiny.
 WORDS = ["Ada", "Boris", "lifted", "the", "red", "old", "shiny", "kettle", "basket", "ladder"]
 
 
@@ -197,6 +200,14 @@ def test_an_earlier_run_shows_its_rows_in_its_records(tmp_path):
     run("run_classifier", output_dir=folder, dev_file=path, labels="0,1")
     assert len(json.loads((folder / "row_scores.json").read_text())["rows"]["values"]) == 7
 
+    between = tmp_path / "between.json"  # A later run does not see them, and still passes them on.
+    between.write_text(json.dumps(rows[-7:-3]))
+    flags = {"train_file": between, "train_batch_size": 4, "num_train_epochs": 1}
+    run("run_classifier", init_checkpoint=folder, output_dir=tmp_path / "later", **flags)
+    path.write_text(json.dumps([*rows[2:4], *rows[-7:]]))  # Their records spell these two whole.
+    run("run_classifier", output_dir=tmp_path / "later", dev_file=path)
+    assert len(json.loads((tmp_path / "later/row_scores.json").read_text())["rows"]["values"]) == 3
+
 
 def test_an_earlier_run_that_left_no_trace_of_its_rows_gets_no_held_out_share(tmp_path):
     flags = {"init_checkpoint": ROOT / "tests/data/release_1/single", "output_dir": tmp_path / "a"}
@@ -205,12 +216,94 @@ def test_an_earlier_run_that_left_no_trace_of_its_rows_gets_no_held_out_share(tm
         run("run_classifier", dev_fraction=0.2, **flags)
 
 
+def as_earlier_run(start, folder, rows, initial_weights):
+    """As the last release left a run on these rows, once its records are deleted."""
+    metadata = json.loads((shutil.copytree(start, folder) / "bert_tf.json").read_text())
+    metadata["run"] |= {"data": digest_of(rows), "initial_weights": initial_weights}
+    del metadata["run"]["learned"]
+    (folder / "bert_tf.json").write_text(json.dumps(metadata))
+    return folder
+
+
+def test_an_earlier_run_shows_its_rows_by_its_fingerprint_in_every_command(first, tmp_path, capsys):
+    (start, rows), path = first, first[0].parent / "rows.csv"
+    train, dev = _by_position(rows, 0.1, keep_together=True)
+    old = as_earlier_run(start, tmp_path / "old", train, TINY)
+    run("export", model_dir=old, export_dir=tmp_path / "kept", format="release", dev_file=path)
+    assert "on 10 dev rows" in capsys.readouterr().out
+    run("run_classifier", init_checkpoint=tmp_path / "kept", dev_file=path, output_dir=tmp_path)
+    assert scored_rows(tmp_path) == digest_of(dev)
+    model = bert_tf.load(old)
+    assert model.evaluate(path) == model.evaluate(list(dev)) != model.evaluate(list(train))
+
+
+def test_an_earlier_run_may_have_started_from_another_whose_rows_are_unknown(
+    first, tmp_path, caplog
+):
+    (start, rows), flags = first, {"train_file": first[0].parent / "rows.csv"}
+    second = as_earlier_run(start, tmp_path / "second", rows[:50], "of a run of the user's")
+    save(flags.setdefault("test_file", tmp_path / "own.csv"), rows[:50])  # These it shows.
+    flags |= {"init_checkpoint": second, "num_train_epochs": 0.2}
+    with pytest.raises(UserError, match="did not record its rows"):
+        run("run_classifier", output_dir=tmp_path / "a", dev_fraction=0.2, **flags)
+    run("train", output_dir=tmp_path / "a", **flags)
+    advice = (tmp_path / "a/report.html").read_text()
+    assert "Give new rows in" in advice
+    assert "dev_fraction=0.1" not in advice
+
+    dev = save(tmp_path / "dev.csv", random_rows(20, 5))
+    run("train", output_dir=tmp_path / "b", dev_file=dev, **flags)
+    assert "20 rows, some of which the model may have learned" in caplog.text
+    assert "held-out" not in caplog.text + (tmp_path / "b/report.html").read_text()
+
+
+def test_an_export_is_scored_on_new_rows_alone(first, tmp_path, capsys):
+    mixed = save(tmp_path / "mixed.csv", [*first[1][:30], *random_rows(20, 3)])
+    run("export", model_dir=first[0], export_dir=tmp_path / "a", format="onnx", dev_file=mixed)
+    assert "on 20 dev rows" in capsys.readouterr().out
+
+
+def test_search_scores_only_the_queries_and_pairs_that_were_not_learned(
+    pretrained, tmp_path, caplog
+):
+    texts = [row.text for row in random_rows(60, 6)]
+    queries, answers = texts[:30], texts[30:]
+
+    def asked(name, numbers, header="text,text_pair", end=lambda n: ""):
+        lines = (f"{queries[n]},{answers[n]}{end(n)}\n" for n in numbers)
+        (tmp_path / name).write_text(f"{header}\n{''.join(lines)}")
+        return tmp_path / name
+
+    def scored(name, numbers):
+        return asked(name, numbers, "text,text_pair,score", lambda n: f",{n % 7 / 7:.2f}")
+
+    def to_find(numbers):
+        return asked("queries.csv", numbers, "query,answer")
+
+    flags = {"init_checkpoint": pretrained, "train_batch_size": 4, "num_train_epochs": 1}
+    embedder, reranker = tmp_path / "embedder", tmp_path / "reranker"
+    run("run_embedder", train_file=asked("a.csv", range(10)), output_dir=embedder, **flags)
+    judged = asked("b.csv", range(10, 20), "text,text_pair,label", lambda n: f",{n % 2}")
+    run("run_classifier", train_file=judged, output_dir=reranker, **flags)
+    bert_tf.build_index(answers, embedder).save(tmp_path / "index")
+    index = bert_tf.Index.open(tmp_path / "index")
+    assert index.evaluate(to_find(range(30))) == index.evaluate(to_find(range(10, 30)))
+    assert "10 of 30 rows are also training rows" in caplog.text
+    index.evaluate(to_find(range(30)), reranker=str(reranker))
+    assert "20 of 30 rows are also training rows" in caplog.text
+
+    for numbers in (range(30), range(10, 30)):
+        run("search", init_checkpoint=embedder, pairs_file=scored("pairs.csv", numbers))
+    mixed, new = re.findall(r"pearson = .*", caplog.text)
+    assert mixed == new
+
+
 def test_an_earlier_run_keeps_the_split_that_it_was_trained_on():
     examples = [Example(str(n % 7), label="xy"[n % 2], line=n) for n in range(20)]
     for lines in ([1, 4, 5, 16, 17], [2, 5, 9, 12, 16, 19]):  # Of format versions 1 and 2.
         data = digest_of(e for e in examples if e.line not in lines)
-        assert [e.line for e in earlier_runs.split_behind(data, examples, 0.25)[1]] == lines
-    assert earlier_runs.split_behind("of other rows", examples, 0.25) is None
+        assert [e.line for e in split_behind(data, examples, 0.25)[1]] == lines
+    assert split_behind("of other rows", examples, 0.25) is None
 
 
 def test_a_glob_that_takes_in_the_held_out_records_is_refused(pretrained, tmp_path):

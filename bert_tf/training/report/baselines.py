@@ -21,11 +21,14 @@ class Standings(NamedTuple):
     rows: int
     contenders: Mapping[str, Contender]  # The model first.
     learned_rows: int = 0  # Unless it is 0, the rows are not held out.
+    knows_learned_rows: bool = True
 
     @property
     def described_rows(self) -> str:
         if self.learned_rows:
             return f"{self.rows:,} rows, of which the model has learned {self.learned_rows:,}"
+        if not self.knows_learned_rows:
+            return f"{self.rows:,} rows, some of which the model may have learned"
         return f"{self.rows:,} held-out rows"
 
     @property
@@ -60,6 +63,7 @@ def rank(
     answers: Arrays,
     baselines: Mapping[str, Arrays],
     learned_rows: int = 0,
+    knows_learned_rows: bool = True,
 ) -> Standings | None:
     if not baselines:
         return None
@@ -68,4 +72,4 @@ def rank(
         rows, scores = task.row_scores(examples, found), task.score(examples, found)
         scores = {n: scores[n] for n in task.metrics if n != own.name}
         contenders[name] = Contender(noise.estimate(rows), scores, noise.difference(own, rows))
-    return Standings(own.name, len(examples), contenders, learned_rows)
+    return Standings(own.name, len(examples), contenders, learned_rows, knows_learned_rows)

@@ -17,6 +17,7 @@ from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import remembering
 from bert_tf.runtime.devices import connect
+from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.table import resolve_trained, trained_for
 from bert_tf.tasks.task import Task
 from bert_tf.training import held_out
@@ -60,7 +61,7 @@ def _examine(
         task.check_pairs(rows[0].file, rows[0].pair is not None)
         learned = LearnedRows()
         for other in models:
-            learned |= held_out.learned_by(other, task, {"dev": rows}, 0.0)
+            learned |= learned_by(other, task, {"dev": rows})
         rows = held_out.unlearned(rows, task, learned)
         evaluation: Evaluation | None = Evaluation.of(task, rows, model.answer(rows, _BATCH_SIZE))
     else:

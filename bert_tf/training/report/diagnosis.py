@@ -28,6 +28,7 @@ _OF_THE_MODEL = (  # Flags that suit only the model that they were chosen for.
     *("init_checkpoint", "bert_config_file", "vocab_file", "do_lower_case", "strip_accents"),
     *("override_casing", "learning_rate", "num_train_epochs", "eval_steps", "freeze_layers"),
 )
+_NEW_ROWS = "Give new rows in --dev_file: the starting model has learned these, or may have."
 
 
 class Finding(NamedTuple):
@@ -63,9 +64,13 @@ def diagnose(facts: Facts) -> Diagnosis:
 
 
 def _nothing_held_out(facts: Facts) -> Finding:
+    title = "Nothing was evaluated"
+    evidence = f"All {facts.counts['train']:,} {facts.unit} went into training."
+    if facts.training and not facts.training.can_hold_out:
+        return Finding(title, evidence, _NEW_ROWS)
     return Finding(
-        "Nothing was evaluated",
-        f"All {facts.counts['train']:,} {facts.unit} went into training.",
+        title,
+        evidence,
         "Hold some out, to see how good the model is.",
         {"dev_fraction": 0.1 if facts.counts["train"] >= 10 else 0.5},
     )
@@ -76,7 +81,14 @@ def _shared_rows(facts: Facts) -> Result:
     if count is None:
         return None
     if count <= _SHARED * (total := facts.counts["dev"]):
-        return True
+        return facts.knows_learned_rows or None
+    title = "Dev rows are also in train"
+    evidence = (
+        f"In dev, {share(count, total, facts.unit)} have the same text as a training row, which "
+        "flatters the scores."
+    )
+    if facts.training and not facts.training.can_hold_out:
+        return Finding(title, evidence, _NEW_ROWS)
     changes: dict[str, Any] = {"dev_file": None, "predict_file": None, "dev_fraction": 0.1}
     if "predict_file" in (flags := facts.command.flags):
         changes["do_predict"] = None
@@ -85,9 +97,8 @@ def _shared_rows(facts: Facts) -> Result:
     elif "data_dir" in flags:  # Its dev file cannot be left out.
         changes = {} if flags.keys() & {"teacher", "folds"} else {"folds": 5}
     return Finding(
-        "Dev rows are also in train",
-        f"In dev, {share(count, total, facts.unit)} have the same text as a training row, which "
-        "flatters the scores.",
+        title,
+        evidence,
         "Score on rows that are held out of the training file, where equal texts stay together.",
         changes,
     )

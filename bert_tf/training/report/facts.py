@@ -12,6 +12,7 @@ from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.config import BertConfig
 from bert_tf.tasks import baseline
 from bert_tf.tasks.encoding import EncodedSplit, Sizes, encode
+from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.review import Review
 from bert_tf.tasks.task import Answered, Examples, Task
@@ -43,6 +44,7 @@ class Training(NamedTuple):
     sample: Scored | None = None  # The model's scores on its own training rows.
     has_texts: bool = True  # Rather than records.
     can_repeat: bool = True  # Whether the command names all its data, and the model to start from.
+    can_hold_out: bool = True  # Whether train has rows that the starting model has not learned.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +67,7 @@ class Facts:
     review: Review | None = None
     training: Training | None = None
     learned_dev_rows: int | None = None  # Unless it is 0, the dev rows are not held out.
+    knows_learned_rows: bool = True
     is_tuned_on_dev: bool = False
     tuning_notes: Sequence[str] = ()
     standings: baselines.Standings | None = None
@@ -111,7 +114,9 @@ def gather(
         standings = baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
     elif dev and train:
         rivals = task.baselines(train.examples, dev.examples)
-        standings = baselines.rank(task, dev.examples, dev.answers, rivals, learned_in_dev or 0)
+        standings = baselines.rank(
+            task, dev.examples, dev.answers, rivals, learned_in_dev or 0, learned.is_complete
+        )
     review = task.review(judged.examples, judged.answers) if judged else None
 
     training = None
@@ -123,6 +128,7 @@ def gather(
             sample=sample,
             has_texts=not isinstance(train.examples[0].text, RecordedText),
             can_repeat=_can_repeat(command, run.folder),
+            can_hold_out=learned.is_complete and _has_new_rows(train.examples, task, run),
         )
     dev_scored = test_scored = None
     if dev and scores["dev"]:
@@ -150,6 +156,7 @@ def gather(
         review=review,
         training=training,
         learned_dev_rows=learned_in_dev,
+        knows_learned_rows=learned.is_complete,
         is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
         tuning_notes=task.tuning_notes(),
         standings=standings,
@@ -184,6 +191,11 @@ def _scored(
     if learned:
         size += f" ({learned:,} also in training)"
     return Scored(role, _source(examples), named, size)
+
+
+def _has_new_rows(train: Examples, task: Task, run: Run) -> bool:
+    at_start = learned_by(run.initial, task, {"train": train})
+    return not at_start.among(train, task.what_is_learned).all()
 
 
 def _can_repeat(command: CommandLine, folder: str) -> bool:
