@@ -108,7 +108,8 @@ class Run:
             self.refuse(f"with other {'; '.join(found)}")
 
     def refuse(self, difference: str) -> NoReturn:
-        if self.folder in self.files.inputs:  # --overwrite would be refused too.
+        if any(f"{prefix}.index" in self.files.inputs for prefix in checkpoints_in(self.folder)):
+            # It is also the model to start from, so --overwrite would be refused.
             raise UserError(
                 f"{self.folder} holds a run {difference}. To build on it, use a new --output_dir."
             )

@@ -146,6 +146,12 @@ def test_with_no_new_rows_nothing_is_held_out(first, tmp_path, caplog):
     assert not (tmp_path / "eval_results.txt").exists()
 
 
+def test_a_run_that_is_its_own_start_is_not_told_to_overwrite_itself(first, tmp_path):
+    flags = {"init_checkpoint": first[0], "output_dir": first[0]}
+    with pytest.raises(UserError, match=r"other data[^.]*\. To build on it, use a new"):
+        run("run_classifier", train_file=save(tmp_path / "a.csv", random_rows(40, 7)), **flags)
+
+
 def test_files_are_scored_on_their_new_rows_alone(first, tmp_path, capsys):
     (start, old), new = first, random_rows(20, 3)
     mixed = save(tmp_path / "mixed.csv", [*old[:30], *new])
