@@ -42,6 +42,7 @@ class Run:
     watch: Callable[[History], None] | None = None  # Called after each evaluation.
     initial: SavedWeights | None = None  # Of step 0. A resumed run has them only if they are named.
     learned: LearnedRows | None = None  # By the end of the run. By default, as at its start.
+    is_own_start: bool = False  # Whether --init_checkpoint names the run that is resumed.
     scratch: Sequence[str] = ()  # Folders that the data pipeline fills as the run goes.
 
     @classmethod
@@ -75,6 +76,7 @@ class Run:
         weights = changed(open_weights(dataclasses.replace(model, init_checkpoint=own), initial))
         history = History.read(folder, until=weights.step if trains else math.inf)
         run = cls(files, weights, True, metadata, history, weights.step, initial=initial)
+        run.is_own_start = bool(model.init_checkpoint and not initial)
         if initial and metadata.run:
             recorded = metadata.run.initial_weights
             if initial.fingerprint_like(recorded) != recorded:
@@ -108,8 +110,7 @@ class Run:
             self.refuse(f"with other {'; '.join(found)}")
 
     def refuse(self, difference: str) -> NoReturn:
-        if any(f"{prefix}.index" in self.files.inputs for prefix in checkpoints_in(self.folder)):
-            # It is also the model to start from, so --overwrite would be refused.
+        if self.is_own_start:  # --overwrite would be refused.
             raise UserError(
                 f"{self.folder} holds a run {difference}. To build on it, use a new --output_dir."
             )
