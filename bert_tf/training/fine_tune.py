@@ -72,13 +72,13 @@ def _fine_tune(
         task = task_type.resolve(run.weights, given, examples["train"])
     else:
         task = resolve_trained(task_type, run.weights, given, next(iter(examples.values())))
-    examples, learned = _hold_out(examples, task, run, teacher, options)
+    at_start = learned_by(run.initial, task, examples, files.dev_fraction)
+    examples, learned = _hold_out(examples, task, run, at_start, teacher, options)
     _check_recipes(recipes, task, examples.get("dev", ()), trains)
     splits = reading.encode(task, run.weights.require_tokenizer(), examples)
     learned_in_dev = int(learned.among(examples.get("dev", ()), task.what_is_learned).sum())
     to_tune = tuning.wanted(options, task, splits.get("dev"), learned_in_dev, run)
     if count := recipes.repeats.folds:
-        at_start = learned_by(run.initial, task, examples)
         assigned = folds.assign(examples["train"], count, task.what_is_learned, at_start)
     if trains or any(to_tune):
         run.require_room()
@@ -91,7 +91,7 @@ def _fine_tune(
 
         options = trials.search(fine_tune, options, task, splits, run, devices)
         run, teacher = _open(folder, options)
-    run.watch, run.learned = watch, learned
+    run.watch, run.learned, run.learned_at_start = watch, learned, at_start
     answered: dict[str, Answered] = {}
     if trains:
         predictor, answered, step = train(
@@ -174,14 +174,15 @@ def _hold_out(
     examples: Mapping[str, Examples],
     task: Task,
     run: Run,
+    at_start: LearnedRows,
     teacher: SavedWeights | None,
     options: FineTuneOptions,
 ) -> tuple[dict[str, Examples], LearnedRows]:
     """The splits, with a dev that can be scored; and all that the model will have learned."""
-    fraction, initial = options.files.dev_fraction, run.initial if run.resumes else None
-    learned = learned_by(run.weights, task, examples, fraction, has_start=bool(initial))
-    for weights in (initial, teacher):
-        learned |= learned_by(weights, task, examples, fraction)
+    fraction = options.files.dev_fraction
+    learned = at_start | learned_by(teacher, task, examples, fraction)
+    if run.resumes:
+        learned |= learned_by(run.weights, task, examples, fraction, has_start=bool(run.initial))
     has_dev_file = "dev" in examples
     examples = held_out.with_dev(examples, fraction, task, learned, run.weights)
     if options.trains:

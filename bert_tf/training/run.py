@@ -42,6 +42,7 @@ class Run:
     watch: Callable[[History], None] | None = None  # Called after each evaluation.
     initial: SavedWeights | None = None  # Of step 0. A resumed run has them only if they are named.
     learned: LearnedRows | None = None  # By the end of the run. By default, as at its start.
+    learned_at_start: LearnedRows = dataclasses.field(default_factory=LearnedRows)  # By `initial`.
     is_own_start: bool = False  # Whether --init_checkpoint names the run that is resumed.
     scratch: Sequence[str] = ()  # Folders that the data pipeline fills as the run goes.
 

@@ -12,7 +12,6 @@ from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.config import BertConfig
 from bert_tf.tasks import baseline
 from bert_tf.tasks.encoding import EncodedSplit, Sizes, encode
-from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.review import Review
 from bert_tf.tasks.task import Answered, Examples, Task
@@ -121,6 +120,7 @@ def gather(
 
     training = None
     if train and options.trains:
+        has_new_rows = not run.learned_at_start.among(train.examples, task.what_is_learned).all()
         training = Training(
             learning_rate=options.training.train.learning_rate,
             epochs=options.training.epochs.num_train_epochs,
@@ -128,7 +128,7 @@ def gather(
             sample=sample,
             has_texts=not isinstance(train.examples[0].text, RecordedText),
             can_repeat=_can_repeat(command, run.folder),
-            can_hold_out=learned.is_complete and _has_new_rows(train.examples, task, run),
+            can_hold_out=learned.is_complete and has_new_rows,
         )
     dev_scored = test_scored = None
     if dev and scores["dev"]:
@@ -191,11 +191,6 @@ def _scored(
     if learned:
         size += f" ({learned:,} also in training)"
     return Scored(role, _source(examples), named, size)
-
-
-def _has_new_rows(train: Examples, task: Task, run: Run) -> bool:
-    at_start = learned_by(run.initial, task, {"train": train})
-    return not at_start.among(train, task.what_is_learned).all()
 
 
 def _can_repeat(command: CommandLine, folder: str) -> bool:
