@@ -5,8 +5,8 @@ from .api import fine_tune as fine_tune
 from .api import load_encoder as load_encoder
 from .api import load_tokenizer as load_tokenizer
 from .api import show_attention as show_attention
-from .checkpoints.backbone import from_keras_nlp as from_keras_nlp
-from .checkpoints.backbone import to_keras_nlp as to_keras_nlp
+from .checkpoints.keras_nlp.backbone import from_keras_nlp as from_keras_nlp
+from .checkpoints.keras_nlp.backbone import to_keras_nlp as to_keras_nlp
 from .errors import UserError as UserError
 from .estimators import TextClassifier as TextClassifier
 from .estimators import TextRegressor as TextRegressor

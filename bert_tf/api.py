@@ -17,6 +17,7 @@ from bert_tf.commands import run_classifier, run_embedder, run_squad, run_tagger
 from bert_tf.commands.flags import Flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import UserError
+from bert_tf.fine_tuning import fine_tune as story
 from bert_tf.inference import attention
 from bert_tf.inference.cloze import Cloze
 from bert_tf.inference.inputs import as_examples, as_text, as_texts
@@ -29,7 +30,6 @@ from bert_tf.readers.splits import find_split
 from bert_tf.search.embedder import Embedder
 from bert_tf.search.index import Index, as_documents
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.training import fine_tune as story
 
 # The language of less text is too uncertain to refuse it.
 _QUERY_CHARACTERS = 300
@@ -77,7 +77,7 @@ def fine_tune(
             "dev" in in_memory or files.dev_fraction or find_split("dev", files)
         )
         steps = {name: True for name in steps if steps[name]}  # A recipe may add one.
-        settled = command.settle(Flags(command.GROUPS, steps | values), in_memory)
+        settled = command.build_options(Flags(command.GROUPS, steps | values), in_memory)
         line = settled.command._replace(has_all_data=has_files)
         return story.fine_tune(dataclasses.replace(settled, command=line), in_memory)
 

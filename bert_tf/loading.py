@@ -8,7 +8,7 @@ from bert_tf.commands import predict
 from bert_tf.commands.flags import Flags
 from bert_tf.errors import UserError
 from bert_tf.inference.interface import Predictor
-from bert_tf.serving.loading import open_model
+from bert_tf.inference.opening import open_model
 
 Path = str | os.PathLike[str]
 
@@ -19,7 +19,7 @@ def load(model: Path, **options: Any) -> Predictor:
     `options` are the flags of `predict`, such as `engine="openvino"`.
     """
     flags = Flags(predict.MODEL_GROUPS, as_flags(options, model_dir=model))
-    return open_model(*predict.settle(flags))[0]
+    return open_model(*predict.build_options(flags))[0]
 
 
 def as_flags(options: Mapping[str, Any], **named: Any) -> dict[str, Any]:

@@ -54,15 +54,15 @@ class Options:
             if value:
                 field.metadata["check"](value)
 
-    def given(self) -> dict[str, Any]:
+    def non_default(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         fields = dataclasses.fields(self)
         return {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
 
-    def deciding(self) -> dict[str, Any]:
+    def resume_keys(self) -> dict[str, Any]:
         """Those of the given options that a run must keep when it resumes."""
         fields = self.__dataclass_fields__
-        return {n: v for n, v in self.given().items() if not fields[n].metadata["same_model"]}
+        return {n: v for n, v in self.non_default().items() if not fields[n].metadata["same_model"]}
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:

@@ -95,7 +95,7 @@ def scores_in(folder):
 
 def tensors_in(folder):
     from bert_tf.checkpoints.locate import locate
-    from bert_tf.checkpoints.tf1 import Checkpoint
+    from bert_tf.checkpoints.tf1.bundle import Checkpoint
 
     return dict(Checkpoint(locate(str(folder)).prefix))
 

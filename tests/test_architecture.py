@@ -7,8 +7,9 @@ import pytest
 
 from tests.support import ROOT
 
-PACKAGES = "text readers backends batching model checkpoints runtime tasks inference serving"
-PACKAGES = [*PACKAGES.split(), "search", "training", "pretraining", "commands"]
+PACKAGES = "text readers backends batching model checkpoints runtime tasks inference export"
+PACKAGES += " server search training tuning reports fine_tuning pretraining commands"
+PACKAGES = PACKAGES.split()
 
 
 def nodes_of(package):

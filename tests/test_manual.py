@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.checkpoints import tf1
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.commands import main
 from tests.support import MICRO, ROOT, TINY, copy_model, environment, tensors_in
 from tests.tf1_forks import FORKS, SCRIPT
@@ -70,7 +70,7 @@ def write_fork(folder):
     (folder / "tags.txt").write_text("O\nB-PER\nI-PER\nX\n[CLS]\n[SEP]\n")
     head = {"output_weights": np.eye(7, 32, dtype="f"), "output_bias": np.zeros(7, "f")}
     ner = copy_model("pretrained", folder / "ner")
-    tf1.write(str(ner / "model.ckpt-300"), tensors_in(ner) | head)
+    bundle.write(str(ner / "model.ckpt-300"), tensors_in(ner) | head)
 
 
 def write_files(tagged, questions):

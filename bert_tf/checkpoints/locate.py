@@ -11,7 +11,7 @@ from typing import NamedTuple
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints.download import SAFETENSORS, download
+from bert_tf.checkpoints.huggingface.download import SAFETENSORS, download
 from bert_tf.errors import UserError
 
 MAX_UNPACKED_BYTES = 20 << 30

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints import folder, huggingface, tf1
+from bert_tf.checkpoints import folder
 from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.huggingface import model_folder
 from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.names import POOLER, SENTENCE_DENSE, encoder_weights
 
@@ -36,7 +38,7 @@ def write(form: str, weights: SavedWeights, encoder: Encoder, path: str, check: 
     has_pooler = weights.metadata.has_pooler is not False
     if not has_pooler:
         tensors = {name: value for name, value in tensors.items() if not name.startswith(POOLER)}
-    heads = (n for n in tf1.without_slots(weights.tensors) if n.startswith(_HEADS))
+    heads = (n for n in bundle.without_slots(weights.tensors) if n.startswith(_HEADS))
     tensors |= {name: weights.tensors[name] for name in heads if "/decoder/" not in name}
     weights.check_unused(tensors, trains=False)
     metadata = Metadata(
@@ -76,16 +78,16 @@ def _warn_of_our_settings(tool: str, metadata: Metadata) -> None:
 
 def _hugging_face(path: str, weights: SavedWeights) -> None:
     tokenizer, metadata = weights.require_tokenizer(), weights.metadata
-    huggingface.write(path, weights.config, weights.tensors, tokenizer, metadata.task)
-    huggingface.keep_settings(path, weights.config, tokenizer, metadata)
+    model_folder.write(path, weights.config, weights.tensors, tokenizer, metadata.task)
+    model_folder.keep_settings(path, weights.config, tokenizer, metadata)
     _warn_of_our_settings("transformers", metadata)
 
 
 def _keras_nlp(path: str, weights: SavedWeights) -> None:
-    from bert_tf.checkpoints import keras_presets  # keras-nlp takes seconds to import.
+    from bert_tf.checkpoints.keras_nlp import presets
 
     tokenizer, metadata = weights.require_tokenizer(), weights.metadata
-    keras_presets.write(path, weights.config, weights.tensors, tokenizer, metadata)
+    presets.write(path, weights.config, weights.tensors, tokenizer, metadata)
     _warn_of_our_settings("keras-nlp", metadata)
 
 

@@ -32,7 +32,9 @@ def run(flags: Flags) -> None:
     scratch = flags[CheckOptions].scratch_dir or tempfile.gettempdir()
     devices = connect(flags[DeviceOptions], scratch_dir=scratch)
     folder = os.path.join(scratch, f"{storage.SCRATCH_MARK}check-{uuid.uuid4().hex[:8]}")
-    same_devices = [f"--{name}={value}" for name, value in flags[DeviceOptions].given().items()]
+    same_devices = [
+        f"--{name}={value}" for name, value in flags[DeviceOptions].non_default().items()
+    ]
     try:
         for command, *arguments in device_check.prepare(folder, devices):
             main.execute(command, [*arguments, *same_devices])

@@ -36,7 +36,7 @@ def run(flags: Flags) -> None:
     for name in names:
         repository_of(name)  # It refuses a path that is not there.
 
-    from bert_tf.training.report import comparison
+    from bert_tf.reports import comparison
 
     entries = comparison.examine_all(names, flags[FileOptions], flags[TableOptions])
     print(comparison.describe(entries))

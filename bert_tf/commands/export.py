@@ -10,8 +10,8 @@ from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.commands.flags import Flags, names_in
 from bert_tf.commands.unused import refuse_layout, refuse_typed
 from bert_tf.errors import UserError
+from bert_tf.export.options import ExportOptions, FormatOptions
 from bert_tf.readers.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
-from bert_tf.serving.options import ExportOptions, FormatOptions
 from bert_tf.tasks.options import ClassifierOptions
 
 GROUPS = (
@@ -35,19 +35,19 @@ def run(flags: Flags) -> None:
         raise UserError("--max_score_drop needs rows to score. Give --dev_file.")
     _refuse_unused(flags, form, files)
 
-    from bert_tf.serving import export
+    from bert_tf.export import exporting
 
-    given = flags.given(ClassifierOptions, PublicTaskOptions)
+    given = flags.non_default(ClassifierOptions, PublicTaskOptions)
     if form.takes_pairs is not None:
         given["takes_pairs"] = form.takes_pairs
     if form.is_plain:
-        export.export_plain(model, given, options.export_dir, form, files, flags[TableOptions])
+        exporting.export_plain(model, given, options.export_dir, form, files, flags[TableOptions])
         return
-    path, task = export.export(model, given, options, form, files, flags[TableOptions])
+    path, task = exporting.export(model, given, options, form, files, flags[TableOptions])
     if form.like:
         print(f"Serve {path} in the place of {form.like}, with the same server and flags.")
     elif not form.is_onnx:
-        export.explain(task, options, form.text_ops)
+        exporting.explain(task, options, form.text_ops)
 
 
 def _refuse_unused(flags: Flags, form: FormatOptions, files: FileOptions) -> None:

@@ -9,11 +9,11 @@ from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.recipe import RecipeChoice
 from bert_tf.commands.unused import refuse_layout, refuse_typed
 from bert_tf.errors import UserError
+from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options
 from bert_tf.readers import splits
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving.options import ExportOptions
 from bert_tf.training.options import (
     EpochOptions,
     FineTuneOptions,
@@ -54,7 +54,7 @@ def steps(flags: Flags) -> tuple[bool, bool, bool]:
     )
 
 
-def settle(
+def build_options(
     flags: Flags, command: str, task_name: str, task: Mapping[str, Any], in_memory: Collection[str]
 ) -> FineTuneOptions:
     """`task` holds the task's own flags. The splits `in_memory` need no file."""
@@ -103,7 +103,7 @@ def settle(
 
 def _refuse_unused(flags: Flags, files: FileOptions, task_name: str) -> None:
     """The flags of a step that is switched off are accepted, as in Google's scripts."""
-    given = flags.given()
+    given = flags.non_default()
     if "export_dir" not in given:
         refuse_typed(flags, ["model_name"], "names the model of --export_dir, and there is none")
     if "adversarial" not in given:
@@ -125,6 +125,6 @@ def _refuse_unused(flags: Flags, files: FileOptions, task_name: str) -> None:
 
 
 def run(options: FineTuneOptions) -> None:
-    from bert_tf.training.fine_tune import fine_tune
+    from bert_tf.fine_tuning.fine_tune import fine_tune
 
     fine_tune(options)

@@ -37,19 +37,21 @@ class Flags:
         if unknown := typed.keys() - names_in(groups):
             raise UserError(f"Unknown option {min(unknown)}. Options have the names of the flags.")
         self.groups, self.typed = groups, typed
-        self.given()
+        self.non_default()
 
     def __getitem__(self, group: type[Group]) -> Group:
         return group.pick(self.typed)
 
-    def given(self, *groups: type[Options]) -> dict[str, Any]:
+    def non_default(self, *groups: type[Options]) -> dict[str, Any]:
         """The options that differ from their defaults, in these groups or else in all."""
-        return {n: v for group in groups or self.groups for n, v in self[group].given().items()}
+        return {
+            n: v for group in groups or self.groups for n, v in self[group].non_default().items()
+        }
 
     def command_line(self, command: str) -> CommandLine:
         # A step that is switched off must be named, or else its file would ask for it.
         off = {n: v for n, v in self.typed.items() if n.startswith("do_") and v is False}
-        return CommandLine(command, self.given() | off, names_in(self.groups))
+        return CommandLine(command, self.non_default() | off, names_in(self.groups))
 
 
 def names_in(groups: Groups) -> set[str]:

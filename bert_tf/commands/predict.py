@@ -36,18 +36,18 @@ def run(flags: Flags) -> None:
         refuse_typed(flags, names_in([TableOptions]), reason)
     refuse_typed(flags, ["label_column", "skip_labels", "offsets"], "is for labelled rows")
 
+    from bert_tf.inference.opening import open_model
     from bert_tf.inference.streaming import answer_stream, read_stream
-    from bert_tf.serving.loading import open_model
 
-    model, devices = open_model(*settle(flags), one_job=not stream.explain)
+    model, devices = open_model(*build_options(flags), one_job=not stream.explain)
     examples = read_stream(stream, flags[TableOptions], model.columns)
     with (devices.writing if devices else storage.writing_results)(stream.output_file) as output:
         answer_stream(model, examples, stream, output)
 
 
-def settle(flags: Flags) -> tuple[ModelOptions, dict[str, Any], DeviceOptions, str]:
+def build_options(flags: Flags) -> tuple[ModelOptions, dict[str, Any], DeviceOptions, str]:
     """The model, its task's flags, its devices and its engine."""
-    given = flags.given(ClassifierOptions, PublicTaskOptions)
+    given = flags.non_default(ClassifierOptions, PublicTaskOptions)
     return (
         flags[TrainedModelOptions].as_initial(),
         given,

@@ -17,11 +17,11 @@ from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers.example import Example
 from bert_tf.readers.splits import require_split
-from bert_tf.training import auto
 from bert_tf.training.options import FineTuneOptions
+from bert_tf.tuning import auto
 
 InMemory = Mapping[str, Sequence[Example]]
-Settle = Callable[[Flags, InMemory], FineTuneOptions]
+BuildOptions = Callable[[Flags, InMemory], FineTuneOptions]
 _SAMPLE_ROWS = 1000
 _WIDEST_FOR_XLA = 256  # Beyond it the products count most, and oneDNN's are faster.
 _SECONDS_TO_TRY_XLA = 300  # The trial takes about ten.
@@ -39,16 +39,18 @@ class RecipeChoice(Options):
     )
 
 
-def applies(kind: str) -> Callable[[Settle], Settle]:
-    """Makes a command's `settle` honour --recipe. `kind` is its row in `auto.KINDS`."""
+def applies(kind: str) -> Callable[[BuildOptions], BuildOptions]:
+    """Makes a command's `build_options` honour --recipe. `kind` is its row in `auto.KINDS`."""
 
-    def wrap(settle: Settle) -> Settle:
-        @functools.wraps(settle)
+    def wrap(build_options: BuildOptions) -> BuildOptions:
+        @functools.wraps(build_options)
         def with_recipe(flags: Flags, in_memory: InMemory) -> FineTuneOptions:
-            options = settle(flags, in_memory)
+            options = build_options(flags, in_memory)
             if options.trains and flags[RecipeChoice].recipe == "auto":
                 explicit = _explicit(auto.KINDS[kind], flags, options, in_memory)
-                return replace(settle(explicit, in_memory), writes_records=options.writes_records)
+                return replace(
+                    build_options(explicit, in_memory), writes_records=options.writes_records
+                )
             return options
 
         return with_recipe

@@ -25,13 +25,13 @@ GROUPS = fine_tuning.groups(
 
 @processor.reading(as_texts)
 @recipe.applies("classifier")
-def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
-    given = flags.given(ClassifierOptions, PublicTaskOptions)
+def build_options(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
+    given = flags.non_default(ClassifierOptions, PublicTaskOptions)
     if "head" in given and (columns := flags[TableOptions].number_columns):
         given["number_columns"] = columns
     task_name = "own_classification" if "head" in given else "classification"
-    return fine_tuning.settle(flags, "run_classifier", task_name, given, in_memory)
+    return fine_tuning.build_options(flags, "run_classifier", task_name, given, in_memory)
 
 
 def run(flags: Flags) -> None:
-    fine_tuning.run(settle(flags, {}))
+    fine_tuning.run(build_options(flags, {}))

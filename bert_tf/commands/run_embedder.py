@@ -17,11 +17,11 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands import fine_tuning, recipe
 from bert_tf.commands.flags import Flags
 from bert_tf.errors import UserError
+from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.pairs import read_pairs
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving.options import ExportOptions
 from bert_tf.training.options import EpochOptions, FineTuneOptions, RunOptions, TrainOptions
 from bert_tf.training.recipes.options import (
     NegativeOptions,
@@ -79,12 +79,12 @@ _FOR_OTHER_TASKS = {
 }
 
 
-def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
-    given = flags.given()
+def build_options(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
+    given = flags.non_default()
     for name in sorted(given.keys() & _FOR_OTHER_TASKS.keys()):
         raise UserError(f"--{name} is not for an embedder. {_FOR_OTHER_TASKS[name]}.")
-    task = flags.given(EmbedderOptions)
-    options = fine_tuning.settle(flags, "run_embedder", "embedding", task, in_memory)
+    task = flags.non_default(EmbedderOptions)
+    options = fine_tuning.build_options(flags, "run_embedder", "embedding", task, in_memory)
     has_model = given.keys() & {"init_checkpoint", "bert_config_file"}
     if has_model or ("output_dir" in given and not options.trains):
         return options
@@ -98,9 +98,9 @@ def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
     rows = examples.get("train") or examples["dev"]
     model = default_models.for_vectors(text for row in rows for text in (row.text, row.pair or ""))
     flags = Flags(flags.groups, {**flags.typed, "init_checkpoint": model})
-    options = fine_tuning.settle(flags, "run_embedder", "embedding", task, examples)
+    options = fine_tuning.build_options(flags, "run_embedder", "embedding", task, examples)
     return dataclasses.replace(options, examples=examples)
 
 
 def run(flags: Flags) -> None:
-    fine_tuning.run(settle(flags, {}))
+    fine_tuning.run(build_options(flags, {}))

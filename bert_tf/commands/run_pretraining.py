@@ -11,9 +11,9 @@ from bert_tf.commands.flags import Flags, check_globs
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
+from bert_tf.export.options import ExportOptions
 from bert_tf.pretraining.options import PretrainingOptions, PretrainOptions, RecordOptions
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving.options import ExportOptions
 from bert_tf.training.options import RunOptions, StepOptions, TrainOptions
 
 GROUPS = (

@@ -59,9 +59,9 @@ GROUPS = fine_tuning.groups(QuestionOptions, SquadOptions)
 
 
 @recipe.applies("squad")
-def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
+def build_options(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
     """One file serves to predict and, if it has the answers, to evaluate."""
-    files, stops = flags[QuestionOptions], flags.given(StoppingOptions)
+    files, stops = flags[QuestionOptions], flags.non_default(StoppingOptions)
     trains, evaluates, predicts = fine_tuning.steps(flags)
     holds_out = bool(files.dev_fraction and files.train_file)
     if trains and not files.train_file:
@@ -70,8 +70,8 @@ def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
         raise UserError("Predicting, evaluating and stopping early need --predict_file.")
     if flags[RegularOptions].head_dropout is not None:
         raise UserError("SQuAD's head has no dropout. Use --encoder_dropout.")
-    given = flags.given(SquadOptions, QuestionOptions)
-    options = fine_tuning.settle(flags, "run_squad", "answering", given, ("dev", "test"))
+    given = flags.non_default(SquadOptions, QuestionOptions)
+    options = fine_tuning.build_options(flags, "run_squad", "answering", given, ("dev", "test"))
     split = "dev" if evaluates and not holds_out else "test"
     answers = bool(files.predict_file and (evaluates or predicts or stops))
     return dataclasses.replace(
@@ -86,4 +86,4 @@ def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
 
 
 def run(flags: Flags) -> None:
-    fine_tuning.run(settle(flags, {}))
+    fine_tuning.run(build_options(flags, {}))

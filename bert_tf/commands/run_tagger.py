@@ -27,11 +27,13 @@ GROUPS = fine_tuning.groups(FileOptions, ProcessorOptions, TableOptions, TaggerO
 
 @processor.reading(as_sentences)
 @recipe.applies("tagger")
-def settle(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
+def build_options(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
     if flags[FileOptions].task_name:
         raise UserError("--task_name is for run_classifier. Give --data_dir or the files.")
-    return fine_tuning.settle(flags, "run_tagger", "tagging", flags.given(TaggerOptions), in_memory)
+    return fine_tuning.build_options(
+        flags, "run_tagger", "tagging", flags.non_default(TaggerOptions), in_memory
+    )
 
 
 def run(flags: Flags) -> None:
-    fine_tuning.run(settle(flags, {}))
+    fine_tuning.run(build_options(flags, {}))

@@ -43,5 +43,5 @@ def _refuse_unused(flags: Flags, options: SearchOptions, ranking: RankingOptions
         refuse_typed(flags, ["id_column"], "is for --input_file or --add_file")
     if options.pairs_file:
         refuse_typed(flags, ["index_dir"], "is not used to score pairs")
-    if not any(name.endswith("_file") for name in options.given()):
+    if not any(name.endswith("_file") for name in options.non_default()):
         refuse_typed(flags, names_in([TableOptions]), "is for reading a file, and none is given")

@@ -7,8 +7,8 @@ bert-tf serve --index_dir=index
 from bert_tf.commands.flags import Flags, names_in
 from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
+from bert_tf.export.options import ServerOptions
 from bert_tf.search.options import RankingOptions, ServedIndexOptions
-from bert_tf.serving.options import ServerOptions
 
 GROUPS = (ServerOptions, ServedIndexOptions, RankingOptions)
 
@@ -24,7 +24,7 @@ def run(flags: Flags) -> None:
     if not options.model_dir:
         refuse_typed(flags, ["model_name"], "names the model of --model_dir, and there is none")
 
-    from bert_tf.serving.server import serve
+    from bert_tf.server.app import serve
 
     routes = []
     if index_dir:

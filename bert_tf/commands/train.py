@@ -17,7 +17,7 @@ from bert_tf.options import Options, option
 from bert_tf.readers import splits
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.tasks.options import LabelOptions
-from bert_tf.training.auto import KINDS
+from bert_tf.tuning.auto import KINDS
 
 
 class TaskChoice(Options):

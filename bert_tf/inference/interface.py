@@ -15,7 +15,7 @@ from bert_tf.inference import cuts
 from bert_tf.inference.inputs import as_examples, as_numbers, as_texts
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
-from bert_tf.readers.texts import remembering
+from bert_tf.readers.texts import with_stored_columns
 from bert_tf.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Predictor:
             if isinstance(rows, str):
                 files, settings = FileOptions(dev_file=rows), task.record().settings
                 read = functools.partial(task.read, "dev", files, given=settings)
-                rows = remembering(read, table, self.columns)["dev"]
+                rows = with_stored_columns(read, table, self.columns)["dev"]
         rows = self.rows_to_score(rows, task)
         inputs = task.inputs(rows)
         task.check_pairs(inputs[0].file, inputs[0].pair is not None)

@@ -4,20 +4,21 @@ import contextlib
 import random
 from collections.abc import Iterator, Sequence
 
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import SavedWeights, open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices, connect
+from bert_tf.tasks.objective import Objective
 from bert_tf.tasks.task import Network, TextTask
 
 
 def build_model(
     weights: SavedWeights,
-    network: Network,
+    network: Network | Objective,
     devices: Devices,
     fresh: Sequence[str] = (),
     seed: int = 0,
@@ -34,7 +35,7 @@ def build_model(
         return model
     weights.check_unused(model.named_weights(), trains)
     head = {n: w for n, w in model.head.named_weights().items() if not n.startswith(tuple(fresh))}
-    tf1.restore(head, weights.tensors, weights.origin)
+    bundle.restore(head, weights.tensors, weights.origin)
     return model
 
 

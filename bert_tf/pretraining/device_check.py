@@ -12,9 +12,9 @@ import tabulate
 
 from bert_tf import storage
 from bert_tf.batching import records
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_model
 from bert_tf.model.config import BertConfig
@@ -71,7 +71,7 @@ def prepare(folder: str, devices: Devices) -> list[list[str]]:
 
 def compare(folder: str, devices: Devices) -> None:
     pretrained, tuned = (_scores(f"{folder}/{run}/eval_results.txt") for run in "ab")
-    tensors = tf1.Checkpoint(tf1.step_prefix(f"{folder}/a", _STEPS))
+    tensors = bundle.Checkpoint(bundle.step_prefix(f"{folder}/a", _STEPS))
     size = np.sqrt(sum(np.square(tensors[n]).sum() for n in tensors if n.endswith("/adam_m")))
     found = pretrained["masked_lm_loss"], pretrained["next_sentence_loss"], size, tuned["eval_loss"]
     rows = [
@@ -130,7 +130,7 @@ def _write_model(folder: str) -> None:
         .astype(np.float32)
         for name, shape in shapes.items()
     }
-    tf1.write(os.path.join(folder, "bert_model.ckpt"), tensors)
+    bundle.write(os.path.join(folder, "bert_model.ckpt"), tensors)
 
 
 def _text(random: np.random.RandomState, half: int, most: int) -> list[int]:

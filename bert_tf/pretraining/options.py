@@ -4,10 +4,10 @@ import dataclasses
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
+from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
 from bert_tf.pretraining.corpus.options import SENTENCE_OBJECTIVES
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving.options import ExportOptions
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.options import RunOptions, StepOptions, TrainOptions
 

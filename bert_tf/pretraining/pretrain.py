@@ -16,17 +16,19 @@ from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
+from bert_tf.inference import versions
 from bert_tf.inference.loading import build_model
 from bert_tf.model.heads import TaskModel
 from bert_tf.outputs import Inputs
 from bert_tf.pretraining import masking
 from bert_tf.pretraining.options import PretrainingOptions, PretrainOptions, RecordOptions
-from bert_tf.pretraining.place import Place, digest_of_sizes
+from bert_tf.pretraining.stream_position import StreamPosition, digest_of_sizes
 from bert_tf.pretraining.streams import Stream
 from bert_tf.pretraining.survey import Survey, survey
+from bert_tf.reports import page
+from bert_tf.reports.facts import Facts, Scored, is_of_training, name_of
 from bert_tf.runtime.devices import Devices, connect
 from bert_tf.runtime.runner import Runner
-from bert_tf.serving import versions
 from bert_tf.tasks import results
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.pretraining import Pretraining
@@ -34,8 +36,6 @@ from bert_tf.tasks.resolving import check_length
 from bert_tf.training.history import History
 from bert_tf.training.options import RunOptions, Schedule
 from bert_tf.training.recipes.stopping import Stopping
-from bert_tf.training.report import page
-from bert_tf.training.report.facts import Facts, Scored, is_of_training, name_of
 from bert_tf.training.run import Run
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trainer import Trainer, batch_layout
@@ -71,16 +71,18 @@ def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> 
     paths, held_out = (storage.matching(p or "") for p in (records.input_file, records.eval_file))
     is_trained_on = _is_trained_on(held_out, paths)
     sizes = digest_of_sizes(paths)
-    place = Place.of(run, sizes, train.train_batch_size, train.seed, objective.pack_records)
+    place = StreamPosition.of(
+        run, sizes, train.train_batch_size, train.seed, objective.pack_records
+    )
     # A run that goes on with its own files has checked them. In a bucket that takes long.
     unchecked = paths[:_RECHECKED_FILES] if place.since < run.step else paths
     found = _survey(unchecked or held_out, records, weights, every_record=not paths)
     found = found._replace(paths=paths or held_out)
     to_evaluate = _survey(held_out, records, weights, True) if paths and held_out else found
     schedule = Schedule(options.steps.num_train_steps, options.steps.num_warmup_steps)
-    deciding = train.deciding() | options.steps.deciding() | objective.deciding()
-    deciding |= {"steps": schedule.steps, "precision": devices.precision}
-    record = RunRecord(options=deciding | {"records": sizes}, stream=dataclasses.asdict(place))
+    resume_keys = train.resume_keys() | options.steps.resume_keys() | objective.resume_keys()
+    resume_keys |= {"steps": schedule.steps, "precision": devices.precision}
+    record = RunRecord(options=resume_keys | {"records": sizes}, stream=dataclasses.asdict(place))
     if trains:
         run.check_resumable(Metadata(task.record(), record))
     fresh = _missing_heads(weights, task, trains)
@@ -121,10 +123,10 @@ def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> 
         results.write_scores(folder, scores, step)
     page.write(folder, _facts(options, run.history, step, scores, to_evaluate.paths, is_trained_on))
     if options.export.export_dir:
-        from bert_tf.serving import export
+        from bert_tf.export import exporting
 
         vectors = Embedding.resolve(weights, {})
-        export.after_training(run.trained_model(options.model), vectors, options.export)
+        exporting.after_training(run.trained_model(options.model), vectors, options.export)
 
 
 def _is_trained_on(held_out: Sequence[str], paths: Sequence[str]) -> bool:
@@ -170,7 +172,7 @@ def _open(
     folder: RunFolder, options: RunOptions, model: ModelOptions, objective: PretrainingOptions
 ) -> tuple[Run, Pretraining]:
     """A run goes on, and is evaluated, with the objective that it had."""
-    trains, given = options.do_train, Pretraining.own(objective.given())
+    trains, given = options.do_train, Pretraining.own(objective.non_default())
     run = Run.open(folder, model, trains, options.overwrite)
     weights, stored = run.weights, run.weights.metadata.settings_of(Pretraining.name)
     if not weights.tensors and not trains:
@@ -188,7 +190,9 @@ def _open(
     return run, Pretraining.resolve(weights, stored | given if run.resumes or not trains else given)
 
 
-def _bookmarks(run: Run, place: Place, task: Pretraining, options: PretrainOptions) -> Bookmarks:
+def _bookmarks(
+    run: Run, place: StreamPosition, task: Pretraining, options: PretrainOptions
+) -> Bookmarks:
     masks = options.objective
     about = place, task, masks.dynamic_masking, masks.masked_lm_prob, masks.do_whole_word_mask
     vocabulary = run.weights.tokenizer.vocabulary.pieces if run.weights.tokenizer else ()

@@ -75,7 +75,7 @@ def read_examples(
     return _skipping(_examples(found, names, columns, needs_labels, path), options, labelled)
 
 
-def remembering(
+def with_stored_columns(
     read: Callable[[TableOptions], T], options: TableOptions, stored: dict[str, Any] | None
 ) -> T:
     """Reads with the columns that a model was trained on, where flags name none and they fit."""
@@ -84,7 +84,7 @@ def remembering(
     if not stored or options.text_column:
         return read(options)
     forgotten = {"encoding": None, "keep_columns": None}
-    remembered = TableOptions.pick(stored | forgotten | options.given())
+    remembered = TableOptions.pick(stored | forgotten | options.non_default())
     options = dataclasses.replace(
         options, skip_labels=remembered.skip_labels, offsets=remembered.offsets
     )
@@ -103,7 +103,7 @@ def read_to_predict(
 ) -> Iterator[Example]:
     """As `remembering`, but it opens the file only once, so that it may be a pipe."""
     copies = list(itertools.tee(read_lines(path, options.encoding)))
-    return remembering(
+    return with_stored_columns(
         lambda table: read_examples(path, table, False, lines=copies.pop()), options, stored
     )
 

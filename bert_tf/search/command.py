@@ -39,10 +39,10 @@ def search(
         index = _open(str(options.index_dir), options, model, table, engine)
 
     if queries:
-        _print(_hits(queries, index.search(queries, options.top_k, **ranking.given())))
+        _print(_hits(queries, index.search(queries, options.top_k, **ranking.non_default())))
     elif options.queries_file:
-        columns = {"relevance_column": options.relevance_column, **table.given()}
-        scores = index.evaluate(options.queries_file, **ranking.given(), **columns)
+        columns = {"relevance_column": options.relevance_column, **table.non_default()}
+        scores = index.evaluate(options.queries_file, **ranking.non_default(), **columns)
         print("".join(f"{name} = {value:.4f}\n" for name, value in scores.items()), end="")
     elif options.duplicates:
         pairs = index.duplicates(NEAR_EQUAL if ranking.min_score is None else ranking.min_score)
@@ -81,7 +81,7 @@ def _open(
     if options.remove:
         index.remove(options.remove)
     if options.add_file:
-        index.add(options.add_file, id_column=options.id_column, **table.given())
+        index.add(options.add_file, id_column=options.id_column, **table.non_default())
     if options.changes:
         index.save()
         logging.info(f"{folder} now has {len(index):,} rows.")

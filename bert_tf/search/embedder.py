@@ -10,18 +10,18 @@ from bert_tf import progress
 from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.folder import open_weights, write_release
+from bert_tf.checkpoints.huggingface.sentence_models import as_encoder
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.checkpoints.sentence_models import as_encoder
 from bert_tf.errors import UserError
+from bert_tf.inference.engines.accelerated import on_engine
 from bert_tf.inference.inputs import as_texts
 from bert_tf.inference.loading import build_predictor
 from bert_tf.model.names import POOLER
 from bert_tf.readers.example import Example
 from bert_tf.runtime.devices import connect
 from bert_tf.search.passages import cut, fits
-from bert_tf.serving.engines.accelerated import on_engine
 from bert_tf.tasks.embedding import MOST_UNKNOWN, Embedding
 from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.retrieval import unit

@@ -6,9 +6,9 @@ import numpy as np
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
+from bert_tf.inference.opening import open_model
 from bert_tf.readers.example import Example
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving.loading import open_model
 
 _YES = {"1", "1.0", "true", "yes", "relevant", "match", "duplicate", "positive", "entailment"}
 

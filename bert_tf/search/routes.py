@@ -10,12 +10,12 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.export.options import ServerOptions
 from bert_tf.inference.inputs import as_texts
 from bert_tf.search import store
 from bert_tf.search.index import Index
 from bert_tf.search.options import RankingOptions
-from bert_tf.serving.options import ServerOptions
-from bert_tf.serving.server import read_body
+from bert_tf.server.app import read_body
 
 MAX_TOP_K = 100
 _PATIENCE_SECONDS = 5
@@ -25,7 +25,7 @@ class _LiveIndex:
     """The index as its folder has it now. A broken folder leaves the last whole one in use."""
 
     def __init__(self, folder: str, ranking: RankingOptions, engine: str) -> None:
-        self._path, self._ranking = os.path.join(folder, store.CONTENTS), ranking.given()
+        self._path, self._ranking = os.path.join(folder, store.CONTENTS), ranking.non_default()
         self._lock, self._seen, self._next_try = threading.Lock(), self._stamp(), 0.0
         self._index = self._ready(Index.open(folder, engine=engine))
 

@@ -7,7 +7,7 @@ from typing import Self
 import tensorflow as tf
 
 from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.sentence_models import as_encoder
+from bert_tf.checkpoints.huggingface.sentence_models import as_encoder
 from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import EmbeddingHead, Head, LayersHead

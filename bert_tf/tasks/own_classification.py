@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.errors import UserError
+from bert_tf.model.custom_head import CustomHead
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head
-from bert_tf.model.own_head import OwnHead
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.task import Examples, Given, Tensors
 from bert_tf.text.tokenizer import Tokenizer
@@ -71,7 +71,7 @@ class OwnClassification(Classification):
         labels = labels if self.labels else tf.cast(labels, tf.float32)
         with _showing_their_line(path):
             size = encoder.config.hidden_size
-            return OwnHead(layer_type, size, outputs, numbers, self.head_dropout, labels)
+            return CustomHead(layer_type, size, outputs, numbers, self.head_dropout, labels)
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, tf.Tensor]:
         return (

@@ -1,6 +1,7 @@
 """The masked language model, with next-sentence or sentence-order prediction; or ELECTRA's."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -14,13 +15,14 @@ from bert_tf.model.electra import ElectraHead
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head, PretrainingHead
 from bert_tf.model.names import DISCRIMINATOR, GENERATOR
-from bert_tf.tasks.task import Arrays, Given, Objective, Tensors
+from bert_tf.tasks.objective import Objective, Tensors
+from bert_tf.tasks.settings import Given, Settings
 
 _DISCRIMINATOR_WEIGHT = 50.0  # Its loss is far smaller than the generator's.
 
 
 @dataclasses.dataclass(frozen=True)
-class Pretraining(Objective):
+class Pretraining(Settings, Objective):
     name = "pretraining"
     sentence_objective: str = "next_sentence"
     objective: str = dataclasses.field(default="masked_lm", metadata={"since": 2})
@@ -82,7 +84,7 @@ class Pretraining(Objective):
             terms["mask_token"] = terms["masked_lm"] * ops.cast(hidden, "float32")[..., None]
         return {n: ops.sum(v, axis=1) if len(v.shape) == 3 else v for n, v in terms.items()}
 
-    def score(self, sums: Arrays, batch_size: int) -> dict[str, float]:
+    def score(self, sums: Mapping[str, np.ndarray], batch_size: int) -> dict[str, float]:
         """The lines of `eval_results.txt`. `loss` is a mean over batches, as in the original."""
         scores = {"loss": 0.0}
         for name, records in sums.items():

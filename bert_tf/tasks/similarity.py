@@ -14,8 +14,8 @@ from keras import ops
 
 from bert_tf.backends import Tensor
 from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.huggingface.sentence_models import as_encoder
 from bert_tf.checkpoints.metadata import TaskRecord
-from bert_tf.checkpoints.sentence_models import as_encoder
 from bert_tf.errors import UserError
 from bert_tf.model.layers import MASKED_SCORE
 from bert_tf.outputs import Folder

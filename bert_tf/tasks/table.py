@@ -4,9 +4,9 @@ from typing import TypeVar
 
 from absl import logging
 
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import TaskRecord
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.tasks.answering import Answering
 from bert_tf.tasks.classification import Classification
@@ -47,7 +47,7 @@ def resolve_trained(
         others = (t.head_name for t in TASKS.values() if t.has_head_in(weights, {}))
         found = "".join(f" It has a {name} head." for name in others)
         if unknown := weights.unknown_head:
-            found += f" It has weights that bert-tf does not use: {tf1.listed(unknown)}."
+            found += f" It has weights that bert-tf does not use: {bundle.listed(unknown)}."
         raise UserError(
             f"{weights.origin} has no trained {task_type.head_name} head, so its answers would be "
             f"random.{found} Train it first with --do_train, or name the folder of a run that did."

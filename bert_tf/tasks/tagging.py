@@ -28,7 +28,7 @@ from bert_tf.readers.example import Example, Span
 from bert_tf.readers.labels import find_labels, label_ids
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import require_split
-from bert_tf.tasks import fillers, joined_words, results, review
+from bert_tf.tasks import joined_words, results, review, special_tags
 from bert_tf.tasks.resolving import choose_length, head_dropout_of, in_stored_order
 from bert_tf.tasks.task import Answered, Arrays, Examples, Given, Table, Task, Tensors, divergence
 from bert_tf.text import passages
@@ -82,16 +82,16 @@ class Tagging(Task):
                 f"{weights.origin} does not store its tags. Give --labels in the order that it was "
                 "trained with, with any X, [CLS] and [SEP]: a list, or a text file of one a line."
             )
-        if _classes_in(weights) == len(labels) + 1 and fillers.lacks_padding(labels):
+        if _classes_in(weights) == len(labels) + 1 and special_tags.lacks_padding(labels):
             logging.info("The head has one class more than --labels: class 0 is taken as padding.")
-            labels = [fillers.PADDING, *labels]
+            labels = [special_tags.PADDING, *labels]
         if train:
             tokenizer = weights.require_tokenizer()
             if stored.get("splits_words") or joined_words.are_usual(train, tokenizer):
                 values["splits_words"] = True
                 joined_words.warn_of_shared_pieces(train, tokenizer)
         lengths = given.get("max_seq_length"), stored.get("max_seq_length")
-        values |= {"labels": labels, "fillers": fillers.among(labels)}
+        values |= {"labels": labels, "fillers": special_tags.among(labels)}
         task = cls.of(values | {"max_seq_length": choose_length(weights, *lengths, train)})
         is_new = train and task.head_mismatch(weights)
         return dataclasses.replace(task, head_activation="linear") if is_new else task
@@ -101,7 +101,7 @@ class Tagging(Task):
         """A fork's tagger has the names of the classifier, so its labels may be all that tells."""
         if weights.metadata.task:
             return super().has_head_in(weights, given)
-        return bool(_classes_in(weights)) and fillers.are_tags(given.get("labels") or ())
+        return bool(_classes_in(weights)) and special_tags.are_tags(given.get("labels") or ())
 
     def head_mismatch(self, weights: SavedWeights) -> str | None:
         if not self.has_head_in(weights, {"labels": self.labels}):
@@ -114,7 +114,7 @@ class Tagging(Task):
         if (classes := _classes_in(weights)) != len(self.labels):
             return (
                 f"has a head with {classes} classes, not {len(self.labels)} (if its labels were "
-                f"numbered from 1, put {fillers.PADDING} first in --labels)"
+                f"numbered from 1, put {special_tags.PADDING} first in --labels)"
             )
         return None
 
@@ -146,7 +146,7 @@ class Tagging(Task):
     @functools.cached_property
     def _later_piece(self) -> int:
         """The class of a word's later pieces, such as X; or -1."""
-        return next(map(self.labels.index, filter(fillers.is_later_piece, self.fillers)), -1)
+        return next(map(self.labels.index, filter(special_tags.is_later_piece, self.fillers)), -1)
 
     @property
     def _are_entities(self) -> bool:

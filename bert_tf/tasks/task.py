@@ -13,15 +13,16 @@ from keras import ops
 
 from bert_tf.backends import Tensor, native
 from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.metadata import TaskRecord, stored_fields
 from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head
 from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example, check_pairs
 from bert_tf.readers.options import FileOptions, TableOptions
+from bert_tf.tasks.objective import Objective
 from bert_tf.tasks.recorded import Record
 from bert_tf.tasks.review import Review, RowScores
+from bert_tf.tasks.settings import Given, Settings
 from bert_tf.text.pieces import Pieces
 from bert_tf.text.tokenizer import Tokenizer, split_alike
 from bert_tf.text.vocabulary import Vocabulary
@@ -32,7 +33,6 @@ Arrays = Mapping[str, np.ndarray]
 Table = tuple[list[str], list[list[Any]]]
 Examples = Sequence[Example]
 RunModel = Callable[[Features], Tensors]
-Given = Mapping[str, Any]  # The task's flags that a user gave, by name.
 TUNED = ("temperature", "thresholds", "target_precision", "sure_from")  # Fitted after training.
 
 _as_text = np.vectorize(bytes.decode, otypes=[object])
@@ -63,40 +63,11 @@ class Tuning(NamedTuple):
     target_precision: float | None = None
 
 
-class Network(abc.ABC):
+class Network(Settings, abc.ABC):
     """A head for the encoder."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-    name: ClassVar[str]
 
     @abc.abstractmethod
     def build_head(self, encoder: Encoder) -> Head: ...
-
-    def record(self) -> TaskRecord:
-        return TaskRecord(self.name, *stored_fields(self))
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
-        if unknown := settings.keys() - cls.__dataclass_fields__.keys():
-            raise UserError(f"This bert-tf does not know the model's {min(unknown)}. Upgrade it.")
-        return cls(**settings)
-
-    @classmethod
-    def own(cls, given: Given) -> dict[str, Any]:
-        """The flags that are settings of this task."""
-        return {name: value for name, value in given.items() if name in cls.__dataclass_fields__}
-
-
-class Objective(Network):
-    """Something to learn. It has no training step of its own."""
-
-    # Whether a window's loss depends on all the others, on any replica. Such `losses` get the
-    # whole batch, but only its features that start with `label_`.
-    spans_batch: ClassVar[bool] = False
-
-    @abc.abstractmethod
-    def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
-        """Unreduced, in `keras.ops`. The one named X is weighted by the batch's `X_weights`."""
 
 
 class TextTask(Network):

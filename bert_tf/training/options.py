@@ -7,12 +7,12 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
 from bert_tf.outputs import Inputs
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving.options import ExportOptions
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.recipes.options import RecipeOptions
 

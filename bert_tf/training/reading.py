@@ -7,7 +7,7 @@ from absl import logging
 
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import require_split
-from bert_tf.readers.texts import remembering
+from bert_tf.readers.texts import with_stored_columns
 from bert_tf.tasks import recorded
 from bert_tf.tasks.encoding import EncodedSplit, encode_split
 from bert_tf.tasks.task import Examples, Given, Task
@@ -37,7 +37,7 @@ def read(
             given = {**own, **given}
         else:
             reader = functools.partial(task_type.read, split, files, given=layout)
-            examples |= remembering(reader, table, None if trains else metadata.columns)
+            examples |= with_stored_columns(reader, table, None if trains else metadata.columns)
     return examples, given
 
 

@@ -10,20 +10,21 @@ from typing import Any, NoReturn, Self
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints import tf1, tokenizers
 from bert_tf.checkpoints.folder import SavedWeights, open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.locate import checkpoints_in, newest_checkpoint
 from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
 from bert_tf.runtime.memory import releasing_graphs
 from bert_tf.runtime.runner import run_training
 from bert_tf.training import loop
-from bert_tf.training.agreement import differences, run_differences
 from bert_tf.training.history import HISTORY, History
 from bert_tf.training.options import Schedule
 from bert_tf.training.recipes.stopping import Stopping
+from bert_tf.training.resume_checks import differences, run_differences
 from bert_tf.training.run_folder import RunFolder
 from bert_tf.training.trainer import Trainer
 
@@ -82,7 +83,7 @@ class Run:
             recorded = metadata.run.initial_weights
             if initial.fingerprint_like(recorded) != recorded:
                 run.refuse(f"that did not start from {model.init_checkpoint}")
-        if metadata.task and (model.given().keys() - {"init_checkpoint"} or config_changes):
+        if metadata.task and (model.non_default().keys() - {"init_checkpoint"} or config_changes):
             stored = open_weights(ModelOptions(init_checkpoint=folder))
             run.refuse_any(differences(_identity(stored), _identity(weights)))
         return run
@@ -129,7 +130,7 @@ class Run:
         if writes:
             self.files.check_lock()
             self.history.write(self.files)
-            tf1.list_steps(self.files, self.step, stopping.best(self.history))
+            bundle.list_steps(self.files, self.step, stopping.best(self.history))
 
     def has_steps_left(self, schedule: Schedule, more_flag: str) -> bool:
         if self.step >= schedule.steps:
@@ -192,8 +193,8 @@ class Run:
                 self.files.check_lock()
                 history.write(self.files)
                 if state:
-                    tf1.write(tf1.step_prefix(self.folder, step), state, self.files)
-                tf1.list_steps(self.files, step, stopping.best(history))
+                    bundle.write(bundle.step_prefix(self.folder, step), state, self.files)
+                bundle.list_steps(self.files, step, stopping.best(history))
 
         def score(step: int) -> loop.Scores:
             history.scores[step] = evaluate() if evaluate else {}
@@ -213,7 +214,7 @@ def _identity(weights: SavedWeights) -> dict[str, Any]:
     identity = weights.config.to_dict()
     identity.pop("classifier_dropout", None)  # Only a default for the task, which is compared.
     if weights.tokenizer:
-        identity = tokenizers.identity(weights.tokenizer) | identity
+        identity = stored_tokenizers.identity(weights.tokenizer) | identity
     return identity
 
 

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 
 from bert_tf import storage
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import CONFIG, SavedWeights, write_metadata
 from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
-from bert_tf.checkpoints.tokenizers import VOCABULARY
+from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.tokenizers.stored_tokenizers import VOCABULARY
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.outputs import Folder, Inputs
@@ -60,7 +60,7 @@ class RunFolder(Folder):
     def clear_run(self, keep: Sequence[str] = ()) -> None:
         """The newest checkpoint goes first, so that a kill leaves an earlier state of the run."""
         for prefix in reversed(checkpoints_in(self.path)):
-            tf1.remove(self, os.path.basename(prefix))
+            bundle.remove(self, os.path.basename(prefix))
         self.clear(keep)
 
     def require_room_for(self, weights: SavedWeights) -> None:

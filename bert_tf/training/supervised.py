@@ -8,17 +8,17 @@ from collections.abc import Mapping
 from absl import logging
 
 from bert_tf.batching import batches
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.inference.loading import build_model
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.encoding import EncodedSplit
 from bert_tf.tasks.table import new_weights
 from bert_tf.tasks.task import Answered, Task
-from bert_tf.training import auto, start
+from bert_tf.training import initial_scores
 from bert_tf.training.options import Schedule, SupervisedOptions
 from bert_tf.training.recipes.compose import TrainingData, compose
 from bert_tf.training.recipes.options import RecipeOptions
@@ -26,6 +26,7 @@ from bert_tf.training.recipes.stopping import Stopping
 from bert_tf.training.run import Run
 from bert_tf.training.trainer import Trainer, batch_layout
 from bert_tf.training.used_rows import used_rows
+from bert_tf.tuning import auto
 
 
 def train(
@@ -47,19 +48,21 @@ def train(
     if recipes.stopping.eval_steps:
         schedule = dataclasses.replace(schedule, evaluation_steps=recipes.stopping.eval_steps)
 
-    deciding = {n: v for group in (options, epochs, *recipes) for n, v in group.deciding().items()}
-    deciding |= {"steps": schedule.steps, "precision": devices.precision, **data.sources}
+    resume_keys = {
+        n: v for group in (options, epochs, *recipes) for n, v in group.resume_keys().items()
+    }
+    resume_keys |= {"steps": schedule.steps, "precision": devices.precision, **data.sources}
     if teacher:
         recorded = (run.metadata.run.options if run.metadata.run else None) or {}
-        deciding["teacher"] = teacher.fingerprint_like(recorded.get("teacher"))
+        resume_keys["teacher"] = teacher.fingerprint_like(recorded.get("teacher"))
     if stopping.metric:  # The dev rows then choose the model.
-        deciding["dev data"] = digest_of(splits["dev"].examples)
-        deciding["eval_steps"] = recipes.stopping.eval_steps
+        resume_keys["dev data"] = digest_of(splits["dev"].examples)
+        resume_keys["eval_steps"] = recipes.stopping.eval_steps
     record = RunRecord(
         data=digest_of(splits["train"].examples),
         columns=dataclasses.asdict(table),
         best_metric=stopping.metric,
-        options=json.loads(json.dumps(deciding)),
+        options=json.loads(json.dumps(resume_keys)),
     )
     run.check_resumable(Metadata(task.record(), record))
     if run.resumes and (mismatch := task.head_mismatch(run.weights)):
@@ -97,7 +100,11 @@ def train(
             windows,
             options.seed,
             recipes.negatives.hard_negatives,
-            lambda: start.answered(run, task, splits["train"], devices, eval_batch_size).answers,
+            lambda: (
+                initial_scores.answered(
+                    run, task, splits["train"], devices, eval_batch_size
+                ).answers
+            ),
         )
         rows = batches.count(windows) // width
         plan = batches.shuffled_plan(rows, layout, schedule.steps, options.seed)
@@ -117,7 +124,7 @@ def train(
         logging.info("Stopped early at step %d: %s no longer improved.", run.step, stopping.metric)
     if (best := stopping.best(run.history)) and best != run.step:
         logging.info("Keeping the model of step %d, the best by %s.", best, stopping.metric)
-        prefix = tf1.step_prefix(run.folder, best)
-        tf1.restore(model.named_weights(), tf1.Checkpoint(prefix), prefix)
+        prefix = bundle.step_prefix(run.folder, best)
+        bundle.restore(model.named_weights(), bundle.Checkpoint(prefix), prefix)
         return predictor, {}, best
     return predictor, answered, run.step

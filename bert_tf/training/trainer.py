@@ -11,13 +11,13 @@ from keras import ops
 from bert_tf.backends import Tensor, native
 from bert_tf.batching.batches import WEIGHTS, BatchLayout, Feed
 from bert_tf.batching.packing import Batch
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import POOLER
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.task import Objective, Tensors
+from bert_tf.tasks.objective import Objective, Tensors
 from bert_tf.training.optimizer import LossScale, Optimizer, RateFactor, rate_at, variable
 from bert_tf.training.options import Schedule, TrainOptions
 from bert_tf.training.whole_batch import TwoPasses
@@ -108,7 +108,7 @@ class Trainer:
             if name not in self.weights
             and (name in saved.tensors or not name.startswith((POOLER, "loss_scale/")))
         }
-        tf1.restore(wanted, saved.tensors, saved.origin)
+        bundle.restore(wanted, saved.tensors, saved.origin)
 
     def train(self, num_steps: int) -> float:
         """The mean loss of so many steps: NaN if a loss or a gradient was not finite."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bert_tf.checkpoints.tf1 import Tensors
+from bert_tf.checkpoints.tf1.bundle import Tensors
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.runtime.capacity import has_accelerator

@@ -15,7 +15,7 @@ from bert_tf.batching.packing import Batch
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime import replicas
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.task import Tensors
+from bert_tf.tasks.objective import Tensors
 
 _LOSS, _SLOPE, _WEIGHTS = "whole_loss", "whole_slope/", "label" + WEIGHTS
 

@@ -11,9 +11,11 @@ from hypothesis.extra import numpy as arrays
 
 import bert_tf
 from bert_tf import UserError, storage
-from bert_tf.checkpoints import huggingface, locate, tf1
+from bert_tf.checkpoints import locate
 from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.huggingface import model_folder
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.model.names import encoder_weights
 from bert_tf.outputs import Folder
 from tests.support import (
@@ -50,7 +52,7 @@ def test_any_file_of_a_checkpoint_names_it(pretrained, stored, suffix, caplog):
 
 def test_a_zip_and_a_moved_folder(folder, stored, tmp_path):
     (folder / "checkpoint").write_text('model_checkpoint_path: "/gone/model.ckpt-300"\n')
-    tf1.write(str(folder / "model.ckpt-999"), {"other": 1})
+    bundle.write(str(folder / "model.ckpt-999"), {"other": 1})
     assert_same_tensors(weights_of(folder), stored)
     assert_same_tensors(weights_of(shutil.make_archive(folder, "zip", tmp_path, "model")), stored)
 
@@ -68,18 +70,18 @@ def test_a_zip_cannot_write_outside_or_be_too_large(tmp_path, monkeypatch):
 
 def test_a_common_scope_is_dropped_and_said(folder, stored, caplog):
     scoped = {f"module/{name}": value for name, value in stored.items()}
-    tf1.write(str(folder / "hub"), scoped | {"loss/output_bias": np.zeros(2, "f")})
+    bundle.write(str(folder / "hub"), scoped | {"loss/output_bias": np.zeros(2, "f")})
     assert_same_tensors(weights_of(folder / "hub"), stored)
-    assert "output_bias" in tf1.Checkpoint(str(folder / "hub"))
+    assert "output_bias" in bundle.Checkpoint(str(folder / "hub"))
     assert re.search("scope .*module/", caplog.text)
 
 
 def test_a_missing_tensor_or_a_wrong_shape_stops_the_load(folder, stored):
     name = "bert/encoder/layer_1/output/dense/bias"
-    tf1.write(str(folder / "short"), {n: v for n, v in stored.items() if n != name})
+    bundle.write(str(folder / "short"), {n: v for n, v in stored.items() if n != name})
     with pytest.raises(UserError, match=f"lacks {name}"):
         weights_of(folder / "short")
-    tf1.write(str(folder / "wide"), stored | {name: np.zeros(33, "f")})
+    bundle.write(str(folder / "wide"), stored | {name: np.zeros(33, "f")})
     with pytest.raises(UserError, match=rf"{name} has shape \(33,\)"):
         weights_of(folder / "wide")
 
@@ -98,13 +100,13 @@ def test_safetensors_of_any_precision_are_read_from_a_disk_or_a_bucket(tmp_path,
     path, data = f"{scheme}{tmp_path}/model.safetensors", safetensors.numpy.save(stored)
     with storage.writing(path) as file:
         file.write(data)
-    weights = huggingface.Weights(f"{scheme}{tmp_path}")
+    weights = model_folder.Weights(f"{scheme}{tmp_path}")
     assert_same_tensors(weights, {"bert/pooler/dense/kernel": [[1], [2.5]]})
     assert weights["bert/pooler/dense/kernel"].dtype == np.float32
     with storage.writing(path) as file:
         file.write(data[:-1])
     with pytest.raises(UserError, match=f"{re.escape(path)} is missing, truncated or corrupt"):
-        huggingface.Weights(f"{scheme}{tmp_path}")
+        model_folder.Weights(f"{scheme}{tmp_path}")
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
@@ -189,17 +191,19 @@ def test_a_release_name_downloads_googles_model(release):
 @settings(max_examples=20)
 @given(arrays.arrays("f", arrays.array_shapes(min_dims=0)))
 def test_a_tensor_comes_back_bit_for_bit(tmp_path, value):
-    tf1.write(str(tmp_path / "c"), {"a/b": value})
-    assert tf1.Checkpoint(str(tmp_path / "c"))["a/b"].tobytes() == value.tobytes()
+    bundle.write(str(tmp_path / "c"), {"a/b": value})
+    assert bundle.Checkpoint(str(tmp_path / "c"))["a/b"].tobytes() == value.tobytes()
 
 
 def test_the_newest_five_of_our_checkpoints_are_kept(tmp_path):
-    tf1.write(tf1.step_prefix(str(tmp_path), 1), {"global_step": 1})  # As Google's code would.
+    bundle.write(
+        bundle.step_prefix(str(tmp_path), 1), {"global_step": 1}
+    )  # As Google's code would.
     for step in range(7, 14):
-        tf1.write(
-            tf1.step_prefix(str(tmp_path), step), {"global_step": step}, Folder(str(tmp_path))
+        bundle.write(
+            bundle.step_prefix(str(tmp_path), step), {"global_step": step}, Folder(str(tmp_path))
         )
-        tf1.list_steps(Folder(str(tmp_path)), step)
+        bundle.list_steps(Folder(str(tmp_path)), step)
     assert locate.checkpoints_in(str(tmp_path)) == [
         f"{tmp_path}/model.ckpt-{n}" for n in (1, *range(9, 14))
     ]

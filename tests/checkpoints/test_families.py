@@ -13,9 +13,10 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf.batching import packing
-from bert_tf.checkpoints import hub_config, huggingface, tf1
 from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.huggingface import config_json, model_folder
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_model
 from bert_tf.model.names import encoder_weights
@@ -97,7 +98,7 @@ def test_an_export_gives_back_the_weights_and_settings(
     pad = json.loads((source / "config.json").read_text())["pad_token_id"]
     markers = Markers(pad=micro_tokenizer.vocabulary.pieces[pad])
     tokenizer = Tokenizer(Vocabulary(micro_tokenizer.vocabulary.pieces, markers))
-    huggingface.write(
+    model_folder.write(
         str(tmp_path), weights.config, weights.tensors, tokenizer, weights.metadata.task
     )
     before, after = (
@@ -113,7 +114,7 @@ def test_an_export_gives_back_the_weights_and_settings(
     respelled = "dropout|^(hidden_act|pos_att_type|max_relative_positions)"
     for key in ours.keys() & theirs.keys():
         assert ours[key] == theirs[key] or re.search(respelled, key), key
-    assert hub_config.to_config(ours, "") == weights.config
+    assert config_json.to_config(ours, "") == weights.config
 
 
 @pytest.mark.parametrize(("case", "cause"), [("big_bird", "more layers"), ("xlnet", "the passage")])
@@ -161,7 +162,7 @@ def write_release(source, folder, case):
         for pattern, replacement in RELEASES[case].items():
             name = re.sub(pattern, replacement, name, count=1)
         tensors |= {name: value, f"{name}/adam_m": value * 0}
-    tf1.write(str(folder / "model.ckpt-best"), tensors)
+    bundle.write(str(folder / "model.ckpt-best"), tensors)
 
 
 @pytest.mark.parametrize("case", RELEASES)

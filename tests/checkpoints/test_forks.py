@@ -11,9 +11,9 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.model.config import BertConfig
 from tests import tf1_forks
 from tests.support import MICRO, assert_same_tensors, copy_model, run, tensors_in
@@ -43,7 +43,7 @@ def frozen(tmp_path_factory):
 @pytest.fixture
 def written(tmp_path):
     def write(tensors):
-        tf1.write(str(tmp_path / "model.ckpt"), tensors)
+        bundle.write(str(tmp_path / "model.ckpt"), tensors)
         return opened(tmp_path, bert_config_file=CONFIG)
 
     return write
@@ -188,7 +188,7 @@ def test_a_cut_off_checkpoint_names_the_last_whole_one(tmp_path, suffix, caplog)
     folder = copy_model("pretrained", tmp_path / "run")
     tensors = tensors_in(folder)
     for step in (400, 500):
-        tf1.write(tf1.step_prefix(str(folder), step), tensors)
+        bundle.write(bundle.step_prefix(str(folder), step), tensors)
         (path := folder / f"model.ckpt-{step}.{suffix}").write_bytes(path.read_bytes()[:999])
     (folder / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-500"\n')
     with pytest.raises(UserError, match=r"name \S+ckpt-300 as .* remove \S+ckpt-500\.\* "):

@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 
 import bert_tf
-from bert_tf.checkpoints import hub_config
 from bert_tf.checkpoints.folder import open_weights
+from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.tasks.classification import Classification
@@ -77,13 +77,13 @@ def weights_of(folder):
 )
 def test_a_network_that_we_do_not_compute_is_refused_by_name(values, message):
     with pytest.raises(UserError, match=f"^c.json: .*{message}"):
-        hub_config.to_config(values, "c.json")
+        config_json.to_config(values, "c.json")
 
 
 def test_only_an_unknown_setting_gets_a_warning(caplog):
-    hub_config.to_config({"_name_or_path": "x", "pruned_heads": {}, "pooler_type": "x"}, "c.json")
+    config_json.to_config({"_name_or_path": "x", "pruned_heads": {}, "pooler_type": "x"}, "c.json")
     assert not caplog.messages
-    hub_config.to_config({"rope_theta": 1e4}, "c.json")
+    config_json.to_config({"rope_theta": 1e4}, "c.json")
     assert "c.json: ignoring the unknown settings rope_theta." in caplog.text
 
 

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import bert_tf
-from bert_tf.checkpoints import hub_config, huggingface
+from bert_tf.checkpoints.huggingface import config_json, model_folder
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.model.names import encoder_weights
 from tests.support import (
@@ -34,9 +34,9 @@ TEXTS = ["Hana lifted the red kettle.", "Hana lifted the shiny basket at the mar
 
 def hub_model(folder, family):
     tokenizer = hub_folders.read(hub_folders.make(folder / "tokenizer", family))
-    config = hub_config.to_config(SETTINGS[family] | {"model_type": family}, "")
+    config = config_json.to_config(SETTINGS[family] | {"model_type": family}, "")
     tensors = {name: w.numpy() for name, w in encoder_weights(bert_tf.Encoder(config)).items()}
-    huggingface.write(str(folder / "hub"), config, tensors, tokenizer, None)
+    model_folder.write(str(folder / "hub"), config, tensors, tokenizer, None)
     return folder / "hub"
 
 

@@ -19,7 +19,7 @@ from bert_tf.inference.loading import build_model
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.windows import pad
-from tests.serving import micro_models
+from tests.export import micro_models
 from tests.support import copy_model, needs_torch, run
 
 pytestmark = [pytest.mark.slow, needs_torch]

@@ -21,14 +21,14 @@ TAGGED = "Ada PROPN\nlifted VERB\nit PRON\n\n" * 5
 def settled(pretrained, monkeypatch, tmp_path):
     """What `train` would run."""
 
-    def settle(path, **flags):
+    def build_options(path, **flags):
         found = []
         monkeypatch.setattr(fine_tuning, "run", found.append)
         usual = {"init_checkpoint": pretrained, "train_file": path, "output_dir": tmp_path / "run"}
         run("train", **usual | flags)
         return found[0]
 
-    return settle
+    return build_options
 
 
 def test_the_recipe_keeps_a_warning_that_connecting_gives_only_once(
@@ -132,7 +132,7 @@ def test_the_default_model_is_used_unless_a_flag_names_another(settled, pretrain
 def test_a_typed_flag_wins_even_at_its_default(settled):
     typed = {"learning_rate": 5e-5, "adam_bias_correction": False, "dev_fraction": 0}
     options = settled(ROOT / "examples/train.csv", **typed)
-    assert options.training.train.given().keys() == {"train_batch_size"}
+    assert options.training.train.non_default().keys() == {"train_batch_size"}
     assert (options.files.dev_fraction, options.evaluates) == (0, False)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints import tf1
+from bert_tf.checkpoints.tf1 import bundle
 from tests.support import MICRO, copy_model, run, tensors_in
 
 
@@ -13,7 +13,7 @@ from tests.support import MICRO, copy_model, run, tensors_in
 def changed(tmp_path):
     folder = copy_model("classifier", tmp_path / "fork")
     extra = {"hidden/kernel": np.ones((32, 32), "f")}
-    tf1.write(str(folder / "model.ckpt-937"), tensors_in(folder) | extra)
+    bundle.write(str(folder / "model.ckpt-937"), tensors_in(folder) | extra)
     return folder
 
 
@@ -30,6 +30,6 @@ def test_it_is_neither_asked_nor_converted_nor_trained_over(changed, tmp_path):
 
 def test_a_head_of_other_names_is_listed(changed):
     tensors = {n: v for n, v in tensors_in(changed).items() if not n.startswith("output_")}
-    tf1.write(str(changed / "model.ckpt-937"), tensors)
+    bundle.write(str(changed / "model.ckpt-937"), tensors)
     with pytest.raises(UserError, match=r"no trained classifier head.*does not use: hidden/kernel"):
         bert_tf.load(changed, task_name="mrpc")

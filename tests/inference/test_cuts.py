@@ -14,7 +14,7 @@ from bert_tf.tasks.answering import Answering
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.plain import twin_of
-from tests.serving import micro_models
+from tests.export import micro_models
 from tests.support import ROOT, run
 
 RELEASE = ROOT / "tests/data/release_1"

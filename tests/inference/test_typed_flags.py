@@ -8,7 +8,7 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
-from tests.serving import micro_models
+from tests.export import micro_models
 from tests.support import MICRO, MICRO_FILES, ROOT, assert_same_answers, run
 
 RELEASE = ROOT / "tests/data/release_1"

@@ -10,12 +10,12 @@ import tensorflow as tf
 
 from bert_tf.batching import packing
 from bert_tf.errors import UserError
+from bert_tf.export import onnx_model
+from bert_tf.inference.engines import runtimes
 from bert_tf.model.config import ATTENTIONS, BertConfig
 from bert_tf.model.encoder import BLOCKS, Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
 from bert_tf.model.names import encoder_weights
-from bert_tf.serving import onnx_model
-from bert_tf.serving.engines import runtimes
 
 VARIANTS = {
     "full": {"embedding_size": 4, "num_hidden_groups": 1, "task_type_vocab_size": 3},

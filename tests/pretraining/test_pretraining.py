@@ -9,9 +9,9 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import UserError
 from bert_tf.batching.batches import BatchLayout
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.inference.loading import build_model
 from bert_tf.pretraining.streams import Stream
 from bert_tf.pretraining.survey import Lengths
@@ -177,7 +177,7 @@ def test_packed_records_have_the_losses_that_they_have_alone(pretrained, tmp_pat
 def test_masked_words_alone_need_no_sentence_head(tmp_path, caplog):
     folder = copy_model("pretrained", tmp_path / "model")
     before = {n: v for n, v in tensors_in(folder).items() if "seq_relationship" not in n}
-    tf1.write(str(folder / "model.ckpt-300"), before)
+    bundle.write(str(folder / "model.ckpt-300"), before)
     flags = {
         "init_checkpoint": folder,
         "input_file": RECORDS,

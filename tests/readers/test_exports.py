@@ -71,7 +71,10 @@ def test_offsets_that_fit_two_ways_need_the_flag(write, text, places, way, writt
         entities(path)
     assert entities(path, offsets="characters") == [written.split()]
     assert entities(path, offsets=way) == [counted.split()]
-    assert texts.remembering(lambda table: table.offsets, TableOptions(), {"offsets": way}) == way
+    assert (
+        texts.with_stored_columns(lambda table: table.offsets, TableOptions(), {"offsets": way})
+        == way
+    )
 
 
 @pytest.mark.parametrize(

@@ -299,7 +299,9 @@ def test_a_test_file_has_labels_or_not(write, content, scored):
 def test_a_test_file_is_read_with_the_stored_label_column_and_skipped_labels(write):
     path = str(write("text,verdict\na,x\nb,-\n"))
     stored = {"label_column": "verdict", "skip_labels": ["-"]}
-    found = texts.remembering(lambda o: texts.read_examples(path, o, None), TableOptions(), stored)
+    found = texts.with_stored_columns(
+        lambda o: texts.read_examples(path, o, None), TableOptions(), stored
+    )
     assert [example.label for example in found] == ["x", None]
 
 

@@ -11,7 +11,7 @@ import signal
 import sys
 from unittest import mock
 
-from bert_tf.checkpoints import tf1
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.commands import console, main
 from bert_tf.pretraining import pretrain
 
@@ -23,7 +23,7 @@ cluster = tf.train.ClusterSpec({"worker": [address]})
 if not client:
     tf.distribute.Server(cluster).join()
 
-resolvers, list_steps = tf.distribute.cluster_resolver, tf1.list_steps
+resolvers, list_steps = tf.distribute.cluster_resolver, bundle.list_steps
 resolvers.TPUClusterResolver = lambda tpu, **_: resolvers.SimpleClusterResolver(cluster, tpu)
 tf.tpu.experimental.initialize_tpu_system = lambda _: mock.Mock(num_tasks=1, num_tpus_per_task=1)
 tf.distribute.TPUStrategy = lambda _: tf.distribute.MirroredStrategy(["/job:worker/task:0/CPU:0"])
@@ -36,7 +36,7 @@ def list_steps_and_die(folder, step, *rest):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-tf1.list_steps = list_steps_and_die
+bundle.list_steps = list_steps_and_die
 console.set_up()
 for command, *flags in json.loads(client[1]):
     main.execute(command, [*flags, "--use_tpu", f"--master=grpc://{address}"])

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.export import exporting
 from bert_tf.pretraining import device_check
 from bert_tf.runtime import devices, tpu
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.serving import export
 from bert_tf.training import trainer
 from tests.support import run
 
@@ -62,8 +62,8 @@ def test_an_export_is_checked_on_the_cpu_whatever_the_default_device(
         places.update(w.value.device for w in predictor.model.named_weights().values())
         places.add(tf.add(1, 1).device)
 
-    monkeypatch.setattr(export, "_write_version", write)
-    monkeypatch.setattr(export, "explain", lambda *_: None)
+    monkeypatch.setattr(exporting, "_write_version", write)
+    monkeypatch.setattr(exporting, "explain", lambda *_: None)
     with tf.device("CPU:1"):  # It stands for a GPU.
         run("export", model_dir=trained, export_dir=tmp_path)
     assert places == {"/job:localhost/replica:0/task:0/device:CPU:0"}

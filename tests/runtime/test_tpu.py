@@ -9,11 +9,11 @@ import tensorflow as tf
 from tensorflow.python.distribute.tpu_strategy import TPUStrategyV2 as TPUStrategy
 
 from bert_tf import UserError
+from bert_tf.fine_tuning import fine_tune
 from bert_tf.pretraining import pretrain
 from bert_tf.runtime import devices, tpu
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.runtime.tf_steps import Evaluation
-from bert_tf.training import fine_tune
 from bert_tf.training.trainer import Trainer
 from tests.support import PRETRAINING, run, scores_in
 

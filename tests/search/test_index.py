@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import bert_tf
 from bert_tf import Index, UserError, storage
+from bert_tf.export.options import ServerOptions
 from bert_tf.search import passages, store
 from bert_tf.search.embedder import Embedder
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
-from bert_tf.serving.options import ServerOptions
-from bert_tf.serving.server import create_app
+from bert_tf.server.app import create_app
 from tests.support import ROOT, assert_same_answers, run
 
 FAQ = ROOT / "tests/data/faults/faq.csv"

@@ -8,7 +8,8 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints import default_models, sentence_models
+from bert_tf.checkpoints import default_models
+from bert_tf.checkpoints.huggingface import sentence_models
 from tests.support import ROOT, run
 
 FAULTS = ROOT / "tests/data/faults"

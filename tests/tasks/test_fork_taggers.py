@@ -9,13 +9,13 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import Example, UserError
-from bert_tf.checkpoints import tf1
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.inference.interface import answer_rows
 from bert_tf.readers import tagged
 from bert_tf.readers.label_lists import read_label_list
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.tags import to_bio
-from bert_tf.tasks import fillers
+from bert_tf.tasks import special_tags
 from bert_tf.tasks.encoding import encode, encode_split
 from bert_tf.tasks.options import LabelOptions
 from bert_tf.tasks.tagging import Tagging
@@ -38,7 +38,7 @@ TEXT = "Ada lifted old kettles"
     ],
 )
 def test_fillers_are_told_from_tags(labels, expected):
-    assert fillers.among(labels.split()) == tuple(expected.split())
+    assert special_tags.among(labels.split()) == tuple(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_targets_are_the_forks_own_and_decode_to_the_entities(micro_tokenizer, t
     labels = ["[PAD]", "O", "B-PER", "M-PER", "E-PER", "S-PER", "X", "[CLS]", "[SEP]"]
     (tmp_path / "a.txt").write_text("Ada B-PER\nChen M-PER\nAda-b E-PER\nthe O\nDana S-PER\n")
     examples = tagged.read(str(tmp_path / "a.txt"), TableOptions(), True)
-    task = Tagging(labels, 32, fillers=fillers.among(labels))
+    task = Tagging(labels, 32, fillers=special_tags.among(labels))
     windows = encode_split(task, micro_tokenizer, examples, "dev").windows
     expected = ["[CLS]"]
     for word, tag in map(str.split, (tmp_path / "a.txt").read_text().splitlines()):
@@ -119,7 +119,7 @@ def test_a_forks_tagger_gives_its_own_tags(
     if not frozen:
         stored = tensors_in(copy_model("classifier", path))
         stored = {n: v for n, v in stored.items() if n.startswith("bert/") and "adam" not in n}
-        tf1.write(str(path / "model.ckpt-937"), stored | head)
+        bundle.write(str(path / "model.ckpt-937"), stored | head)
     tags = tags_by_hand(logits, head.get(transitions, np.zeros((7, 7))), micro_tokenizer)
 
     predictor = bert_tf.load(path, labels=LABELS)

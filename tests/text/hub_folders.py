@@ -8,9 +8,9 @@ import re
 
 import sentencepiece
 
-from bert_tf.checkpoints import tokenizers
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.text.subwords import BYTE_LETTERS
 from tests.support import GOLDEN, MICRO
 
@@ -36,7 +36,7 @@ _SENTENCEPIECES = {
 
 def read(folder, **flags):
     stored = Metadata.read(str(folder)) or Metadata()
-    return tokenizers.read(str(folder), stored, ModelOptions(**flags))
+    return stored_tokenizers.read(str(folder), stored, ModelOptions(**flags))
 
 
 def write_json(folder, **files):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.checkpoints import folder, growth
+from bert_tf.checkpoints import folder, resize_embeddings
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.model.names import WORD_EMBEDDINGS
@@ -89,7 +89,7 @@ def test_a_tagger_learns_and_is_served_with_a_relatives_tokenizer(
     weights, tokenizer = opened(pretrained), read(make(tmp_path / "files", family))
     size = weights.config.vocab_size
     parts = {number: [number % size] for number in range(size, len(tokenizer.vocabulary))}
-    folder.write_release(str(tmp_path / "model"), growth.grow(weights, tokenizer, parts))
+    folder.write_release(str(tmp_path / "model"), resize_embeddings.grow(weights, tokenizer, parts))
     flags = {"init_checkpoint": tmp_path / "model", "output_dir": tmp_path / "run"}
     run("run_tagger", **tagger_flags | flags, export_dir=tmp_path / "export")
     for model in ("run", "export"):

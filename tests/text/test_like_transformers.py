@@ -10,7 +10,7 @@ import huggingface_hub
 import pytest
 import tensorflow as tf
 
-from bert_tf.checkpoints import tokenizers
+from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.text import windows
 from bert_tf.text.graph_tokenizer import GraphTokenizer
 from bert_tf.text.pieces import encode_all
@@ -62,8 +62,10 @@ def in_transformers(folders):
 def exported(folder, **flags):
     """As we write it back, after it has been through a model folder of ours."""
     ours, target = folder.with_name(f"{folder.name}.ours"), folder.with_name(f"{folder.name}.out")
-    tokenizers.write(str(ours), read(folder, **flags), tokenizers.Metadata()).write(str(ours))
-    tokenizers.write_hugging_face(str(target), read(ours))
+    stored_tokenizers.write(str(ours), read(folder, **flags), stored_tokenizers.Metadata()).write(
+        str(ours)
+    )
+    stored_tokenizers.write_hugging_face(str(target), read(ours))
     return target
 
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bert_tf.serving.verify import HARD_TEXTS
+from bert_tf.export.verify import HARD_TEXTS
 from bert_tf.text.graph_tokenizer import GraphTokenizer
 from bert_tf.text.pieces import with_offsets
 from bert_tf.text.tokenizer import Tokenizer

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from bert_tf.checkpoints import tokenizers
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
 from tests.support import MICRO, SHARED, needs_shared
 from tests.text.hub_folders import HARD_TEXTS, make, read, write_json
@@ -18,7 +18,7 @@ def pieces(tokenizer, text):
 
 
 def stored(folder, tokenizer):
-    tokenizers.write(str(folder), tokenizer, Metadata()).write(str(folder))
+    stored_tokenizers.write(str(folder), tokenizer, Metadata()).write(str(folder))
     return folder
 
 
@@ -37,7 +37,7 @@ def stored(folder, tokenizer):
 def test_a_setting_is_honoured_stored_and_written_back(tmp_path, settings, text, expected):
     tokenizer = read(make(tmp_path / "theirs", **settings))
     ours = read(stored(tmp_path / "ours", tokenizer))
-    tokenizers.write_hugging_face(str(tmp_path / "back"), ours)
+    stored_tokenizers.write_hugging_face(str(tmp_path / "back"), ours)
     for each in (tokenizer, ours, read(tmp_path / "back")):
         assert pieces(each, text) == expected
     assert json.loads((tmp_path / "ours/bert_tf.json").read_text())["format_version"] == 2
@@ -79,14 +79,16 @@ def test_a_setting_that_we_cannot_follow_is_refused_by_name(tmp_path, settings, 
 def test_a_part_of_tokenizer_json_is_refused_by_name(
     tmp_path, micro_tokenizer, part, change, named
 ):
-    tokenizers.write_hugging_face(str(tmp_path), micro_tokenizer)
+    stored_tokenizers.write_hugging_face(str(tmp_path), micro_tokenizer)
     spec = json.loads((tmp_path / "tokenizer.json").read_text())
     with pytest.raises(UserError, match=named):
         read(write_json(tmp_path, tokenizer=spec | {part: spec[part] | change}))
 
 
 def test_the_normalizer_decides_only_for_the_generic_class(tmp_path, caplog):
-    tokenizers.write_hugging_face(str(tmp_path), read(make(tmp_path / "a", do_lower_case=False)))
+    stored_tokenizers.write_hugging_face(
+        str(tmp_path), read(make(tmp_path / "a", do_lower_case=False))
+    )
     for name, expected in (("PreTrainedTokenizerFast", "Ada"), ("BertTokenizerFast", "ada")):
         write_json(tmp_path, tokenizer_config={"tokenizer_class": name, "do_lower_case": True})
         assert pieces(read(tmp_path), "Ada") == expected
@@ -105,21 +107,23 @@ def test_googles_chinese_vocabulary_is_lower_cased_unless_the_user_insists(tmp_p
     assert pieces(read(tmp_path), "Apple手机") == "apple 手 机"
     assert "Chinese release was trained on lower-cased text" in caplog.text
     cased = read(tmp_path, do_lower_case=False, override_casing=True)
-    tokenizers.write_hugging_face(str(tmp_path / "back"), cased)
+    stored_tokenizers.write_hugging_face(str(tmp_path / "back"), cased)
     assert pieces(read(tmp_path / "back"), "Apple手机") == "[UNK] 手 机"
 
 
 def test_a_release_by_name_has_the_originals_tokenizer(tmp_path):
     make(tmp_path, tokenize_chinese_chars=False, strip_accents=False)
-    found = tokenizers.read(str(tmp_path), Metadata(), ModelOptions(), is_release=True)
-    assert tokenizers.with_settings(Metadata(), found).tokenizer is None
+    found = stored_tokenizers.read(str(tmp_path), Metadata(), ModelOptions(), is_release=True)
+    assert stored_tokenizers.with_settings(Metadata(), found).tokenizer is None
 
 
 def test_accents_are_kept_apart_from_casing_and_then_stay_so(tmp_path):
     vocab_file = str(make(tmp_path / "a") / "vocab.txt")
     flags = {"vocab_file": vocab_file, "do_lower_case": True, "override_casing": True}
     for strips, version, expected in ((True, 1, "[UNK]"), (False, 2, "안 ##녕")):
-        tokenizer = tokenizers.read(None, Metadata(), ModelOptions(**flags, strip_accents=strips))
+        tokenizer = stored_tokenizers.read(
+            None, Metadata(), ModelOptions(**flags, strip_accents=strips)
+        )
         assert pieces(read(stored(tmp_path, tokenizer)), "안녕") == expected
         assert json.loads((tmp_path / "bert_tf.json").read_text())["format_version"] == version
     with pytest.raises(UserError, match="--strip_accents=True contradicts the model"):
@@ -144,7 +148,7 @@ def test_bad_special_tokens_are_refused(tmp_path, names):
 def test_a_relatives_tokenizer_is_stored_with_its_special_tokens(tmp_path, family):
     tokenizer = read(make(tmp_path / "theirs", family), special_tokens=["[E1]"])
     ours = read(stored(tmp_path / "ours", tokenizer))
-    assert tokenizers.identity(ours) == tokenizers.identity(tokenizer)
+    assert stored_tokenizers.identity(ours) == stored_tokenizers.identity(tokenizer)
     texts = [*HARD_TEXTS, "a[E1]"]
     assert list(map(ours.encode, texts)) == list(map(tokenizer.encode, texts))
     with pytest.raises(UserError, match=r"contradicts the model.* Drop the flag\.$"):
@@ -157,8 +161,8 @@ def test_a_relatives_tokenizer_is_stored_with_its_special_tokens(tmp_path, famil
 def test_a_bare_sentencepiece_model_is_read_as_its_family_asks(tmp_path):
     expected = read(make(tmp_path / "hub", "albert")).encode("Ada lifted")
     shutil.copy(tmp_path / "hub/spiece.model", tmp_path / "30k-clean.model")
-    found = tokenizers.read(str(tmp_path), Metadata(), ModelOptions(), family="albert")
+    found = stored_tokenizers.read(str(tmp_path), Metadata(), ModelOptions(), family="albert")
     assert found.encode("ADA lifted") == expected
     (tmp_path / "30k-clean.model").write_bytes(b"not a model")
     with pytest.raises(UserError, match="not a whole SentencePiece model"):
-        tokenizers.read(str(tmp_path), Metadata(), ModelOptions(), family="albert")
+        stored_tokenizers.read(str(tmp_path), Metadata(), ModelOptions(), family="albert")

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError, storage
-from bert_tf.checkpoints import tf1
 from bert_tf.checkpoints.locate import checkpoints_in, newest_checkpoint
+from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import Interrupted
 from bert_tf.outputs import Folder
 from bert_tf.training.lock import claim
@@ -56,13 +56,13 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
 
 
 def test_a_save_that_runs_out_of_room_leaves_the_last_checkpoint(tmp_path):
-    tf1.write(f"{tmp_path}/model.ckpt-1", {"weight": tf.ones(10)})
-    tf1.list_steps(Folder(str(tmp_path)), 1)
+    bundle.write(f"{tmp_path}/model.ckpt-1", {"weight": tf.ones(10)})
+    bundle.list_steps(Folder(str(tmp_path)), 1)
     before, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(UserError, match=r"Could not write .*model.ckpt-2.*intact"):
-            tf1.write(f"{tmp_path}/model.ckpt-2", {"weight": tf.zeros(1 << 20)})
+            bundle.write(f"{tmp_path}/model.ckpt-2", {"weight": tf.zeros(1 << 20)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert sorted(tmp_path.iterdir()) == before

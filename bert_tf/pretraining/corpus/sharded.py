@@ -23,7 +23,7 @@ import tensorflow as tf
 
 from bert_tf import progress, storage
 from bert_tf.batching import records
-from bert_tf.checkpoints import tokenizers
+from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.outputs import discard
 from bert_tf.pretraining.corpus import documents as corpus
 from bert_tf.pretraining.corpus.instances import RecordMaker, Tally
@@ -75,7 +75,7 @@ def generate(
 ) -> Tally:
     """`identity` describes the input. A killed run's work is reused only if it is the same."""
     scratch = _scratch_folder(
-        shards.paths, [identity, vars(options), tokenizers.identity(tokenizer)]
+        shards.paths, [identity, vars(options), stored_tokenizers.identity(tokenizer)]
     )
     for folder in set(map(os.path.dirname, shards.paths)):
         storage.remove_drafts(folder or ".", tuple(map(os.path.basename, shards.paths)))

@@ -10,7 +10,6 @@ import numpy as np
 
 from bert_tf.readers import tags
 from bert_tf.readers.example import Example
-from bert_tf.tasks.fillers import is_later_piece
 from bert_tf.tasks.plain.task import (
     MASKED_SCORE,
     Arrays,
@@ -20,6 +19,7 @@ from bert_tf.tasks.plain.task import (
     log_sum_exp,
     softmax,
 )
+from bert_tf.tasks.special_tags import is_later_piece
 from bert_tf.text.plain_windows import Window, slide
 from bert_tf.text.tokenizer import Tokenizer
 

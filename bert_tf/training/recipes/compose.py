@@ -12,7 +12,7 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import encoder_weights
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.spool import spooled
-from bert_tf.readers.texts import read_examples, remembering
+from bert_tf.readers.texts import read_examples, with_stored_columns
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.encoding import EncodedSplit, encode_split
 from bert_tf.tasks.table import with_fitting_head
@@ -61,7 +61,7 @@ class TrainingData:
             windows = imbalance.balanced(windows)
         if path := options.distillation.unlabelled_file:
             read = functools.partial(read_examples, path, labelled=False)
-            more = spooled(remembering(read, TableOptions(), vars(table)))
+            more = spooled(with_stored_columns(read, TableOptions(), vars(table)))
             self.sources["unlabelled data"] = digest_of(more)
             extra = encode_split(task, tokenizer, more, "unlabelled", labelled=False).windows
             extra["example"] += len(examples)
@@ -113,7 +113,7 @@ def compose(
         low = lora.LowRankUpdates(model.encoder, rank, options.rates.freeze_layers or 0, seed)
         frozen |= low.frozen
         recipes = recipes._replace(frozen=frozen, added=low.factors, after_update=low.merge)
-    if options.rates.given():
+    if options.rates.non_default():
         factor = functools.partial(
             rates.rate_factor, layers=layers, steps=schedule.steps, options=options.rates
         )

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.tf1 import without_slots
+from bert_tf.checkpoints.tf1.bundle import without_slots
 from bert_tf.errors import UserError
 from bert_tf.tasks.task import Task, Tensors
 from bert_tf.text.windows import Features

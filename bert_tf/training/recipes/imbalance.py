@@ -6,7 +6,7 @@ from keras import ops
 
 from bert_tf.backends import Tensor
 from bert_tf.tasks.label_types import class_counts
-from bert_tf.tasks.task import Tensors
+from bert_tf.tasks.objective import Tensors
 from bert_tf.text.windows import Features
 from bert_tf.training.trainer import Losses
 

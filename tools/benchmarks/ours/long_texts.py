@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from bert_tf.batching.packing import unpacked
-from bert_tf.checkpoints import hub_config
+from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
 from tools.benchmarks.timing import seconds
@@ -12,7 +12,7 @@ from tools.benchmarks.timing import seconds
 def gradients(length: int, layers: int, steps: int) -> list[float]:
     """The seconds of each forward and backward pass."""
     values = {"model_type": "longformer", "max_position_embeddings": 4098}
-    config = hub_config.to_config(values | {"num_hidden_layers": layers}, "Longformer")
+    config = config_json.to_config(values | {"num_hidden_layers": layers}, "Longformer")
     head = ClassifierHead(config.hidden_size, "cls", [2], 0.1)
     model = TaskModel(Encoder(config, skip_padding=True), head)
     weights = [weight.value for weight in model.named_weights().values()]

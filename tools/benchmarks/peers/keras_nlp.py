@@ -7,7 +7,7 @@ import keras_nlp
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints.backbone import KINDS
+from bert_tf.checkpoints.keras_nlp.backbone import KINDS
 from bert_tf.runtime.devices import connect
 from bert_tf.runtime.options import DeviceOptions
 from tools.benchmarks.timing import Laps

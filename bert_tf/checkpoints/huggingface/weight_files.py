@@ -1,0 +1,171 @@
+"""Hugging Face's `model.safetensors`, under the original's names and in its shapes."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from bert_tf import storage
+from bert_tf.checkpoints.families import Family, Values
+from bert_tf.checkpoints.huggingface import config_json
+from bert_tf.checkpoints.locate import SAFETENSORS
+from bert_tf.checkpoints.tf1.bundle import LazyTensors, Tensors
+from bert_tf.errors import UserError
+from bert_tf.model.names import DISCRIMINATOR, POOLER, POSITION_EMBEDDINGS
+
+_FLOATS = ("F64", "F32", "F16", "BF16")
+_FUSED = ("query", "key", "value")  # DeBERTa's in_proj holds them side by side in each head.
+_WORDS = ("cls/predictions/transform/dense/", "cls/predictions/transform/LayerNorm/")
+_WORD_BIAS = "cls/predictions/output_bias"
+# Copies of tied weights, and what only a family's own pre-training reads.
+_LEFT_OUT = re.compile(
+    r"(decoder|vocab_projector|generator_lm_head)\.(weight|bias)$|mask_emb$|word_embeddings\._weight$"
+    r"|^(lm_loss|lm_predictions|mask_predictions|cls\.seq_relationship)\.|positions_encoding$"
+)
+
+
+def _head_names(family: Family, is_classifier: bool) -> dict[str, str]:
+    """Their name for each weight of ours that lies outside their encoder."""
+    dense, last = family.classifier if is_classifier else (None, "classifier")
+    layers = {
+        "output_": last,
+        "cls/squad/output_": "qa_outputs",
+        "cls/seq_relationship/output_": family.sentence,
+        f"{POOLER}/": dense,
+        f"{DISCRIMINATOR}/dense/": "discriminator_predictions.dense",
+        f"{DISCRIMINATOR}/output_": "discriminator_predictions.dense_prediction",
+        **dict(zip(_WORDS, family.words, strict=False)),
+    }
+    names = {_WORD_BIAS: family.words[2]} if family.words else {}
+    for ours, theirs in layers.items():
+        weight, bias = ("weights" if ours.endswith("_") else "kernel"), "bias"
+        weight, bias = ("gamma", "beta") if "LayerNorm" in ours else (weight, bias)
+        if theirs:
+            names |= {ours + weight: f"{theirs}.weight", ours + bias: f"{theirs}.bias"}
+    return names
+
+
+def _translated(name: str, words: Mapping[str, str]) -> str:
+    """Replaces whole words, the longest first, and each only once."""
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.sub(rf"\b({choices})\b", lambda found: words[found[0]], name) if words else name
+
+
+def _our_name(name: str, family: Family) -> str:
+    """For a weight of the encoder."""
+    name = name.removeprefix(f"{family.scope}.")
+    name = _translated(name, {theirs: berts for berts, theirs in family.names.items()})
+    scope, _, kind = re.sub(r"layer\.(\d+)", r"layer_\1", f"bert.{name}").rpartition(".")
+    scope = scope.replace(".", "/")
+    if scope.endswith("_embeddings"):
+        return scope
+    if scope.endswith("LayerNorm"):
+        return f"{scope}/{'gamma' if kind == 'weight' else 'beta'}"
+    return f"{scope}/{'kernel' if kind == 'weight' else kind}"
+
+
+def _their_name(name: str, family: Family) -> str:
+    """The reverse of `_our_name`."""
+    name = re.sub(r"/(kernel|gamma)$|(?<=_embeddings)$", "/weight", name).replace("/beta", "/bias")
+    name = name.removeprefix("bert/").replace("layer_", "layer/").replace("/", ".")
+    return f"{family.scope}.{_translated(name, family.names)}"
+
+
+class File:
+    """The floating-point tensors of a safetensors file. Its integers are buffers of positions."""
+
+    def __init__(self, folder: str) -> None:
+        self._path = self._local = os.path.join(folder, SAFETENSORS)
+        if storage.is_remote(self._path):
+            self._scratch = tempfile.TemporaryDirectory()
+            self._local = os.path.join(self._scratch.name, SAFETENSORS)
+            Path(self._local).write_bytes(storage.read_bytes(self._path))
+        with self._open() as file:
+            self.names = [n for n in file.keys() if file.get_slice(n).get_dtype() in _FLOATS]  # noqa: SIM118
+
+    def read(self, name: str) -> np.ndarray:
+        with self._open() as file:
+            return file.get_tensor(name).astype(np.float32, copy=False)
+
+    def _open(self) -> Any:
+        try:
+            return safetensors.safe_open(self._local, "numpy")
+        except (safetensors.SafetensorError, OSError):
+            raise UserError(
+                f"{self._path} is missing, truncated or corrupt. Copy or download it again."
+            ) from None
+
+
+class Weights(LazyTensors):
+    def __init__(self, folder: str) -> None:
+        self._file = File(folder)
+        self._values = values = config_json.read_settings(folder, config_json.CONFIG)
+        self._family = family = config_json.family_of(
+            values, os.path.join(folder, config_json.CONFIG)
+        )
+        is_tagger = any("Token" in name for name in values.get("architectures") or ())
+        heads = {theirs: ours for ours, theirs in _head_names(family, not is_tagger).items()}
+        self._names = {}
+        has_scope = any(name.startswith(f"{family.scope}.") for name in self._file.names)
+        for stored in self._file.names:
+            name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", stored))
+            if name in heads:
+                self._names[heads[name]] = stored
+            elif name.endswith("in_proj.weight"):
+                parts = (name.replace("in_proj", part) for part in _FUSED)
+                self._names |= {_our_name(part, family): stored for part in parts}
+            elif _LEFT_OUT.search(name):
+                continue
+            elif has_scope and not name.startswith(f"{family.scope}."):  # A head that we lack.
+                self._names[name] = stored
+            elif self._is_read(ours := _our_name(name, family)):
+                self._names.setdefault(ours, stored)  # A classifier's dense layer beats the pooler.
+
+    def _is_read(self, name: str) -> bool:
+        if name == POSITION_EMBEDDINGS:  # DeBERTa's releases keep a table that nothing adds.
+            return self._family.fields.get("attention") in (None, "distance_bias", "window")
+        return self._family.has_pooler or not name.startswith("bert/pooler/")
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        stored = self._names[name]
+        value = self._file.read(stored)
+        if name == POSITION_EMBEDDINGS:
+            return value[config_json.first_position(self._values, self._family) :]
+        if not name.endswith("/kernel"):
+            return value
+        if "in_proj" in stored:
+            heads, size = self._values.get("num_attention_heads", 12), value.shape[1]
+            part = _FUSED.index(name.split("/")[-2])
+            value = value.reshape(heads, 3, -1, size)[:, part].reshape(-1, size)
+        elif "rel_attn" in stored:  # [H, A, D], and only the output's is the usual way round.
+            value = value.reshape(len(value), -1)
+            value = value if stored.endswith(".o") else value.T
+        return value.T.reshape(-1, len(value))  # A convolution is [outputs, inputs, width].
+
+
+def to_theirs(tensors: Tensors, values: Values, heads: int, is_classifier: bool) -> Tensors:
+    """The reverse of `Weights`. `heads` is the number of attention heads."""
+    family = config_json.family_of(values, "The model")
+    outside, renamed = _head_names(family, is_classifier), {}
+    for ours, value in tensors.items():
+        name = outside.get(ours) or _their_name(ours, family)
+        if ours == POSITION_EMBEDDINGS:
+            value = np.pad(value, [(config_json.first_position(values, family), 0), (0, 0)])
+        elif "rel_attn" in name and ours.endswith("/kernel"):
+            value = (value.T if name.endswith(".o") else value).reshape(len(value), heads, -1)
+        elif name.endswith("conv.conv.weight"):
+            value = value.reshape(-1, value.shape[1], value.shape[1]).T
+        elif ours.endswith("/kernel"):
+            value = value.T
+        renamed[name] = value
+    if family.fields.get("attention") == "disentangled":
+        for name in [name for name in renamed if name.endswith("self.query.weight")]:
+            parts = [renamed.pop(name.replace("query", part)) for part in _FUSED]
+            fused = np.stack([part.reshape(heads, -1, len(part)) for part in parts], axis=1)
+            renamed[name.replace("query", "in_proj")] = fused.reshape(-1, len(parts[0]))
+    return {name: np.ascontiguousarray(value) for name, value in renamed.items()}

@@ -1,0 +1,173 @@
+"""TensorFlow 1 graphs: a SavedModel, a TF Hub module, a frozen graph or a checkpoint's `.meta`.
+
+A graph is only read, never run. It shows what the weights cannot, such as the attention heads.
+"""
+
+import collections
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import message
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
+
+from bert_tf import storage
+from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.errors import UserError
+
+_COPIES = ("Identity", "ReadVariableOp", "Reshape", "Cast", "StopGradient", "Switch", "Merge")
+_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2")
+_SUMS = ("BiasAdd", "Add", "AddV2")
+_FLOATS = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+_ACTIVATIONS = {
+    frozenset({"Erf"}): "gelu_erf",
+    frozenset({"Pow", "Tanh"}): "gelu",
+    frozenset({"Relu"}): "relu",
+    frozenset({"Tanh"}): "tanh",
+}
+
+
+class Graph:
+    def __init__(self, meta_graph: meta_graph_pb2.MetaGraphDef) -> None:
+        self.signatures = meta_graph.signature_def
+        self.nodes = {node.name: node for node in meta_graph.graph_def.node}
+        self._readers = collections.defaultdict(list)
+        for node in self.nodes.values():
+            for name in node.input:
+                self._readers[name.partition(":")[0]].append(node)
+
+    def node(self, tensor: str) -> Any:
+        return self.nodes[tensor.partition(":")[0]]
+
+    def readers(self, node: Any, through: tuple[str, ...] = ()) -> Iterator[Any]:
+        """The nodes that take this one's value, past those that only copy it."""
+        for reader in self._readers[node.name]:
+            if reader.op in _COPIES + through:
+                yield from self.readers(reader, through)
+            elif not re.search(r"(^|/)gradients", reader.name):
+                yield reader
+
+    def origin(self, tensor: str, ends: Collection[str] = ()) -> str:
+        """What a tensor is a copy of, but for dropout. It looks no further than `ends`."""
+        while (tensor := _with_index(tensor)) not in ends and (node := self.node(tensor)).input:
+            if node.op not in _COPIES and not re.search(r"(^|/)dropout(_\d+)?/", node.name):
+                break
+            tensor = node.input[node.op.startswith("Select")]
+        return tensor
+
+    def source(self, tensor: str) -> Any:
+        return self.node(self.origin(tensor))
+
+    def depends_on(
+        self, tensors: Iterable[str], ends: Collection[str], avoided: str | None = None
+    ) -> set[str]:
+        """Those of `ends` whose values reach the tensors, past no node named `*avoided*`."""
+        waiting, seen = list(tensors), set[str]()
+        while waiting:
+            if (tensor := _with_index(waiting.pop())) not in seen and not tensor.startswith("^"):
+                seen.add(tensor)
+                node = self.node(tensor)
+                is_avoided = node.op in ("Shape", "Size") or (avoided and avoided in node.name)
+                waiting += [] if tensor in ends or is_avoided else node.input
+        return seen.intersection(ends)
+
+    def constant(self, tensor: str) -> np.ndarray | None:
+        node = self.source(tensor)
+        return tf.make_ndarray(node.attr["value"].tensor) if node.op == "Const" else None
+
+    def attention_shape(self) -> tuple[int | None, int | None]:
+        """The length, if it is fixed, and the attention heads: from [B, length, heads, size]."""
+        for node in self.matching(r"layer_0/attention/self/Reshape$"):
+            shape, whole = self.node(node.input[1]), self.constant(node.input[1])
+            sizes = list(map(self.constant, shape.input)) if whole is None else list(whole)
+            if len(sizes) == 4:
+                length, heads = (int(n) if n is not None and n > 0 else None for n in sizes[1:3])
+                return length, heads
+        return None, None
+
+    def activation(self) -> str | None:
+        used = {node.op for node in self.matching(r"layer_0/intermediate/dense/\w+$")}
+        return _ACTIVATIONS.get(frozenset(used & {"Erf", "Pow", "Tanh", "Relu", "Sigmoid"}))
+
+    def around(self, kernel: str) -> tuple[Any, set[str]] | None:
+        """The node that a linear layer reads, and the ops that read its logits."""
+        for reader in self.readers(self.nodes[kernel]) if kernel in self.nodes else ():
+            if reader.op in _PRODUCTS and (source := self.source(reader.input[0])).input:
+                return source, {node.op for node in self.readers(reader, _SUMS)}
+        return None
+
+    def does_lower_case(self) -> bool | None:
+        """As a TF Hub module says."""
+        outputs = getattr(self.signatures.get("tokenization_info"), "outputs", {})
+        value = self.constant(outputs["do_lower_case"].name) if "do_lower_case" in outputs else None
+        return None if value is None else bool(value)
+
+    def matching(self, pattern: str) -> list[Any]:
+        return [node for name, node in self.nodes.items() if re.search(pattern, name)]
+
+
+class Constants(bundle.StoredTensors):
+    """The weights of a frozen graph, where each variable became a constant of the same name."""
+
+    def __init__(self, graph: Graph, path: str) -> None:
+        self._graph = graph
+        super().__init__(filter(self._was_variable, graph.nodes), path)
+
+    def read(self, stored: str) -> np.ndarray:
+        return np.asarray(self._graph.constant(stored), np.float32)
+
+    def _was_variable(self, name: str) -> bool:
+        node = self._graph.nodes[name]
+        if node.op != "Const" or node.attr["value"].tensor.dtype not in _FLOATS:
+            return False
+        # TensorFlow's own names for the constants that code makes, such as the mask's ones.
+        is_filling = re.search(r"(^|/)(ones|zeros)(_like)?(_\d+)?$", name)
+        return bool(node.attr["value"].tensor.tensor_shape.dim) and not is_filling
+
+
+def read(path: str) -> Graph:
+    """Any of the three kinds of file. Their contents tell them apart, where their names do not."""
+    data = storage.read_bytes(path)
+    for parse in (_in_saved_model, meta_graph_pb2.MetaGraphDef.FromString, _frozen):
+        try:
+            meta_graph = parse(data)
+        except (message.DecodeError, ValueError):
+            continue
+        if any(node.op for node in meta_graph.graph_def.node):
+            return Graph(meta_graph)
+    raise UserError(
+        f"{path} is not a whole SavedModel or frozen graph in binary form. Copy it again."
+    )
+
+
+def tensors_of(graph: Graph, path: str) -> bundle.StoredTensors:
+    if not any(node.op in ("VariableV2", "VarHandleOp") for node in graph.nodes.values()):
+        return Constants(graph, path)
+    if os.path.basename(path) != "saved_model.pb":
+        raise UserError(f"{path} is a graph that was not frozen. Name its checkpoint instead.")
+    tensors = bundle.Checkpoint(os.path.join(os.path.dirname(path), "variables", "variables"))
+    if "_CHECKPOINTABLE_OBJECT_GRAPH" in tensors:
+        raise UserError(
+            f"{path} was saved by TensorFlow 2, which does not keep the original's variable "
+            "names. Name the run folder or checkpoint that it was exported from."
+        )
+    return tensors
+
+
+def _with_index(tensor: str) -> str:
+    return tensor if ":" in tensor else f"{tensor}:0"
+
+
+def _in_saved_model(data: bytes) -> meta_graph_pb2.MetaGraphDef:
+    """The graph to serve from. A TF Hub module's is the one with no tags."""
+    graphs = saved_model_pb2.SavedModel.FromString(data).meta_graphs
+    return min(graphs, key=lambda graph: len(set(graph.meta_info_def.tags) - {"serve"}))
+
+
+def _frozen(data: bytes) -> meta_graph_pb2.MetaGraphDef:
+    meta_graph = meta_graph_pb2.MetaGraphDef()
+    meta_graph.graph_def.ParseFromString(data)
+    return meta_graph

@@ -1,0 +1,99 @@
+"""Google's TF1 releases of ALBERT, ELECTRA and BigBird, under BERT's names.
+
+Huawei's NEZHA has BERT's names already, and `BertConfig` reads its config and ALBERT's.
+"""
+
+import dataclasses
+import re
+from typing import Any
+
+from bert_tf.checkpoints.tf1.bundle import StoredTensors, without_slots
+from bert_tf.model.config import BertConfig
+from bert_tf.model.names import (
+    DISCRIMINATOR,
+    FINAL_NORM,
+    POOLER,
+    POSITION_EMBEDDINGS,
+    SEGMENT_EMBEDDINGS,
+    WORD_EMBEDDINGS,
+)
+
+_EMBEDDING_NORM, _PROJECTION = "bert/embeddings/LayerNorm", "bert/embeddings/projection"
+_GROUP = r"^bert/encoder/transformer/group_(\d+)/inner_group_0"
+_LAYER = r"bert/encoder/layer_\1"
+_HEAD_SIZE = 64  # In every release that has no config.
+# Each pattern's replacement. None drops the weight.
+_NAMES: dict[str, dict[str, str | None]] = {
+    "albert": {
+        "^bert/encoder/embedding_hidden_mapping_in": _PROJECTION,
+        f"{_GROUP}/attention_1": f"{_LAYER}/attention",
+        f"{_GROUP}/LayerNorm/": f"{_LAYER}/attention/output/LayerNorm/",
+        f"{_GROUP}/ffn_1/intermediate/dense": f"{_LAYER}/intermediate/dense",
+        f"{_GROUP}/ffn_1/intermediate/output": f"{_LAYER}/output",
+        f"{_GROUP}/LayerNorm_1": f"{_LAYER}/output/LayerNorm",
+    },
+    "electra": {
+        "^(electra/)?embeddings_project": _PROJECTION,
+        "^discriminator_predictions/dense/": f"{DISCRIMINATOR}/dense/",
+        "^discriminator_predictions/dense_1/kernel$": f"{DISCRIMINATOR}/output_weights",
+        "^discriminator_predictions/dense_1/bias$": f"{DISCRIMINATOR}/output_bias",
+        "^generator|^temperature": None,
+    },
+    # transformers' classifier, which ours is, does not use BigBird's pooler.
+    "big_bird": {f"^{FINAL_NORM}": _EMBEDDING_NORM, f"^{POOLER}|^cls/seq_relationship": None},
+}
+_FIELDS: dict[str, dict[str, Any]] = {
+    "albert": {},
+    "electra": {"hidden_act": "gelu_erf", "pooler_act": "gelu_erf"},  # Its "gelu" is the erf form.
+    "big_bird": {
+        "pooler_act": "gelu",
+        "attention": "block_sparse",
+        "block_size": 64,
+        "num_random_blocks": 3,
+    },
+}
+
+
+def adopt(tensors: StoredTensors) -> str | None:
+    """Renames the weights of a relative's release, and gives its family."""
+    if "bert/encoder/embedding_hidden_mapping_in/kernel" in tensors:
+        family = "albert"
+    elif "discriminator_predictions/dense/kernel" in tensors or (
+        WORD_EMBEDDINGS in tensors and tensors.stored_name(WORD_EMBEDDINGS).startswith("electra/")
+    ):
+        family = "electra"
+    elif f"{FINAL_NORM}/gamma" in tensors and f"{_EMBEDDING_NORM}/gamma" not in tensors:
+        family = "big_bird"
+    else:
+        return None
+    weights = set(without_slots(tensors))
+    for name in list(tensors):
+        found = next((p for p in _NAMES[family] if re.search(p, name)), None)
+        replacement = _NAMES[family][found] if found else name
+        if replacement is None or name not in weights:
+            tensors.drop(name)
+        elif found:
+            new_name = re.sub(found, replacement, name)
+            tensors.rename(name, new_name, transposed=new_name.endswith("output_weights"))
+    return family
+
+
+def config_of(family: str, tensors: StoredTensors, given: BertConfig | None) -> BertConfig:
+    """The weights show the sizes. A config that is `given` has the last word on them."""
+    rows, word_size = tensors[WORD_EMBEDDINGS].shape
+    size, inner = tensors["bert/encoder/layer_0/intermediate/dense/kernel"].shape
+    if given is None:
+        layers = [name for name in tensors if re.search(r"layer_\d+/output/dense/bias$", name)]
+        given = BertConfig(
+            rows,
+            size,
+            len(layers),
+            max(size // _HEAD_SIZE, 1),
+            inner,
+            max_position_embeddings=len(tensors[POSITION_EMBEDDINGS]),
+            type_vocab_size=len(tensors[SEGMENT_EMBEDDINGS]),
+        )
+    elif given.family == family:
+        return given
+    projected = word_size if f"{_PROJECTION}/kernel" in tensors else None
+    return dataclasses.replace(given, family=family, embedding_size=projected, **_FIELDS[family])

@@ -1,0 +1,1 @@
+"""A trained model to a SavedModel, to ONNX or to another tool's folder, each checked against it."""

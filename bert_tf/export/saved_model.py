@@ -1,0 +1,207 @@
+"""Writes a predictor as a SavedModel that takes raw text."""
+
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from bert_tf.batching import records
+from bert_tf.batching.packing import Batch
+from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.inference.versions import EXTRA_ASSETS
+from bert_tf.model.heads import TaskModel
+from bert_tf.server.signatures import as_classes, text_inputs
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.task import TextTask
+from bert_tf.text.graph_tokenizer import GraphTokenizer
+from bert_tf.text.pieces import Pieces
+from bert_tf.text.windows import TOKEN_INPUTS, pad, real_tokens, tokens_of
+
+WARM_UP_FILE = os.path.join(EXTRA_ASSETS, "tf_serving_warmup_requests")
+_WINDOWS_AT_ONCE = 32
+
+
+def raw_inputs(task: TextTask) -> dict[str, tf.TensorSpec]:
+    """Those of `serving_default`."""
+    specs = {name: tf.TensorSpec([None], tf.string, name) for name in text_inputs(task.takes_pairs)}
+    if count := len(task.number_columns):
+        specs["numbers"] = tf.TensorSpec([None, count], tf.float32, "numbers")
+    return specs
+
+
+def sample_row(task: TextTask, text: str) -> dict[str, Any]:
+    numbers = [0.0] * len(task.number_columns)
+    return {name: numbers if name == "numbers" else text for name in raw_inputs(task)}
+
+
+def embedder_of(predictor: ModelPredictor) -> ModelPredictor:
+    """What answers `embed`: a sentence model itself, or else the mean of the model's encoder."""
+    task, encoder = Embedding.beside(predictor.task), predictor.model.encoder
+    if task is predictor.task:
+        return predictor
+    model = TaskModel(encoder, task.build_head(encoder))
+    return ModelPredictor(model, task, predictor.tokenizer, predictor.runner.devices)
+
+
+class _IdSignature:
+    def __init__(self, predictor: ModelPredictor) -> None:
+        self.task, self.vocabulary = predictor.task, predictor.tokenizer.vocabulary
+        self.config = predictor.model.encoder.config
+        self.run_model, self.id_inputs = predictor.network, predictor.model.inputs
+
+    def token_ids(
+        self,
+        input_ids: tf.Tensor,
+        input_mask: tf.Tensor,
+        segment_ids: tf.Tensor,
+        **numbers: tf.Tensor,
+    ) -> Batch:
+        given = input_ids, input_mask, segment_ids
+        ids, mask, segments = (v[:, : self.config.max_position_embeddings] for v in given)
+        real = real_tokens(ids, mask, self.vocabulary)
+        # A bad id would fail every request of the server's batch, so only its own row is spoiled.
+        is_known = (ids >= 0) & (ids < self.config.vocab_size)
+        is_known &= segments >= 0
+        if self.config.type_vocab_size > 1:  # Otherwise no table is read by a segment's id.
+            is_known &= segments < self.config.type_vocab_size
+        ids, segments = tf.where(is_known, ids, 0), tf.where(is_known, segments, 0)
+        outputs = self.run_model(ids, tf.cast(real, tf.int32), segments, *numbers.values())
+        if not self.task.needs_offsets:  # Otherwise there is no text to point into.
+            outputs = self.task.decode(outputs, {"example": tf.range(tf.shape(ids)[0])})
+        is_good = tf.reduce_all(is_known | ~real, axis=1)
+        return {name: _blank_unless(is_good, value) for name, value in outputs.items()}
+
+
+class _Signatures(_IdSignature):
+    """Each signature is the predictor's own steps, behind another way to give the input."""
+
+    def __init__(self, predictor: ModelPredictor) -> None:
+        super().__init__(predictor)
+        self.tokenizer = GraphTokenizer(predictor.tokenizer)
+        texts = [tf.TensorSpec([None], tf.string)]
+        self.tokenize = tf.function(self.tokenizer.encode, input_signature=texts)
+        self.answer = tf.function(  # One copy, for serving_default and classify.
+            lambda given: self._answer(self.task, self.run_model, **given),
+            input_signature=[raw_inputs(self.task)],
+            autograph=False,
+        )
+        self.embedder = embedder_of(predictor)
+
+    def serving_default(self, **inputs: tf.Tensor) -> Batch:
+        return self.answer(inputs)
+
+    def embed(self, text: tf.Tensor) -> Batch:
+        return self._answer(self.embedder.task, self.embedder.network, text)
+
+    def classify(self, inputs: tf.Tensor) -> Batch:
+        specs = raw_inputs(self.task).items()
+        features = {name: tf.io.FixedLenFeature(spec.shape[1:], spec.dtype) for name, spec in specs}
+        return as_classes(self.serving_default(**tf.io.parse_example(inputs, features)))
+
+    def _answer(
+        self,
+        task: TextTask,
+        model: Callable[..., Batch],
+        text: tf.Tensor,
+        text_pair: tf.Tensor | None = None,
+        numbers: tf.Tensor | None = None,
+    ) -> Batch:
+        def pieces(texts: tf.Tensor) -> Pieces:
+            with_offsets = self.tokenizer.with_offsets
+            return with_offsets(texts) if task.needs_offsets else Pieces(self.tokenize(texts))
+
+        first = pieces(text)
+        second = Pieces(first.ids[:, :0]) if text_pair is None else pieces(text_pair)
+        windows = task.windows(first, second, self.vocabulary)
+        batch = pad(tokens_of(windows))
+        inputs = [batch[name] for name in TOKEN_INPUTS]
+        inputs += [] if numbers is None else [tf.gather(numbers, windows["example"])]
+        return task.decode(
+            model(*inputs) if task.max_input_length else _in_parts(model, inputs), windows
+        )
+
+    def traced(self) -> dict[str, Any]:
+        inputs = {"serving_default": raw_inputs(self.task), "token_ids": self.id_inputs}
+        inputs["embed"] = {"text": inputs["serving_default"]["text"]}
+        if self.task.classifies:
+            inputs["classify"] = {"inputs": tf.TensorSpec([None], tf.string, "inputs")}
+        functions = {name: tf.function(getattr(self, name), autograph=False) for name in inputs}
+        return {name: functions[name].get_concrete_function(**inputs[name]) for name in inputs}
+
+
+def _blank_unless(is_good: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    blank = tf.constant(float("nan")) if rows.dtype.is_floating else tf.zeros([], rows.dtype)
+    return tf.where(tf.reshape(is_good, [-1, *[1] * (rows.shape.rank - 1)]), rows, blank)
+
+
+def _in_parts(model: Any, inputs: list[tf.Tensor]) -> Batch:
+    """A long text has many windows, so memory is bounded by running a few at a time."""
+    parts = {
+        name: tf.TensorArray(value.dtype, 0, True, infer_shape=False, element_shape=value.shape)
+        for name, value in model.get_concrete_function().structured_outputs.items()
+    }
+
+    def add(start: tf.Tensor, parts: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, Any]:
+        outputs = model(*(value[start : start + _WINDOWS_AT_ONCE] for value in inputs))
+        return start + _WINDOWS_AT_ONCE, {
+            n: p.write(p.size(), outputs[n]) for n, p in parts.items()
+        }
+
+    count = tf.shape(inputs[0])[0]
+    _, parts = tf.while_loop(lambda start, _: start < count, add, (0, parts), parallel_iterations=1)
+    return {name: part.concat() for name, part in parts.items()}
+
+
+def write(predictor: ModelPredictor, path: str, model_name: str) -> None:
+    signatures = _Signatures(predictor)
+    parts = {"table": signatures.tokenizer.table, "tokenize": signatures.tokenize}
+    separators = predictor.separators
+    parts["separators"] = tf.function(lambda: separators, input_signature=[], autograph=False)
+    save(predictor, path, traced := signatures.traced(), **parts)
+    _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, traced)
+
+
+def write_for_ids(predictor: ModelPredictor, path: str, model_name: str) -> None:
+    """With no tokenizer, and so with no op from outside TensorFlow."""
+    specs = {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS}
+    function = tf.function(_IdSignature(predictor).token_ids, autograph=False)
+    traced = dict.fromkeys(
+        ("serving_default", "token_ids"), function.get_concrete_function(**specs)
+    )
+    save(predictor, path, traced, network=predictor.network)
+    _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, ["token_ids"])
+
+
+def save(predictor: ModelPredictor, path: str, signatures: dict[str, Any], **parts: Any) -> None:
+    root = tf.Module()
+    # The server's loader finds tf.Variables, but not the Keras variables that wrap them.
+    root.weights = [weight.value for weight in predictor.model.named_weights().values()]
+    for name, part in parts.items():
+        setattr(root, name, part)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, path, signatures, options)
+
+
+def _write_warm_up(
+    predictor: ModelPredictor, path: str, model_name: str, signatures: Collection[str]
+) -> None:
+    """Requests that the server runs as it loads, so that no client pays for the first call."""
+    text, vocabulary = "Warm up, 预热。", predictor.tokenizer.vocabulary
+    tokens = [[vocabulary.cls_id, vocabulary.sep_id]], [[1, 1]], [[0, 0]]
+    raw = {name: [value] for name, value in sample_row(predictor.task, text).items()}
+    ids = raw | dict(zip(TOKEN_INPUTS, tokens, strict=True))
+    requests: dict[str, dict[str, Any]] = {
+        "serving_default": raw,
+        "token_ids": {name: ids[name] for name in predictor.model.inputs},
+        "embed": {"text": [text]},
+    }
+    with records.writing(path) as write_record:
+        for signature in filter(signatures.__contains__, requests):
+            log = prediction_log_pb2.PredictionLog()
+            request = log.predict_log.request
+            request.model_spec.name, request.model_spec.signature_name = model_name, signature
+            for name, value in requests[signature].items():
+                request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
+            write_record(log.SerializeToString())

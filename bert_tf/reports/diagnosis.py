@@ -1,0 +1,313 @@
+"""Says in plain words what went wrong in a run, and which flags to change.
+
+A check gives a finding; or True, if it found nothing; or False, if what it found is too slight to
+act on; or None, if it could not look.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf.checkpoints import default_models
+from bert_tf.reports.facts import Facts
+from bert_tf.tasks.encoding import HIGH_UNK_RATE
+from bert_tf.tasks.review import readable, share
+from bert_tf.tuning import auto
+
+_MOST_FINDINGS = 3
+_SHARED = 0.02  # Of the dev rows, in train. A few common texts repeat in any data.
+_CUT = 0.1
+_FITS = 0.85  # A score on the training rows from which they count as learned.
+_GAP = 0.2  # Between that score and dev's. With a wider one, more training is no remedy.
+_RATIO = 5  # Of the largest class to a rare one.
+_BALANCING = {"class_weights", "resample"}
+_MULTILINGUAL = default_models.FOR_WORDS[""].on_cpu
+_OF_THE_MODEL = (  # Flags that suit only the model that they were chosen for.
+    *("init_checkpoint", "bert_config_file", "vocab_file", "do_lower_case", "strip_accents"),
+    *("override_casing", "learning_rate", "num_train_epochs", "eval_steps", "freeze_layers"),
+)
+_NEW_ROWS = "Give new rows in --dev_file: the starting model has learned these, or may have."
+
+
+class Finding(NamedTuple):
+    title: str
+    evidence: str
+    remedy: str
+    changes: Mapping[str, Any] = {}  # To the command's flags. None takes one away.
+
+
+class Diagnosis(NamedTuple):
+    findings: Sequence[Finding]  # The gravest first.
+    passed: Sequence[str]  # What was looked for, and not found.
+    unchecked: Sequence[str]
+
+
+Result = Finding | bool | None
+
+
+def diagnose(facts: Facts) -> Diagnosis:
+    if not facts.config:  # The checks are for fine-tuning.
+        return Diagnosis([], [], [])
+    checks = _CHECKS.items()
+    has_classes = "label_type" in facts.settings and facts.settings["label_type"] != "regression"
+    results = {s: check(facts) for s, check in checks if has_classes or check not in _OF_CLASSES}
+    findings = [found for found in results.values() if isinstance(found, Finding)]
+    # Of a model that has not learned, the later findings would only say so again.
+    if causes := [results[s] for s in _ROOT_CAUSES if isinstance(results[s], Finding)]:
+        del findings[findings.index(causes[0]) + 1 :]  # type: ignore[arg-type]
+    if facts.training and not facts.review:
+        findings.append(_nothing_held_out(facts))
+    passed, unchecked = ([s for s in results if results[s] is value] for value in (True, None))
+    return Diagnosis(findings[:_MOST_FINDINGS], passed, unchecked)
+
+
+def _nothing_held_out(facts: Facts) -> Finding:
+    title = "Nothing was evaluated"
+    evidence = f"All {facts.counts['train']:,} {facts.unit} went into training."
+    if facts.training and not facts.training.can_hold_out:
+        return Finding(title, evidence, _NEW_ROWS)
+    return Finding(
+        title,
+        evidence,
+        "Hold some out, to see how good the model is.",
+        {"dev_fraction": 0.1 if facts.counts["train"] >= 10 else 0.5},
+    )
+
+
+def _shared_rows(facts: Facts) -> Result:
+    count = facts.learned_dev_rows
+    if count is None:
+        return None
+    if count <= _SHARED * (total := facts.counts["dev"]):
+        return facts.knows_learned_rows or None
+    title = "Dev rows are also in train"
+    evidence = (
+        f"In dev, {share(count, total, facts.unit)} have the same text as a training row, which "
+        "flatters the scores."
+    )
+    if facts.training and not facts.training.can_hold_out:
+        return Finding(title, evidence, _NEW_ROWS)
+    changes: dict[str, Any] = {"dev_file": None, "predict_file": None, "dev_fraction": 0.1}
+    if "predict_file" in (flags := facts.command.flags):
+        changes["do_predict"] = None
+    if not facts.training:
+        changes = {}
+    elif "data_dir" in flags:  # Its dev file cannot be left out.
+        changes = {} if flags.keys() & {"teacher", "folds"} else {"folds": 5}
+    return Finding(
+        title,
+        evidence,
+        "Score on rows that are held out of the training file, where equal texts stay together.",
+        changes,
+    )
+
+
+def _unknown_pieces(facts: Facts) -> Result:
+    split = max(facts.sizes, key=lambda name: facts.sizes[name].unknown_rate)
+    if (rate := facts.sizes[split].unknown_rate) <= HIGH_UNK_RATE:
+        return True
+    remedy = "Check that the texts under Mistakes are legible, and give --encoding if they are not."
+    changes = {}
+    if _MULTILINGUAL not in facts.command.flags.get("init_checkpoint", ""):
+        remedy += " If they are, start from a model that knows their language."
+        changes = _other_model(facts, _MULTILINGUAL)
+    evidence = f"{rate:.0%} of the word pieces in {split} are [UNK], which the model cannot read."
+    return Finding("Many unknown word pieces", evidence, remedy, changes)
+
+
+def _one_answer(facts: Facts) -> Result:
+    if not (review := facts.review) or review.only_answer is None:
+        return None
+    if not review.only_answer:
+        return True
+    evidence = f"For all the scored {facts.unit}, the model gave {review.only_answer}."
+    return Finding("The model always gives one answer", evidence, *_to_learn(facts))
+
+
+def _underfitting(facts: Facts) -> Result:
+    if not (facts.training and facts.dev and (sample := facts.training.sample)):
+        return None
+    metric = "micro_f1" if "micro_f1" in sample.scores else facts.metric  # It may lack some labels.
+    own, dev = sample.scores[metric], facts.dev.scores[metric]
+    has_peaked = facts.step < 0.7 * max(facts.history.scores, default=0)
+    if own >= _FITS or own - dev > _GAP or has_peaked or _fall(facts):
+        return True
+    evidence = (
+        f"On {sample.size} that it was trained on, the model's {metric} is only {own:.3f}. On "
+        f"dev it is {dev:.3f}."
+    )
+    return Finding("Underfitting", evidence, *_to_learn(facts))
+
+
+def _to_learn(facts: Facts) -> tuple[str, dict[str, Any]]:
+    """The likeliest reason why a model has not learned, judged against the auto recipe."""
+    if not (facts.training and facts.config):
+        return "Check that these rows are like those that the model was trained on.", {}
+    rate, epochs = facts.training.learning_rate, facts.training.epochs
+    usual_rate = auto.learning_rate(facts.config)
+    usual_epochs = auto.num_epochs(facts.counts["train"], facts.config)
+    changes: dict[str, Any] = {"adam_bias_correction": True}
+    steps = []
+    if _needs_scaling(facts):
+        steps.append("scale the labels, since a new head does not learn numbers of this size")
+        changes["scale_labels"] = True
+    if not usual_rate / 2 <= rate <= usual_rate * 3:
+        way = "raise" if rate < usual_rate else "lower"
+        steps.append(f"{way} the learning rate from {rate:g} to {usual_rate:g}")
+        changes["learning_rate"] = usual_rate
+    if "freeze_layers" in facts.command.flags:
+        steps.append("let all layers learn")
+        changes["freeze_layers"] = None
+    if _is_skewed(facts) and not facts.command.flags.keys() & _BALANCING:
+        steps.append("repeat the rows of the rare classes")
+        changes["resample"] = "over"
+    if epochs < usual_epochs or not steps:
+        changes["num_train_epochs"] = usual_epochs if steps else max(usual_epochs, 2 * epochs)
+        steps.append(f"train for {changes['num_train_epochs']:g} epochs in place of {epochs:g}")
+    return f"{', and '.join(steps).capitalize()}.", changes
+
+
+def _needs_scaling(facts: Facts) -> bool:
+    points = facts.review.points if facts.review else None
+    if points is None or facts.settings.keys() & {"label_scale", "head"}:
+        return False
+    return auto.needs_scaling(points[:, 0].mean(), points[:, 0].std())
+
+
+def _is_skewed(facts: Facts) -> bool:
+    """Whether the one answer that the model gives may just be a class that dwarfs the others."""
+    counts = sorted(facts.training.class_counts.values()) if facts.training else []
+    has_one_answer = bool(facts.review and facts.review.only_answer)
+    return has_one_answer and len(counts) > 1 and counts[-1] >= _RATIO * counts[-2]
+
+
+def _fall(facts: Facts) -> tuple[int, float, float] | None:
+    """The best step, its dev score and the kept step's, if that is lower by more than luck."""
+    curve = {step: s[f"eval_{facts.metric}"] for step, s in facts.history.scores.items()}
+    if facts.step not in curve or "dev" not in facts.sizes:
+        return None
+    best = max(curve, key=curve.__getitem__)
+    has_fallen = curve[best] - curve[facts.step] > _luck(facts.counts["dev"])
+    return (best, curve[best], curve[facts.step]) if has_fallen and best < facts.step else None
+
+
+def _luck(rows: int) -> float:
+    """By about this much, a share of so many rows may be off."""
+    return max(0.01, 0.75 / math.sqrt(rows))
+
+
+def _overfitting(facts: Facts) -> Result:
+    if not facts.training or len(facts.history.scores) < 2:
+        return None
+    if not (fall := _fall(facts)):
+        return True
+    best, top, last = fall
+    evidence = f"The dev {facts.metric} was {top:.3f} at step {best:,}, and fell to {last:.3f} by "
+    evidence += f"step {facts.step:,}."
+    if not best:
+        rate = facts.training.learning_rate / 4
+        remedy = f"Keep the model that you started from, or lower the learning rate to {rate:g}."
+        return Finding("Training made the model worse", evidence, remedy, {"learning_rate": rate})
+    remedy = "Keep the best step in place of the last."
+    return Finding("Overfitting", evidence, remedy, {"best_metric": facts.metric})
+
+
+def _cut_texts(facts: Facts) -> Result:
+    limit, sizes = facts.max_input_length, facts.sizes.get("train") or facts.sizes["dev"]
+    if not (limit and facts.config) or (cut := sizes.share_over(limit)) <= _CUT:
+        return True
+    wanted = int(np.percentile(sizes.lengths, 95)) + facts.settings["max_seq_length"] - limit
+    wanted, most = math.ceil(wanted / 16) * 16, facts.config.max_position_embeddings
+    changes: dict[str, Any] = {"max_seq_length": min(wanted, most)}
+    remedy = f"Read up to {min(wanted, most)} word pieces. Training will take longer."
+    if wanted > most and "truncation" in facts.settings:
+        changes = {"truncation": "sliding"}
+        remedy = "Read each text whole, in windows. Training will take longer."
+    elif facts.settings["max_seq_length"] == most:
+        changes, remedy = {}, "Split the texts, or start from a model that reads longer ones."
+    evidence = f"{cut:.0%} of the texts are longer than {limit} word pieces, and the model never "
+    return Finding("Much text is cut", f"{evidence}sees the rest of them.", remedy, changes)
+
+
+def _rare_classes(facts: Facts) -> Result:
+    if not (facts.review and facts.training and (counts := facts.training.class_counts)):
+        return None
+    common = max(counts, key=counts.__getitem__)
+    rare = [name for name, count in counts.items() if 0 < count * _RATIO <= counts[common]]
+    _, recalls, _, rows = np.reshape([facts.review.classes[name] for name in rare], (-1, 4)).T
+    hits, total = round(recalls @ rows), int(rows.sum())
+    if rare and total < 5:
+        return None
+    if hits >= total / 2:
+        return True
+    if len(rare) < len(counts) / 4:  # They hardly move macro F1.
+        return False
+    named = f"“{rare[0]}”" if len(rare) == 1 else f"the {len(rare)} rare classes"
+    evidence = (
+        f"Train has {counts[common]:,} rows of “{common}”, and at most "
+        f"{max(counts[name] for name in rare):,} of each rare class. Of {named}, the model finds "
+        f"only {share(hits, total, 'scored rows')}."
+    )
+    remedy, changes = "Label more rows of the rare classes.", dict[str, Any]()
+    if facts.settings.get("label_type") == "multi" and not facts.settings["thresholds"]:
+        remedy, changes = "Give each label a threshold of its own.", {"tune_thresholds": True}
+    elif not facts.command.flags.keys() & _BALANCING:
+        remedy = "Repeat their rows in training. Judge by macro F1, not by accuracy."
+        changes = {"resample": "over"}
+    return Finding("Rare classes are missed", evidence, remedy, changes)
+
+
+def _simpler_methods(facts: Facts) -> Result:
+    if not (standings := facts.standings):
+        return None
+    lead, flags = standings.rival[1].lead, facts.command.flags
+    if lead.verdict == "better":
+        return True
+    defaults = {name for models in default_models.FOR_TEXTS.values() for name in models}
+    if lead.gain > 0 or (lead.verdict != "worse" and standings.rows < 100):
+        changes = {} if facts.crossed or "teacher" in flags else {"folds": 5}
+        remedy = "Label more rows." if facts.crossed else "Judge on all the rows, in five folds."
+        return Finding("BERT may not have helped", standings.verdict, remedy, changes)
+    remedy, changes = "Use the simple method, or label more rows.", {}
+    if flags.get("init_checkpoint") not in defaults and "teacher" not in flags:
+        remedy = "Let the auto recipe choose a model for these texts, or use the simple method."
+        changes = _other_model(facts, None)
+    return Finding("BERT did not help", standings.verdict, remedy, changes)
+
+
+def _overconfidence(facts: Facts) -> Result:
+    if not (facts.review and facts.review.confidence and facts.dev):
+        return None
+    confidence, right = facts.review.confidence
+    if confidence - right <= 0.05 + _luck(facts.counts["dev"]):
+        return True
+    evidence = f"The model gives its answers a probability of {readable(confidence)} on average, "
+    evidence += f"but only {right:.1%} of them are right."
+    if "temperature" in facts.settings:
+        return Finding("The probabilities are too high", evidence, "Do not rely on them here.")
+    remedy = "Calibrate them on the dev rows."
+    return Finding("The probabilities are too high", evidence, remedy, {"calibrate": True})
+
+
+def _other_model(facts: Facts, name: str | None) -> dict[str, Any]:
+    """With no name, the recipe's own choice."""
+    if not (facts.training and facts.training.has_texts):
+        return {}
+    return dict.fromkeys(_OF_THE_MODEL) | {"recipe": "auto", "init_checkpoint": name}
+
+
+_CHECKS: dict[str, Callable[[Facts], Result]] = {  # The gravest first.
+    "dev rows that are also in train": _shared_rows,
+    "unknown word pieces": _unknown_pieces,
+    "cut texts": _cut_texts,
+    "one answer for all rows": _one_answer,
+    "underfitting": _underfitting,
+    "a dev score that falls (overfitting)": _overfitting,
+    "missed rare classes": _rare_classes,
+    "no gain over simpler methods": _simpler_methods,
+    "probabilities that are too high": _overconfidence,
+}
+_OF_CLASSES = (_rare_classes, _overconfidence)
+_ROOT_CAUSES = ("one answer for all rows", "underfitting")

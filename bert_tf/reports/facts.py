@@ -1,0 +1,200 @@
+"""What a report is made from."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bert_tf.checkpoints.fingerprints import digest_of
+from bert_tf.checkpoints.learned_rows import LearnedRows
+from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.model.config import BertConfig
+from bert_tf.reports import baselines
+from bert_tf.tasks import baseline
+from bert_tf.tasks.encoding import EncodedSplit, Sizes, encode
+from bert_tf.tasks.recorded import RecordedText
+from bert_tf.tasks.review import Review
+from bert_tf.tasks.task import Answered, Examples, Task
+from bert_tf.training.command_line import CommandLine
+from bert_tf.training.history import History
+from bert_tf.training.options import FineTuneOptions
+from bert_tf.training.run import Run, is_inside
+from bert_tf.tuning.folds import CrossValidation
+
+_SAMPLE = 300  # Of the training rows, to be scored.
+
+
+class Scored(NamedTuple):
+    """Scores, and the rows behind them."""
+
+    role: str
+    source: str
+    scores: Mapping[str, float]
+    size: str = ""  # The number of rows, with its unit.
+
+
+class Training(NamedTuple):
+    """How the model was fine-tuned, which is what advice starts from."""
+
+    learning_rate: float
+    epochs: float
+    class_counts: Mapping[str, int] = {}
+    sample: Scored | None = None  # The model's scores on its own training rows.
+    has_texts: bool = True  # Rather than records.
+    can_repeat: bool = True  # Whether the command names all its data, and the model to start from.
+    can_hold_out: bool = True  # Whether train has rows that the starting model has not learned.
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    command: CommandLine
+    history: History  # Empty for an evaluation alone.
+    step: int  # Of the model that is scored.
+    dev: Scored | None = None
+    test: Scored | None = None
+    summary: str = ""
+    evaluated: str | None = None  # For an evaluation alone, a name for its rows.
+    # The rest is of fine-tuning.
+    config: BertConfig | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The task's.
+    metric: str = ""  # The task's main one.
+    unit: str = "rows"
+    counts: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Of each split.
+    sizes: Mapping[str, Sizes] = dataclasses.field(default_factory=dict)
+    max_input_length: int | None = None
+    review: Review | None = None
+    training: Training | None = None
+    learned_dev_rows: int | None = None  # Unless it is 0, the dev rows are not held out.
+    knows_learned_rows: bool = True
+    is_tuned_on_dev: bool = False
+    tuning_notes: Sequence[str] = ()
+    standings: baselines.Standings | None = None
+    crossed: CrossValidation | None = None
+
+
+def score_sample(predictor: ModelPredictor, train: EncodedSplit, batch_size: int) -> Scored | None:
+    """These scores show whether the model has learned its own rows."""
+    task = predictor.task
+    if not isinstance(task, Task) or task.answers_untrained:  # A search among fewer rows is easier.
+        return None
+    rows = baseline.sample(train.examples, _SAMPLE)
+    windows = encode(task, predictor.tokenizer, rows)
+    sample = train._replace(examples=rows, windows=windows | task.targets(rows, windows))
+    scores = task.score(rows, predictor.run(sample, batch_size, "Evaluating").answers)
+    return _scored("Training sample", task, rows, scores)
+
+
+def gather(
+    options: FineTuneOptions,
+    run: Run,
+    step: int,
+    task: Task,
+    splits: Mapping[str, EncodedSplit],
+    dev: Answered | None,
+    scores: Mapping[str, Mapping[str, float]],
+    sample: Scored | None,
+    crossed: CrossValidation | None,
+    test_rows: Sequence[int],
+) -> Facts:
+    """Of a fine-tuning run. `scores` are those of "dev", and of the `test_rows` of "test"."""
+    command, train = options.command, splits.get("train")
+    record, history = run.metadata.run or run.weights.metadata.run, run.history
+    if run.resumes and options.trains and not run.records_its_options:  # Nothing was left to train.
+        command = CommandLine(note="The folder does not record the flags that it was trained with.")
+    evaluated = None
+    if dev and not (options.trains and is_of_training(history, step, scores["dev"])):
+        evaluated, history = name_of(_source(dev.examples), digest_of(dev.examples)), History()
+
+    learned = run.learned or LearnedRows()
+    learned_in_dev = int(learned.among(dev.examples, task.what_is_learned).sum()) if dev else None
+    standings, judged = None, dev or crossed
+    if crossed:
+        standings = baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
+    elif dev and train:
+        rivals = task.baselines(train.examples, dev.examples)
+        standings = baselines.rank(
+            task, dev.examples, dev.answers, rivals, learned_in_dev or 0, learned.is_complete
+        )
+    review = task.review(judged.examples, judged.answers) if judged else None
+
+    training = None
+    if train and options.trains:
+        has_new_rows = not run.learned_at_start.among(train.examples, task.what_is_learned).all()
+        training = Training(
+            learning_rate=options.training.train.learning_rate,
+            epochs=options.training.epochs.num_train_epochs,
+            class_counts=task.class_counts(train.windows),
+            sample=sample,
+            has_texts=not isinstance(train.examples[0].text, RecordedText),
+            can_repeat=_can_repeat(command, run.folder),
+            can_hold_out=learned.is_complete and has_new_rows,
+        )
+    dev_scored = test_scored = None
+    if dev and scores["dev"]:
+        dev_scored = _scored("Dev", task, dev.examples, scores["dev"], learned_in_dev or 0)
+    if scores["test"]:
+        wanted = set(test_rows)
+        rows = [row for number, row in enumerate(splits["test"].examples) if number in wanted]
+        learned_in_test = int(learned.among(rows, task.what_is_learned).sum())
+        test_scored = _scored("Test", task, rows, scores["test"], learned_in_test)
+    return Facts(
+        command=command,
+        history=history,
+        step=step,
+        dev=dev_scored,
+        test=test_scored,
+        summary=review.summary if review else "",
+        evaluated=evaluated,
+        config=run.weights.config,
+        settings=task.record().settings,
+        metric=task.metrics[0],
+        unit=task.unit,
+        counts={name: len(split.examples) for name, split in splits.items()},
+        sizes={name: split.sizes for name, split in splits.items()},
+        max_input_length=task.max_input_length,
+        review=review,
+        training=training,
+        learned_dev_rows=learned_in_dev,
+        knows_learned_rows=learned.is_complete,
+        is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
+        tuning_notes=task.tuning_notes(),
+        standings=standings,
+        crossed=crossed,
+    )
+
+
+def is_of_training(history: History, step: int, scores: Mapping[str, float]) -> bool:
+    """False if a finished run has been given other dev rows than those of its curves."""
+    name = "eval_loss" if "eval_loss" in scores else "loss"
+    logged = history.scores.get(step, scores)[name]
+    return math.isclose(logged, scores[name], rel_tol=1e-3, abs_tol=1e-6)
+
+
+def name_of(file: str, digest: str) -> str:
+    """Files with the same name and other rows get different ones."""
+    stem = os.path.basename(file).partition(".")[0]
+    return f"{''.join(c for c in stem if c.isalnum() or c in '-_')[:40]}-{digest[:6]}"
+
+
+def _source(examples: Examples) -> str:
+    """Their file; or, with a folder for each class, the folder above those."""
+    first, last = examples[0].file, examples[-1].file
+    return first if first == last else os.path.dirname(os.path.dirname(first))
+
+
+def _scored(
+    role: str, task: Task, examples: Examples, scores: Mapping[str, float], learned: int = 0
+) -> Scored:
+    named = {name.removeprefix("eval_"): v for name, v in scores.items() if name != "loss"}
+    size = f"{len(examples):,} {task.unit}"
+    if learned:
+        size += f" ({learned:,} also in training)"
+    return Scored(role, _source(examples), named, size)
+
+
+def _can_repeat(command: CommandLine, folder: str) -> bool:
+    flags = command.flags
+    start = flags.get("init_checkpoint") or flags.get("teacher") or flags.get("bert_config_file")
+    has_start = not is_inside(start, folder) if start else flags.get("recipe") == "auto"
+    return bool(has_start and command.has_all_data)

@@ -1,0 +1,1 @@
+"""The local server: TF Serving's protocol, the batcher and the page."""

@@ -1,1 +1,0 @@
-"""Exports, and the ways to run them."""

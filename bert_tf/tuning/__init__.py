@@ -1,0 +1,1 @@
+"""Choosing among settings: the auto recipe, folds and trials."""

@@ -1,0 +1,246 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import bert_tf
+from bert_tf import UserError
+from bert_tf.batching.packing import pack_one
+from bert_tf.inference.engines import accelerated, cache, graph, network, runtimes
+from bert_tf.model import heads
+from bert_tf.model.crf import CrfHead
+from tests.pin_release import CLASSIFIERS, TEXTS
+from tests.support import ROOT, assert_same_answers, environment, run
+
+RELEASE = ROOT / "tests/data/release_1"
+ANSWERS = json.loads((RELEASE / "answers.json").read_text())
+ENGINES = ("onnxruntime", "openvino")
+SIZES = {"vocab_size": 30, "hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 12}
+ALBERT = {"embedding_size": 4, "num_hidden_groups": 1, "task_type_vocab_size": 2}
+NETWORKS = {
+    "levels": ({"pre_layer_norm": True}, lambda: heads.ClassifierHead(8, "cls", [2, 3], 0)),
+    "scaled": (ALBERT, lambda: heads.ClassifierHead(8, "attention", [1], 0, (5.0, 3.0))),
+    "first": (ALBERT | {"hidden_act": "relu"}, lambda: heads.EmbeddingHead(8, "first")),
+    "max": ({"type_vocab_size": 1}, lambda: heads.EmbeddingHead(8, "max", (3, "tanh"))),
+    "crf": ({"hidden_act": "gelu_erf"}, lambda: CrfHead(np.eye(3), "tanh", 8, 3, 11, 0)),
+}
+
+
+@pytest.fixture(autouse=True)
+def conversions(tmp_path, monkeypatch):
+    monkeypatch.setenv("BERT_TF_CACHE", str(tmp_path / "cache"))
+    return Path(cache.folder())
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    """Of one classifier, each made when it is first asked for."""
+    folder, rows = tmp_path_factory.mktemp("exports"), RELEASE / "single.tsv"
+    flags = {
+        "float32": {"format": "onnx"},
+        "bfloat16": {"quantize": "bfloat16"},
+        "static": {"quantize": "int8", "calibration_file": rows},
+    }
+
+    def export(name):
+        if not (folder / name).exists():
+            run("export", model_dir=RELEASE / "single", export_dir=folder / name, **flags[name])
+        return folder / name
+
+    return export
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_graph_computes_what_keras_does(name):
+    variant, make_head = NETWORKS[name]
+    config = bert_tf.BertConfig(**SIZES, num_hidden_layers=2, **variant)
+    model, random = heads.TaskModel(bert_tf.Encoder(config), make_head()), np.random.default_rng(0)
+    for weight in model.named_weights().values():
+        weight.assign(random.normal(0, 0.5, weight.shape))
+    mask = (np.arange(9) < np.array([[4], [9], [1]])).astype(np.int32)
+    ids, segments = (random.integers(n, size=mask.shape, dtype=np.int32) * mask for n in (30, 2))
+    inputs = {"input_ids": ids, "input_mask": mask, "segment_ids": segments}
+    written, expected = network.write(model, graph.Graph()), model(pack_one(inputs))
+    onnx.checker.check_model(written, full_check=True)
+    for engine in ENGINES:
+        found = runtimes.load(written, engine)(inputs)
+        assert found.keys() == expected.keys()
+        for output, values in expected.items():
+            np.testing.assert_allclose(found[output], values, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*CLASSIFIERS, "tagger"])
+def test_a_released_model_gives_its_answers_on_each_engine(name):
+    for engine in ENGINES:
+        predictor = bert_tf.load(RELEASE / name, engine=engine)
+        assert predictor.converted.engine == engine
+        assert_same_answers(predictor.predict(TEXTS), ANSWERS[name])
+
+
+@pytest.mark.slow
+def test_a_conversion_is_kept_until_a_weight_changes_or_its_file_is_damaged(conversions, caplog):
+    def convert():
+        predictor = accelerated.on_engine(model, "openvino")
+        assert_same_answers(predictor.predict(TEXTS), model.predict(TEXTS))
+        return caplog.text.count("Converting"), len(list(conversions.iterdir()))
+
+    model = bert_tf.load(RELEASE / "single", engine="tensorflow")
+    assert (convert(), convert()) == ((1, 1), (1, 1))
+    next(conversions.glob("*/model.onnx")).write_bytes(b"cut")
+    assert convert() == (2, 1)
+    kernel = model.model.named_weights()["bert/encoder/layer_0/output/dense/kernel"]
+    kernel.assign(kernel * 2)
+    assert convert() == (3, 2)
+
+
+@pytest.mark.slow
+def test_an_index_finds_its_rows_on_an_engine(tmp_path, caplog):
+    (rows := tmp_path / "rows.txt").write_text("the red kettle\nthe old ladder\n")
+    model, index = RELEASE / "pretrained", tmp_path / "index"
+    run("search", input_file=rows, init_checkpoint=model, index_dir=index, engine="onnxruntime")
+    found, expected = (
+        bert_tf.Index.open(index, engine=engine).search(["a ladder"])
+        for engine in ("openvino", "tensorflow")
+    )
+    assert_same_answers(found, expected)
+    assert re.findall(r"Answering with (\w+)", caplog.text) == ["onnxruntime", "openvino"]
+    vectors = (bert_tf.embed(TEXTS, model, engine=engine) for engine in ("openvino", "tensorflow"))
+    np.testing.assert_allclose(*vectors, atol=1e-5)
+
+
+def test_the_cache_drops_what_was_used_longest_ago(conversions, monkeypatch):
+    a, b, c = (f"{letter * 16}-{letter * 16}" for letter in "abc")
+    for age, name in enumerate((c, a, b, "notes")):
+        (conversions / name).mkdir(parents=True)
+        (conversions / name / "model.onnx").write_bytes(b"12345")
+        os.utime(conversions / name, (100 - age, 100 - age))
+    monkeypatch.setattr(cache, "_KEPT_BYTES", 10)
+    cache.make_room(str(conversions / b))
+    assert sorted(os.listdir(conversions)) == [b, c, "notes"]
+
+
+def test_auto_converts_only_once_that_pays_and_needs_no_cache(conversions, monkeypatch, caplog):
+    conversions.parent.write_text("A file is in the way.")
+    predictor = bert_tf.load(RELEASE / "single")
+    predictor.predict(TEXTS)
+    assert predictor.converted is None
+    monkeypatch.setattr(accelerated, "WORTH_CONVERTING", 1)
+    assert_same_answers(predictor.predict(TEXTS), ANSWERS["single"])
+    assert (predictor.converted.engine, "is not kept" in caplog.text) == ("openvino", True)
+
+
+@pytest.mark.slow
+def test_an_engine_that_disagrees_is_never_used(conversions, monkeypatch, caplog):
+    monkeypatch.setitem(network._ACTIVATIONS, "gelu", ("Relu", {}))
+    model = bert_tf.load(RELEASE / "single", engine="tensorflow")
+    with pytest.raises(UserError, match="does not give the logits"):
+        accelerated.on_engine(model, "onnxruntime")
+    predictor = accelerated.on_engine(model, "auto", at_once=True)
+    assert_same_answers(predictor.predict(TEXTS), ANSWERS["single"])
+    assert ("Staying with TensorFlow" in caplog.text, conversions.exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("onnx", {"engine": "tensorflow"}, "is ONNX, which --engine=tensorflow cannot"),
+        ("saved_model", {"engine": "onnxruntime"}, "is a SavedModel"),
+        ("single", {"engine": "onnxruntime", "xla": True}, "Drop it, or --xla"),
+        ("onnx", {"engine": "openvino"}, "Run: pip install openvino$"),
+    ],
+)
+def test_an_engine_that_cannot_be_had_is_refused(model, options, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    with pytest.raises(UserError, match=message):
+        bert_tf.load(RELEASE / model, **options)
+
+
+def test_an_export_answers_without_tensorflow_or_telemetry(exports, tmp_path):
+    program = """
+import sys, bert_tf
+from bert_tf.commands import main
+for model in sys.argv[1:]:
+    assert main.run(["predict", f"--model_dir={model}", "--text=Ada lifted the red kettle."]) == 0
+    bert_tf.load(model, engine="openvino").predict(["a"])
+assert not {"tensorflow", "keras", "openvino_telemetry"} & sys.modules.keys()
+"""
+    (home := tmp_path / "home").mkdir()
+    line = [sys.executable, "-c", program, exports("float32"), RELEASE / "onnx"]
+    settings = environment(HOME=str(home), XDG_CACHE_HOME=str(home))
+    done = subprocess.run(line, env=settings, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("label\tprobability\ttext\n")
+    assert not list(home.iterdir())  # Where either engine would keep the machine's id.
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "tolerance"), [("bfloat16", 2, 0.02), ("static", 1, 0.05)]
+)
+def test_fewer_bits_give_nearly_the_answers(exports, name, size, tolerance):
+    stored = onnx.load(exports(name) / "1/model.onnx").graph.initializer
+    table = max(stored, key=lambda tensor: np.prod(tensor.dims))
+    assert len(table.raw_data) == np.prod(table.dims) * size
+    for engine in ENGINES:
+        found = bert_tf.load(exports(name), engine=engine).predict(TEXTS)
+        assert_same_answers(found, ANSWERS["single"], tolerance)
+
+
+def test_static_int8_gives_a_text_the_same_answer_in_any_batch(exports):
+    predictor = bert_tf.load(exports("static"), engine="onnxruntime")
+    assert_same_answers(predictor.predict(TEXTS, batch_size=1), predictor.predict(TEXTS))
+
+
+def test_static_int8_keeps_the_mean_of_a_layer_s_outputs():
+    def outputs(g, engine="onnxruntime"):
+        (value,) = g.dense(g.Gather(table, g.input("ids")), {"layer": (kernel, bias)})
+        g.output("value", value, 1, "tokens", len(bias))
+        return runtimes.load(g.model.SerializeToString(), engine)({"ids": ids})
+
+    random, ids = np.random.default_rng(0), np.arange(5000, dtype=np.int32)[None]
+    table = random.normal(2, 1, (5000, 64)).astype(np.float32)
+    kernel, bias = (random.normal(size=shape).astype(np.float32) for shape in ((64, 16), 16))
+    found = outputs(measuring := graph.MeasuringGraph())
+    measurements = {layer: [found[name]] for name, layer in measuring.measured.items()}
+    for engine in ENGINES:
+        rounded = outputs(graph.Int8Graph(measurements), engine)["value"]
+        np.testing.assert_allclose(rounded.mean(axis=1), found["value"].mean(axis=1), atol=0.02)
+
+
+def test_auto_turns_from_an_engine_that_fails_its_check(exports, monkeypatch, caplog):
+    monkeypatch.setattr(runtimes, "_on_openvino", lambda *_: lambda inputs: {"logits": np.zeros(1)})
+    assert_same_answers(bert_tf.load(exports("float32")).predict(TEXTS), ANSWERS["single"])
+    assert "Using ONNX Runtime. On openvino" in caplog.text
+
+
+def test_a_loss_past_the_limit_exports_nothing(trained, colours, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(graph.BFloat16Graph, "matrix", lambda self, v: self.constant(v * 0))
+    flags = {"model_dir": trained, "quantize": "bfloat16", "dev_file": colours / "dev.tsv"}
+    with pytest.raises(UserError, match=r"lowers accuracy by 0.6667.*max_score_drop=0.01"):
+        run("export", export_dir=tmp_path / "out", **flags)
+    assert not list((tmp_path / "out").iterdir())
+    run("export", export_dir=tmp_path / "out", max_score_drop=0.7, **flags)
+    assert capsys.readouterr().out.count("changes accuracy by -0.6667 on 18 dev rows") == 2
+
+
+@pytest.mark.slow
+def test_a_pretraining_folder_exports_vectors(tmp_path):
+    run("export", model_dir=RELEASE / "pretrained", export_dir=tmp_path, format="onnx")
+    found = np.array([row["embedding"] for row in bert_tf.load(tmp_path).predict(TEXTS)])
+    found /= np.linalg.norm(found, axis=1, keepdims=True)
+    np.testing.assert_allclose(found, bert_tf.embed(TEXTS, RELEASE / "pretrained"), atol=1e-5)
+
+
+def test_a_damaged_export_is_named(exports, tmp_path):
+    for name in ("model.onnx", "assets.extra/reference.npz"):
+        folder = shutil.copytree(exports("float32"), tmp_path / "copy", dirs_exist_ok=True)
+        (folder / "1" / name).write_bytes((folder / "1" / name).read_bytes()[:300])
+        with pytest.raises(UserError, match="truncated or corrupt"):
+            bert_tf.load(folder)

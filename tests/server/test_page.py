@@ -1,0 +1,179 @@
+"""The page of `bert-tf serve`, in a browser, on each kind of model."""
+
+import contextlib
+import json
+import shlex
+import shutil
+import threading
+
+import flask
+import numpy as np
+import pytest
+from selenium.webdriver import Keys
+from selenium.webdriver.support.wait import WebDriverWait
+from werkzeug.serving import make_server
+
+import bert_tf
+from bert_tf.export.options import ServerOptions
+from bert_tf.inference.interface import Predictor
+from bert_tf.search.options import RankingOptions
+from bert_tf.search.routes import search_routes
+from bert_tf.server import page
+from bert_tf.server.app import create_app
+from bert_tf.server.served import Served
+from bert_tf.tasks.classification import Classification
+from tests.browsing import on_a_phone, texts_in
+from tests.support import ROOT
+
+RELEASED = ROOT / "tests/data/release_1"
+TEXT = "😀 <b>Ada's</b> red kettle"
+
+
+@contextlib.contextmanager
+def showing(browser, app):
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        browser.get(f"http://127.0.0.1:{server.port}")
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def app_of(folder):
+    return create_app(None, ServerOptions(str(folder)))
+
+
+def with_settings(name, folder, **settings):
+    stored = json.loads((shutil.copytree(RELEASED / name, folder) / "bert_tf.json").read_text())
+    stored["task"] |= settings
+    (folder / "bert_tf.json").write_text(json.dumps(stored | {"format_version": 2}))
+    return folder
+
+
+def send(browser, *texts):
+    areas = browser.find_elements("tag name", "textarea")
+    for area, text in zip(areas, texts, strict=True):
+        browser.execute_script("arguments[0].value = arguments[1]", area, text)
+    areas[0].send_keys(Keys.CONTROL, Keys.ENTER)
+
+
+def wait(browser):
+    WebDriverWait(browser, 60, 0.02).until(lambda b: texts_in(b, "[aria-busy=false]"))
+
+
+def ask(browser, *texts):
+    send(browser, *texts)
+    wait(browser)
+    return "".join(texts_in(browser, ".answer"))
+
+
+def test_a_classifier_shows_its_own_answer_and_why(browser, tmp_path):
+    (plain,) = bert_tf.load(RELEASED / "single").predict([TEXT])
+    least = int(np.argmin(plain["probabilities"]))
+    thresholds = [1e-6 if n == least else 0.5 for n in range(len(plain["labels"]))]
+    tuned = {"thresholds": thresholds, "target_precision": 0.9, "sure_from": 0.8}
+    app = app_of(with_settings("single", tmp_path / "run", **tuned))
+    with showing(browser, app), on_a_phone(browser):
+        assert ask(browser, TEXT) == (label := plain["labels"][least]) != plain["label"]
+        assert texts_in(browser, ".chosen") == [f"{label} {plain['probabilities'][least]:.1%} 0.0%"]
+        assert texts_in(browser, ".warning") == [
+            "Not sure. The model is sure only from a probability of 80.0%."
+        ]
+        _, url, _, body = shlex.split(texts_in(browser, "pre")[0])
+        assert app.test_client().post(url, data=body).json["predictions"][0]["label"] == label
+        assert json.loads(body) == {"instances": [TEXT]}
+
+        browser.find_element("css selector", ".result button").send_keys(Keys.ENTER)
+        wait(browser)
+        assert texts_in(browser, ".explanation .text") == [TEXT]
+        assert "red" in texts_in(browser, "mark")
+        ask(browser, "red " * 500)
+        assert "has 500 word pieces, and the model read only" in texts_in(browser, ".warning")[0]
+    for body in ({}, {"texts": [1]}, {"texts": ["a"] * 3}, {"texts": ["a " * 20_000]}):
+        assert app.test_client().post("/page/explain", json=body).status_code == 400
+
+
+def test_only_the_newest_hits_are_shown_and_a_lost_server_is_named(browser, pretrained, tmp_path):
+    bert_tf.build_index([TEXT, "the old ladder"], pretrained).save(tmp_path)
+    options = ServerOptions()
+    app = create_app(None, options, [search_routes(str(tmp_path), RankingOptions(), options)])
+    may_reply, has_replied = threading.Event(), threading.Event()
+
+    @app.after_request
+    def delay(response):
+        if b"ladder" in flask.request.data:
+            may_reply.wait(60)
+            response.call_on_close(has_replied.set)
+        return response
+
+    with showing(browser, app):
+        send(browser, "the old ladder")
+        assert texts_in(browser, "[aria-busy=true] [role=status]") == ["Working…"]
+        ask(browser, TEXT)
+        may_reply.set()
+        assert has_replied.wait(60)
+        assert texts_in(browser, "li")[0] == f"{TEXT} score: 1 · row: 0"
+    ask(browser, "gone")
+    assert "The server did not answer" in texts_in(browser, "[role=status]")[0]
+    assert not texts_in(browser, "li")
+
+
+@pytest.mark.slow
+def test_several_labels_and_a_number(browser, tmp_path):
+    folder = with_settings("multi", tmp_path / "run")
+    (answer,) = bert_tf.load(folder).predict([TEXT])
+    with showing(browser, app_of(folder)):
+        ask(browser, TEXT)
+        chosen = np.compress(answer["chosen"], answer["labels"])
+        assert sorted(texts_in(browser, ".chosen th")) == sorted(chosen) != []
+    (answer,) = bert_tf.load(RELEASED / "regression").predict([TEXT])
+    with showing(browser, app_of(RELEASED / "regression")):
+        assert float(ask(browser, TEXT)) == pytest.approx(answer["score"], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_entities_and_answers_are_marked_in_the_text(browser):
+    text = f"{TEXT}\nBoris lifted the old ladder"
+    (answer,) = bert_tf.load(RELEASED / "tagger").predict([text])
+    with showing(browser, app_of(RELEASED / "tagger")):
+        ask(browser, text)
+        marks = "return [...document.all].filter(m => m.dataset.note)"
+        marks += ".map(m => [m.textContent, m.dataset.note])"
+        expected = [[entity["text"], entity["label"]] for entity in answer["entities"]]
+        assert browser.execute_script(marks) == expected != []
+    (answer,) = bert_tf.load(RELEASED / "squad").predict([question := "who " * 99], [text])
+    with showing(browser, app_of(RELEASED / "squad")):
+        assert [ask(browser, question, text)] == texts_in(browser, "mark")
+        assert texts_in(browser, "mark") == [" ".join(answer["answer"].split())]
+        assert texts_in(browser, ".warning")[0].startswith("The question has")
+
+
+@pytest.mark.slow
+def test_vectors_are_compared(browser, pretrained):
+    first, second = bert_tf.embed([TEXT, "the old ladder"], pretrained)
+    with showing(browser, app_of(pretrained)):
+        assert ask(browser, TEXT, "the old ladder") == f"Similarity {first @ second:.3f}"
+        assert ask(browser, TEXT, "") == "A vector of 32 numbers"
+
+
+@pytest.mark.parametrize(
+    ("settings", "texts", "note"),
+    [
+        ({}, ["red " * 6], None),
+        ({}, ["red " * 6 + "old kettle"], "only the first 6. It stopped at “old kettle…”"),
+        (
+            {"truncation": "tail"},
+            ["red " * 7],
+            "7 word pieces, and the model read only the last 6.",
+        ),
+        ({"takes_pairs": True}, ["red " * 3, "old " * 3], "6 word pieces, and the model read 5."),
+    ],
+)
+def test_the_note_on_what_was_not_read(settings, texts, note, micro_tokenizer):
+    predictor = Predictor()
+    predictor.task = Classification("ab", max_seq_length=8, **settings)
+    predictor.tokenizer = micro_tokenizer
+    found = page.unread(Served(predictor, {}, None, ""), texts)
+    assert [note in one for one in found] == [True] * bool(note)
