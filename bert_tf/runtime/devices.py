@@ -17,7 +17,7 @@ from bert_tf.batching.batches import BatchLayout
 from bert_tf.errors import UserError
 from bert_tf.quiet import without_native_notices
 from bert_tf.runtime import tpu
-from bert_tf.runtime.options import DeviceOptions, choose_backend
+from bert_tf.runtime.options import DeviceOptions, InferenceDeviceOptions, choose_backend
 
 OUT_OF_MEMORY = (
     "The device ran out of memory. Raise --gradient_accumulation_steps, or add "
@@ -162,7 +162,7 @@ class Devices:
         return float(self.strategy.reduce("SUM", values, axis=None)) / self.replicas
 
 
-def connect(options: DeviceOptions | None = None, **shared: str | None) -> Devices:
+def connect(options: InferenceDeviceOptions | None = None, **shared: str | None) -> Devices:
     """Call this before any other use of TensorFlow.
 
     `shared` has the flags whose paths every host must reach. With no options, this is the default
@@ -170,7 +170,7 @@ def connect(options: DeviceOptions | None = None, **shared: str | None) -> Devic
     """
     if not options:
         return connect_unannounced(DeviceOptions(), {})
-    devices = connect_unannounced(options, shared)
+    devices = connect_unannounced(DeviceOptions.pick(vars(options)), shared)
     _announce(devices)
     return devices
 

@@ -8,7 +8,7 @@ from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 
 
-class DeviceOptions(Options):
+class InferenceDeviceOptions(Options):
     """Devices"""
 
     backend: str | None = option(
@@ -24,22 +24,39 @@ class DeviceOptions(Options):
     num_tpu_cores: int | None = option(
         None, "How many TPU cores to use. All by default; a dry run assumes 8.", minimum=1
     )
-    iterations_per_loop: int = option(1000, "Steps in each call to a TPU.", minimum=1)
     tpu_dry_run: bool = option(
         False, "Trace and run a few TPU steps on the CPU, report on them, and write nothing."
     )
-    distribution_strategy: str | None = option(
-        None,
-        "By default, mirrored if there are several GPUs. multi_worker_mirrored reads TF_CONFIG.",
-        choices=("mirrored", "multi_worker_mirrored", "tpu"),
+    num_cpu_devices: int = option(
+        1, "Split the CPU into this many replicas, to try out a run on several devices.", minimum=1
     )
-    num_cpu_devices: int = option(1, "Split the CPU into replicas, to rehearse.", minimum=1)
     precision: str = option(
         "float32",
         "The type that layers compute in. Weights, softmax, LayerNorm and losses stay float32.",
         choices=("float32", "bfloat16", "float16"),
     )
     xla: bool = option(False, "Compile the steps with XLA. A TPU and JAX always do.")
+
+    @property
+    def wants_tpu(self) -> bool:
+        return self.use_tpu
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.wants_tpu or self.tpu_dry_run) and self.precision == "float16":
+            raise UserError("TPUs have no float16. Use --precision=bfloat16.")
+
+
+class DeviceOptions(InferenceDeviceOptions):
+    """Devices"""
+
+    # A command that trains has these too.
+    iterations_per_loop: int = option(1000, "Steps in each call to a TPU.", minimum=1)
+    distribution_strategy: str | None = option(
+        None,
+        "By default, mirrored if there are several GPUs. multi_worker_mirrored reads TF_CONFIG.",
+        choices=("mirrored", "multi_worker_mirrored", "tpu"),
+    )
     shard_weights: bool = option(
         False, "With JAX, spread the weights and Adam's slots over the devices, to save memory."
     )
@@ -52,8 +69,6 @@ class DeviceOptions(Options):
         super().__post_init__()
         if self.use_tpu and self.distribution_strategy not in (None, "tpu"):
             raise UserError("--use_tpu contradicts --distribution_strategy. Give one of them.")
-        if (self.wants_tpu or self.tpu_dry_run) and self.precision == "float16":
-            raise UserError("TPUs have no float16. Use --precision=bfloat16.")
 
 
 def choose_backend(name: str | None) -> None:
