@@ -45,7 +45,7 @@ class FormatOptions(Options):
     max_score_drop: float | None = option(
         None,
         f"Refuse an export whose dev score is lower by more than this. By default {USUAL_DROP}, "
-        "one point; int8 without --calibration_file then only warns.",
+        "one point.",
         minimum=0,
         maximum=1,
     )

@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import tabulate
-from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
@@ -32,13 +31,10 @@ def check_score(
     print(f"The export changes {metric} by {0 - drop:+.4f} on {len(dev):,} dev rows.")
     if round(drop, 9) <= most:
         return
-    loss = f"The export lowers {metric} by {drop:.4f}, which is more than --max_score_drop={most}"
-    if given is None and form.precision == "int8":
-        logging.warning("%s. Try --calibration_file.", loss)
-        return
     raise UserError(
-        f"{loss}, so nothing was exported. Allow a larger drop, calibrate int8 on other rows, or "
-        "keep more bits: --quantize=bfloat16 or --format=onnx."
+        f"The export lowers {metric} by {drop:.4f}, which is more than --max_score_drop={most}, so "
+        "nothing was exported. Allow a larger drop, give int8 a --calibration_file like the dev "
+        "rows, or keep more bits: --quantize=bfloat16 or --format=onnx."
     )
 
 

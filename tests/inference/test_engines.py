@@ -230,6 +230,18 @@ def test_a_loss_past_the_limit_exports_nothing(trained, colours, tmp_path, monke
     assert capsys.readouterr().out.count("changes accuracy by -0.6667 on 18 dev rows") == 2
 
 
+def test_dynamic_int8_is_refused_like_the_others(trained, colours, tmp_path, monkeypatch):
+    def score(task, examples, answers):
+        return {"accuracy": next(scores)}
+
+    scores = iter([1.0, 0.98])  # Of the model, then of its export.
+    monkeypatch.setattr(type(bert_tf.load(trained).task), "score", score)
+    flags = {"model_dir": trained, "quantize": "int8", "dev_file": colours / "dev.tsv"}
+    with pytest.raises(UserError, match=r"lowers accuracy by 0.0200.*nothing was exported"):
+        run("export", export_dir=tmp_path / "out", **flags)
+    assert not list((tmp_path / "out").iterdir())
+
+
 @pytest.mark.slow
 def test_a_pretraining_folder_exports_vectors(tmp_path):
     run("export", model_dir=RELEASE / "pretrained", export_dir=tmp_path, format="onnx")
