@@ -71,7 +71,7 @@ GROUPS = (
     *(ExportOptions, DeviceOptions),
 )
 _FOR_OTHER_TASKS = {
-    "test_file": "Use `bert-tf search --queries_file`, or `bert-tf predict` for vectors",
+    "test_file": "Use `bert-tf search --do_eval`, or `bert-tf predict` for vectors",
     "head_dropout": "Use --encoder_dropout",
     "adversarial": "Drop it",
     "number_columns": "Drop it",

@@ -2,6 +2,7 @@
 
 bert-tf search --input_file=faq.csv --id_column=id --index_dir=index
 bert-tf search --index_dir=index --query='Where is my parcel?'
+bert-tf search --index_dir=index --query_file=asked.csv --do_eval
 bert-tf search --index_dir=index --add_file=new.csv --remove=F3
 bert-tf search --pairs_file=pairs.csv
 
@@ -29,11 +30,11 @@ def run(flags: Flags) -> None:
 
 
 def _refuse_unused(flags: Flags, options: SearchOptions, ranking: RankingOptions) -> None:
-    if not (options.has_query or options.queries_file):
+    if not options.has_query:
         names = names_in([RankingOptions]) - ({"min_score"} if options.duplicates else set())
         refuse_typed(flags, names, "is not stored in an index: it goes with a query")
-    if not options.has_query:
-        refuse_typed(flags, ["top_k"], "counts the hits of --query or --query_file")
+    if options.do_eval or not options.has_query:
+        refuse_typed(flags, ["top_k"], "counts the hits that are printed, and here none are")
     if not ranking.reranker:
         refuse_typed(flags, ["rerank_depth"], "is for --reranker")
     if not (options.input_file or options.pairs_file):

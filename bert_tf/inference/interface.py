@@ -98,10 +98,16 @@ class Predictor:
 
     def rows_to_score(self, rows: Sequence[Example], task: "Task") -> list[Example]:
         """Those that the model has not learned: see `LearnedRows.to_score`."""
+        is_new = self.learned_among(rows).to_score(rows, task.what_is_learned)
+        return list(itertools.compress(rows, is_new))
+
+    def learned_among(self, rows: Sequence[Example]) -> LearnedRows:
+        """The rows that it records, or those of `rows` that the traces of an older run show."""
+        if self.earlier_run is None:
+            return self.learned
         from bert_tf.tasks.learned import learned_by
 
-        learned = self.learned | learned_by(self.earlier_run, task, {"dev": rows})
-        return list(itertools.compress(rows, learned.to_score(rows, task.what_is_learned)))
+        return self.learned | learned_by(self.earlier_run, self.task, {"dev": rows})  # type: ignore[arg-type]
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         raise NotImplementedError

@@ -125,7 +125,7 @@ def read_answered(
     if answer is None:
         raise UserError(
             f"{path} has no column of known answers. Name it in --label_column: it holds the id or "
-            "the text of the row that each query should find. For queries alone, use --query_file."
+            "the text of the row that each query should find. For the hits alone, drop --do_eval."
         )
     column = options.label_column or answer
     labelled = list(read(dataclasses.replace(options, label_column=column), True))

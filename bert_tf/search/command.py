@@ -32,7 +32,8 @@ def search(
         _print(_scored_pairs(options.pairs_file, table, model, options.pooling, engine))
         return
     queries = [] if options.query is None else [options.query]
-    queries += read_queries(options.query_file, table) if options.query_file else []
+    if options.query_file and not options.do_eval:
+        queries += read_queries(options.query_file, table)
     if options.input_file:
         index = _build(options.input_file, options, model, table, engine)
     else:
@@ -40,9 +41,9 @@ def search(
 
     if queries:
         _print(_hits(queries, index.search(queries, options.top_k, **ranking.non_default())))
-    elif options.queries_file:
+    elif options.do_eval:
         columns = {"relevance_column": options.relevance_column, **table.non_default()}
-        scores = index.evaluate(options.queries_file, **ranking.non_default(), **columns)
+        scores = index.evaluate(options.query_file, **ranking.non_default(), **columns)
         print("".join(f"{name} = {value:.4f}\n" for name, value in scores.items()), end="")
     elif options.duplicates:
         pairs = index.duplicates(NEAR_EQUAL if ranking.min_score is None else ranking.min_score)

@@ -153,7 +153,7 @@ class Index:
         pairs = [Example(query, row(n)["text"]) for query, rows in right.items() for n in rows]
         learned = self._embed.learned_among(pairs)
         if rerank := self._reranker_of(options):
-            learned |= rerank.learned
+            learned |= rerank.learned_among(pairs)
         known = {pair.text for pair in itertools.compress(pairs, are_learned(pairs, learned))}
         is_learned = np.array([query in known for query in right])
         return dict(itertools.compress(right.items(), learned.to_score_given(is_learned, file)))

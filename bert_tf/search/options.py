@@ -36,12 +36,13 @@ class SearchOptions(Options):
     )
     query: str | None = option(None, "Print the rows that are most like this text.")
     query_file: str | None = option(None, "Print the hits of many queries.", exists=True)
-    queries_file: str | None = option(
-        None, "Score the search on queries that each have the id or text of an answer.", exists=True
+    do_eval: bool = option(
+        False,
+        "Score the search instead. Each query of --query_file needs the id or text of its answer.",
     )
     relevance_column: str | None = option(
         None,
-        "The column of --queries_file in which 0 marks a wrong answer, or 'none'. By default, one "
+        "For --do_eval, the column in which 0 marks a wrong answer, or 'none'. By default, one "
         "such as relevance or score.",
     )
     duplicates: bool = option(False, "Print the pairs of rows that are nearly equal.")
@@ -67,24 +68,28 @@ class SearchOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        asked = sum(map(bool, (self.has_query, self.queries_file, self.duplicates)))
-        if asked > 1:
-            raise UserError(
-                "Give one of --query, --queries_file and --duplicates: each prints its own table."
-            )
-        if self.relevance_column and not self.queries_file:
-            raise UserError("--relevance_column is a column of --queries_file. Give that too.")
+        if self.has_query and self.duplicates:
+            raise UserError("Give a query or --duplicates, not both: each prints its own table.")
+        if self.do_eval and (self.query is not None or not self.query_file):
+            raise UserError("--do_eval scores the queries of --query_file. Give that, not --query.")
+        if self.relevance_column and not self.do_eval:
+            raise UserError("--relevance_column is for scoring. Add --do_eval, or drop it.")
         if self.changes and (self.input_file or not self.index_dir):
             raise UserError("--add_file and --remove change an index. Give only its --index_dir.")
-        is_whole = sum(map(bool, (self.input_file, self.index_dir, asked, self.changes))) >= 2
-        if not (self.pairs_file or is_whole) or (
-            self.pairs_file and (self.input_file or asked or self.changes)
-        ):
+        if not self._is_a_whole_job():
             raise UserError(
-                "Give --input_file and --index_dir to index; --query, --queries_file or "
+                "Give --input_file and --index_dir to index; --query, --query_file or "
                 "--duplicates with either of them; --index_dir with --add_file or --remove; or "
                 "--pairs_file alone."
             )
+
+    def _is_a_whole_job(self) -> bool:
+        has_action = self.has_query or self.duplicates or self.changes
+        if self.pairs_file:
+            return not (self.input_file or has_action)
+        if has_action:
+            return bool(self.input_file or self.index_dir)
+        return bool(self.input_file and self.index_dir)
 
 
 class ServedIndexOptions(Options):

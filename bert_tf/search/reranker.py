@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
 from bert_tf.inference.opening import open_model
@@ -20,7 +21,6 @@ class Reranker:
         self.name = model
         options = ModelOptions(init_checkpoint=model)
         self._predictor = open_model(options, {}, DeviceOptions(), engine)[0]
-        self.learned = self._predictor.learned
         task, sample = self._predictor.task, dict[str, np.ndarray]()
         if task.takes_pairs is not False and not task.number_columns:
             sample = self._predictor.answer([Example("a", "b")], 1)
@@ -42,6 +42,9 @@ class Reranker:
     def __call__(self, query: str, passages: Sequence[str]) -> np.ndarray:
         answers = self._predictor.answer([Example(query, passage) for passage in passages], 32)
         return answers["score"] if self._yes is None else answers["probabilities"][:, self._yes]
+
+    def learned_among(self, pairs: Sequence[Example]) -> LearnedRows:
+        return self._predictor.learned_among(pairs)
 
     def count_cut(self, query: str, passages: Sequence[str]) -> int:
         """How many of the passages do not fit the model beside the query."""

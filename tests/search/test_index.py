@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +18,7 @@ from bert_tf.search.embedder import Embedder
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
 from bert_tf.server.app import create_app
+from bert_tf.text.plain_windows import join, pad
 from tests.support import ROOT, assert_same_answers, run
 
 FAQ = ROOT / "tests/data/faults/faq.csv"
@@ -249,6 +251,44 @@ def test_known_answers_score_the_search(faq):
         assert list(scores.values()) == pytest.approx([1 / 2, 1, (1 + 1 / 3) / 2, (1 + 1 / 2) / 2])
     with pytest.raises(UserError, match="queries:2: no row of the index has the id 'F9'"):
         faq.evaluate({"query": ["a", "b"], "id": ["F1", "F9"]})
+
+
+def test_one_file_of_queries_gives_hits_or_scores(folder, tmp_path, capsys):
+    (asked := tmp_path / "asked.csv").write_text("query,answer_id\nWhere is my parcel?,F2\n")
+    run("search", index_dir=folder, query_file=asked, top_k=1)
+    assert [hit["id"] for hit in printed(capsys)] == ["F2"]
+    run("search", index_dir=folder, query_file=asked, do_eval=True)
+    assert capsys.readouterr().out.startswith("recall_at_1 = 1.0000\n")
+    for flags, message in (
+        ({"query": "a", "do_eval": True}, "--do_eval scores the queries of --query_file"),
+        ({"query_file": asked, "do_eval": True, "top_k": 3}, "--top_k counts the hits"),
+        ({"query_file": asked, "relevance_column": "ok"}, "Add --do_eval"),
+    ):
+        with pytest.raises(UserError, match=message):
+            run("search", index_dir=folder, **flags)
+
+
+def test_a_reranker_of_an_older_release_is_traced_or_warned_of(faq, tmp_path, caplog):
+    model = shutil.copytree(RELEASE / "regression", tmp_path / "model")
+    stored = json.loads((model / "bert_tf.json").read_text())
+    stored["task"]["takes_pairs"] = True
+    (model / "bert_tf.json").write_text(json.dumps(stored))
+    asked = {"query": ["the red kettle", "the old ladder"], "answer_id": ["F2", "F1"]}
+    faq.evaluate(asked)
+    assert "earlier bert-tf" not in caplog.text
+    faq.evaluate(asked, reranker=model)
+    assert "comes from an earlier bert-tf" in caplog.text
+
+    tokenizer = bert_tf.load_tokenizer(model)
+    texts = map(tokenizer.encode, ("the red kettle", "Where is my parcel?"))
+    window = join(*texts, tokenizer.vocabulary)
+    record = tf.train.Example()
+    for name, values in (pad([window]) | {"label_ids": [[0]]}).items():
+        record.features.feature[name].int64_list.value.extend(values[0])
+    with tf.io.TFRecordWriter(str(model / "train.tf_record")) as writer:
+        writer.write(record.SerializeToString())
+    faq.evaluate(asked, reranker=f"{model}/")  # Under another name, it is opened again.
+    assert "1 of 2 rows are also training rows" in caplog.text
 
 
 def test_duplicates_are_listed_in_pairs(faq, capsys, tmp_path):
