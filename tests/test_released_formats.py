@@ -1,6 +1,7 @@
 """What each release stored opens whole. `pin_release.py` wrote these files."""
 
 import json
+import pickle
 import shutil
 
 import keras
@@ -9,7 +10,8 @@ import pytest
 
 import bert_tf
 from bert_tf.commands import main
-from tests.pin_release import CLASSIFIERS, TEXTS, UNFINISHED
+from tests import pin_release
+from tests.pin_release import CLASSIFIERS, MARKED_TEXTS, TEXTS
 from tests.support import (
     ROOT,
     assert_same_answers,
@@ -18,50 +20,103 @@ from tests.support import (
     without_key_biases,
 )
 
-RELEASE = ROOT / "tests/data/release_1"
-ANSWERS = json.loads((RELEASE / "answers.json").read_text())
+RELEASE_1 = ROOT / "tests/data/release_1"
+ANSWERS_1 = json.loads((RELEASE_1 / "answers.json").read_text())
+RELEASE_2 = ROOT / "tests/data/release_2"
+ANSWERS_2 = json.loads((RELEASE_2 / "answers.json").read_text())
 
 
 @pytest.mark.parametrize("name", [*CLASSIFIERS, "tagger", "saved_model", "onnx", "release"])
 def test_a_model_gives_its_answers(name):
-    assert_same_answers(bert_tf.load(RELEASE / name).predict(TEXTS), ANSWERS[name])
+    assert_same_answers(bert_tf.load(RELEASE_1 / name).predict(TEXTS), ANSWERS_1[name])
 
 
 def test_an_int8_export_gives_its_answers():
     """Its activations are rounded to 8 bits, at edges that differ from one CPU to another."""
-    assert_same_answers(bert_tf.load(RELEASE / "int8").predict(TEXTS), ANSWERS["int8"], 2e-3)
+    assert_same_answers(bert_tf.load(RELEASE_1 / "int8").predict(TEXTS), ANSWERS_1["int8"], 2e-3)
 
 
 def test_a_squad_model_gives_its_answers():
     """The last passage is empty, and its null odds of ten thousand have no five decimals."""
-    *found, empty = bert_tf.load(RELEASE / "squad").predict(["Who?"] * len(TEXTS), TEXTS)
-    assert_same_answers(found, ANSWERS["squad"][:-1])
-    odds = ANSWERS["squad"][-1]["null_odds"]
-    assert empty == ANSWERS["squad"][-1] | {"null_odds": pytest.approx(odds, rel=1e-6)}
+    *found, empty = bert_tf.load(RELEASE_1 / "squad").predict(["Who?"] * len(TEXTS), TEXTS)
+    assert_same_answers(found, ANSWERS_1["squad"][:-1])
+    odds = ANSWERS_1["squad"][-1]["null_odds"]
+    assert empty == ANSWERS_1["squad"][-1] | {"null_odds": pytest.approx(odds, rel=1e-6)}
 
 
 @pytest.mark.parametrize("name", ["pretrained", "pre_layer_norm"])
 def test_a_pretrained_model_fills_masks(name):
-    found = bert_tf.fill_mask(RELEASE / name, "Ada lifted the [MASK].", "It was red.")
-    assert_same_answers(found, ANSWERS[name])
+    found = bert_tf.fill_mask(RELEASE_1 / name, "Ada lifted the [MASK].", "It was red.")
+    assert_same_answers(found, ANSWERS_1[name])
 
 
 def test_an_index_finds_its_rows():
-    index = bert_tf.Index.open(RELEASE / "index", str(RELEASE / "pretrained"))
-    assert_same_answers(index.search(["the red ladder"]), ANSWERS["index"])
+    index = bert_tf.Index.open(RELEASE_1 / "index", str(RELEASE_1 / "pretrained"))
+    assert_same_answers(index.search(["the red ladder"]), ANSWERS_1["index"])
 
 
-def test_a_keras_file_gives_its_vectors():
-    model = keras.saving.load_model(RELEASE / "model.keras", {"Encoder": bert_tf.Encoder})
-    found = model(np.array([[2, 40, 41, 3]]))["pooled_output"]
-    assert_same_answers(found.numpy().tolist(), ANSWERS["keras"])
+@pytest.mark.parametrize("name", pin_release.MODELS_2)
+def test_a_model_of_release_2_gives_its_answers(name):
+    assert_same_answers(bert_tf.load(RELEASE_2 / name).predict(MARKED_TEXTS), ANSWERS_2[name])
 
 
-@pytest.mark.parametrize("name", UNFINISHED)
-def test_a_half_finished_run_reaches_the_weights_of_a_whole_one(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
-    command, *flags = UNFINISHED[name]
+@pytest.mark.parametrize("name", pin_release.ANSWERERS_2)
+def test_an_exported_question_answerer_gives_its_answers(name):
+    found = bert_tf.load(RELEASE_2 / name).predict(["Who?"] * 2, TEXTS[:2])
+    assert_same_answers(found, ANSWERS_2[name])
+
+
+def test_a_regression_on_scaled_labels_answers_in_their_unit():
+    """The labels are years, of which float32 holds no five decimals."""
+    found = bert_tf.load(RELEASE_2 / "scaled").predict(MARKED_TEXTS)
+    assert found == [pytest.approx(answer, rel=1e-6) for answer in ANSWERS_2["scaled"]]
+
+
+def test_a_static_int8_export_gives_its_answers():
+    found = bert_tf.load(RELEASE_2 / "static_int8").predict(MARKED_TEXTS)
+    assert_same_answers(found, ANSWERS_2["static_int8"], 2e-3)
+
+
+def test_an_index_that_holds_its_model_finds_its_rows():
+    index = bert_tf.Index.open(RELEASE_2 / "index")
+    assert_same_answers(index.search(pin_release.QUERIES), ANSWERS_2["index"])
+
+
+def test_pickled_estimators_give_their_answers():
+    estimators = pickle.loads((RELEASE_2 / "estimators.pickle").read_bytes())
+    assert_same_answers(pin_release.answers_of_estimators(*estimators), ANSWERS_2["estimators"])
+
+
+@pytest.mark.parametrize(
+    ("release", "answers"), [(RELEASE_1, ANSWERS_1), (RELEASE_2, ANSWERS_2)], ids=["1", "2"]
+)
+def test_a_keras_file_gives_its_vectors(release, answers):
+    model = keras.models.load_model(release / "model.keras", {"Encoder": bert_tf.Encoder})
+    found = model(pin_release.TOKEN_IDS)["pooled_output"]
+    assert_same_answers(found.numpy().tolist(), answers["keras"])
+
+
+@pytest.mark.parametrize(
+    ("release", "name", "line"),
+    [
+        pytest.param(release, name, line, id=f"{release.name}-{name}")
+        for release, runs in [
+            (RELEASE_1, pin_release.UNFINISHED_1),
+            (RELEASE_2, pin_release.UNFINISHED_2),
+        ]
+        for name, line in runs.items()
+    ],
+)
+def test_a_half_finished_run_reaches_the_weights_of_a_whole_one(
+    release, name, line, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(RELEASE_1 / "pretrained", "pretrained")
+    shutil.copytree(release / name, name)
+    shutil.copy(release / "single.tsv", tmp_path)
+    expected = np.load(release / f"{name}.npz")
+    assert 0 < tensors_in(name)["global_step"] < expected["global_step"]
+    command, *flags = line
     main.execute(command, [*flags, "--init_checkpoint=pretrained", f"--output_dir={name}"])
     found = {n: value for n, value in tensors_in(name).items() if "/adam_" not in n}
-    expected = np.load(f"{name}.npz")
     assert_same_tensors(without_key_biases(found), without_key_biases(expected), 1e-5)
