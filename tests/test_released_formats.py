@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import zipfile
 
 import keras
 import numpy as np
@@ -90,10 +91,25 @@ def test_pickled_estimators_give_their_answers():
 @pytest.mark.parametrize(
     ("release", "answers"), [(RELEASE_1, ANSWERS_1), (RELEASE_2, ANSWERS_2)], ids=["1", "2"]
 )
-def test_a_keras_file_gives_its_vectors(release, answers):
-    model = keras.models.load_model(release / "model.keras", {"Encoder": bert_tf.Encoder})
+def test_a_keras_file_gives_its_vectors_also_when_saved_again(release, answers, tmp_path):
+    path = release / "model.keras"
+    for _ in range(2):
+        model = keras.models.load_model(path, {"Encoder": bert_tf.Encoder})
+        found = model(pin_release.TOKEN_IDS)["pooled_output"]
+        assert_same_answers(found.numpy().tolist(), answers["keras"])
+        path = tmp_path / "again.keras"
+        model.save(path)
+
+
+def test_a_keras_file_of_weights_alone_fills_a_new_model(tmp_path):
+    with zipfile.ZipFile(RELEASE_1 / "model.keras") as archive:
+        weights = archive.extract("model.weights.h5", tmp_path)
+    encoder = bert_tf.Encoder(bert_tf.BertConfig.read(str(RELEASE_1 / "config.json")))
+    ids = keras.Input((None,), dtype="int32")
+    model = keras.Model(ids, encoder({"input_ids": ids}))
+    model.load_weights(weights)
     found = model(pin_release.TOKEN_IDS)["pooled_output"]
-    assert_same_answers(found.numpy().tolist(), answers["keras"])
+    assert_same_answers(found.numpy().tolist(), ANSWERS_1["keras"])
 
 
 @pytest.mark.parametrize(

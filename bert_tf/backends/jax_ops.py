@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from bert_tf.backends import NestedScope
@@ -20,7 +19,8 @@ Function = Callable[..., Any]
 REPLICAS = "replicas"  # The axis of the devices.
 SHAPES_MAY_VARY = False
 read = ops.convert_to_tensor
-recomputed, traced = jax.checkpoint, jax.jit
+recomputed = jax.checkpoint
+traced = jax.jit
 argmax = functools.partial(jnp.argmax, axis=-1)
 
 
@@ -53,9 +53,10 @@ def widened(values: jax.Array, width: int, filling: float) -> jax.Array:
 
 def can_fuse_attention(query: jax.Array) -> bool:
     """cuDNN asks for an NVIDIA GPU from Ampere on, half precision, and such sizes."""
-    device, (*_, width, depth) = jax.sharding.get_abstract_mesh().abstract_device, query.shape
+    device = jax.sharding.get_abstract_mesh().abstract_device
     if not (device and device.platform == "gpu" and "NVIDIA" in device.device_kind):
         return False
+    width, depth = query.shape[-2:]
     fits = query.dtype != jnp.float32 and width % 2 == 0 and depth % 8 == 0 and depth <= 128
     return bool(fits) and float(jax.local_devices()[0].compute_capability) >= 8
 
@@ -68,7 +69,11 @@ def fused_attention(query: Any, key: Any, value: Any, allowed: jax.Array) -> jax
 
 
 def scan(step: Function, inputs: Any, initial: Any, reverse: bool = False) -> jax.Array:
-    return jax.lax.scan(lambda *both: (step(*both),) * 2, initial, inputs, reverse=reverse)[1]
+    def carry_and_keep(state: Any, item: Any) -> tuple[Any, Any]:
+        state = step(state, item)
+        return state, state
+
+    return jax.lax.scan(carry_and_keep, initial, inputs, reverse=reverse)[1]
 
 
 def _key(seed: Any) -> jax.Array:
@@ -99,11 +104,14 @@ fused = compiled
 
 
 def on_tf_tensors(function: Function, signature: Any = None) -> Function:
-    def to_jax(value: Any) -> Any:
-        return jnp.asarray(value.numpy()) if value.dtype != tf.string else value
-
     def bridged(*arguments: Any) -> Any:
-        results = function(*jax.tree.map(lambda v: to_jax(tf.convert_to_tensor(v)), arguments))
+        import tensorflow as tf  # Only code that is in TensorFlow calls this.
+
+        def to_jax(value: Any) -> Any:
+            tensor = tf.convert_to_tensor(value)
+            return tensor if tensor.dtype == tf.string else jnp.asarray(tensor.numpy())
+
+        results = function(*jax.tree.map(to_jax, arguments))
         return jax.tree.map(lambda result: tf.constant(np.asarray(result)), results)
 
     return bridged
@@ -112,7 +120,10 @@ def on_tf_tensors(function: Function, signature: Any = None) -> Function:
 def gradients(
     function: Function, weights: Mapping[str, Any], inputs: Mapping[str, jax.Array]
 ) -> tuple[Any, dict[str, jax.Array]]:
-    """JAX gives zeros for a weight that is not used, and such a weight must not decay."""
+    """JAX gives zeros for a weight that is not used, and such a weight must not decay.
+
+    So the weights pass through an identity whose backward rule sees which zeros are symbolic.
+    """
     unused = set[str]()
     watched = jax.custom_vjp(lambda sources: sources)
 

@@ -12,12 +12,16 @@ import tensorflow as tf
 Function = Callable[..., Any]
 
 SHAPES_MAY_VARY = True
-gather, matmul, bias_add = tf.gather, tf.matmul, tf.nn.bias_add
+gather = tf.gather
+matmul = tf.matmul
+bias_add = tf.nn.bias_add
 cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits  # Of class numbers, and logits.
 global_norm = tf.linalg.global_norm
 read = tf.identity  # A variable's value at this point of the step.
-recomputed, scan = tf.recompute_grad, tf.scan
-split_seed, fold_in = tf.random.split, tf.random.fold_in
+recomputed = tf.recompute_grad
+scan = tf.scan
+split_seed = tf.random.split
+fold_in = tf.random.fold_in
 uniform = tf.random.stateless_uniform
 
 
@@ -30,6 +34,18 @@ def widened(values: tf.Tensor, width: int, filling: float) -> tf.Tensor:
     spare = tf.maximum(width - tf.shape(values)[1], 0)
     padded = tf.pad(values, [[0, 0], [0, spare], [0, 0]], constant_values=filling)[:, :width]
     return tf.ensure_shape(padded, [values.shape[0], width, values.shape[2]])
+
+
+def real_places(mask: tf.Tensor, multiple: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Where the real tokens lie in the flattened mask, and each place's rank among them.
+
+    The first is filled up to a multiple. Its length varies, so JAX has no such function.
+    """
+    real = tf.cast(tf.reshape(mask, [-1]) > 0, tf.int32)
+    count = tf.reduce_sum(real)
+    # At least one spare token gives the padding somewhere to point.
+    places = tf.pad(tf.where(real > 0)[:, 0], [[0, multiple - count % multiple]])
+    return places, tf.where(real > 0, tf.cumsum(real) - 1, count)
 
 
 def can_fuse_attention(query: tf.Tensor) -> bool:

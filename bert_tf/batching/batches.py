@@ -4,29 +4,12 @@ A plan is an array of window numbers, [steps, replicas, groups, windows], with -
 A replica's groups are the parts of its batch whose gradients are accumulated.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching import packing
+from bert_tf.batching import packing, packing_ops
+from bert_tf.batching.batch_types import WEIGHTS, Batch, BatchLayout, Host
 from bert_tf.text.windows import Features, pad
-
-WEIGHTS = "_weights"  # The loss named X is weighted by the feature X_weights.
-Feed = Callable[[tf.distribute.InputContext], tf.data.Dataset]  # Gives one host its batches.
-
-
-class BatchLayout(NamedTuple):
-    """How a global batch is divided."""
-
-    replicas: int
-    groups: int
-    windows: int
-
-    @property
-    def size(self) -> int:
-        return self.replicas * self.groups * self.windows
 
 
 def count(windows: Features) -> int:
@@ -55,14 +38,14 @@ def fixed_shape(windows: Features, plan: np.ndarray, width: int) -> tuple[int, i
     lengths = np.append(windows["input_ids"].row_lengths(), 0).astype(np.int32)
     groups = lengths[plan].reshape(-1, plan.shape[-1])
     chunks = np.array_split(groups, -(-groups.size // (1 << 20)))
-    return max(int(packing.rows_needed(chunk, width)) for chunk in chunks), width
+    return max(packing.rows_needed(chunk, width) for chunk in chunks), width
 
 
-def replicas_per_host(context: tf.distribute.InputContext) -> int:
+def replicas_per_host(context: Host) -> int:
     return context.num_replicas_in_sync // context.num_input_pipelines
 
 
-def own_replicas(context: tf.distribute.InputContext) -> slice:
+def own_replicas(context: Host) -> slice:
     """The replicas that one host feeds."""
     share = replicas_per_host(context)
     return slice(context.input_pipeline_id * share, (context.input_pipeline_id + 1) * share)
@@ -72,30 +55,32 @@ def planned_batches(
     windows: Features,
     plan: np.ndarray,
     shape: tuple[int, int] | None,
-    context: tf.distribute.InputContext,
+    context: Host,
 ) -> tf.data.Dataset:
     """One host's share: for each step, one packed batch for each of its replicas."""
     groups, size = plan.shape[2:]
     windows = {name: value for name, value in windows.items() if value.dtype != tf.string}
 
-    def batch(numbers: tf.Tensor) -> packing.Batch:
+    def batch(numbers: tf.Tensor) -> Batch:
         chosen = {name: tf.gather(v, tf.maximum(numbers, 0)) for name, v in windows.items()}
         padded = without_fillers(pad(chosen, shape[1] if shape else None), numbers >= 0)
-        return packing.pack({name: regroup(v, groups, size) for name, v in padded.items()}, shape)
+        return packing_ops.pack(
+            {name: regroup(v, groups, size) for name, v in padded.items()}, shape
+        )
 
     own = plan[:, own_replicas(context)].reshape(-1, groups * size)
     batches = tf.data.Dataset.from_tensor_slices(own).map(batch, replicas_per_host(context))
     return prefetched(batches, context)
 
 
-def prefetched(batches: tf.data.Dataset, context: tf.distribute.InputContext) -> tf.data.Dataset:
+def prefetched(batches: tf.data.Dataset, context: Host) -> tf.data.Dataset:
     # There is nothing to tune, and a dropped iterator can wait a minute for the tuner to wake.
     options = tf.data.Options()
     options.autotune.enabled = False
     return batches.prefetch(2 * replicas_per_host(context)).with_options(options)
 
 
-def without_fillers(batch: packing.Batch, real: tf.Tensor) -> packing.Batch:
+def without_fillers(batch: Batch, real: tf.Tensor) -> Batch:
     """Takes the tokens and the weights from windows that are there only to fill a shape."""
 
     def cleared(value: tf.Tensor) -> tf.Tensor:

@@ -79,8 +79,8 @@ def _explicit(
 ) -> Flags:
     from bert_tf.checkpoints.folder import open_weights
     from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
-    from bert_tf.runtime import capacity
     from bert_tf.runtime.devices import connect_unannounced
+    from bert_tf.runtime.tensorflow import capacity
     from bert_tf.tasks import recorded
     from bert_tf.tasks.learned import learned_by
     from bert_tf.tasks.table import TRAINABLE
@@ -97,7 +97,7 @@ def _explicit(
                     f"they were made from, or use {kind.command} without --recipe."
                 )
             examples |= task_type.read(split, files, options.training.table, options.task)
-    train, has_accelerator = examples["train"], capacity.has_accelerator(devices)
+    train, has_accelerator = examples["train"], devices.has_accelerator
     sample = list(itertools.islice(train, 0, None, -(-len(train) // _SAMPLE_ROWS)))
 
     if not typed.keys() & _OTHER_MODEL_FLAGS:

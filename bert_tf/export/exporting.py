@@ -36,7 +36,7 @@ from bert_tf.inference.run_folders import resolve_served, served_as
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import read_to_predict, with_stored_columns
 from bert_tf.runtime.devices import connect, on_the_cpu
-from bert_tf.runtime.tf_process import on_tensorflow
+from bert_tf.runtime.tensorflow.process import on_tensorflow
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.encoding import encode_split
 from bert_tf.tasks.table import trained_for

@@ -12,7 +12,7 @@ import onnx
 import tensorflow as tf
 
 from bert_tf import storage
-from bert_tf.batching.packing import Batch, unpacked
+from bert_tf.batching.batch_types import Batch
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.export.verify import Exam
@@ -21,6 +21,7 @@ from bert_tf.inference.engines.graph import BFloat16Graph, Graph, Int8Graph, Mea
 from bert_tf.inference.engines.predictor import REFERENCE, OnnxPredictor, batches, sample_inputs
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.inference.versions import EXTRA_ASSETS, ONNX_MODEL
+from bert_tf.model.layout import unpacked
 from bert_tf.quiet import without_native_notices
 from bert_tf.readers.example import Example
 from bert_tf.tasks.plain import twin_of

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from bert_tf.batching import records
-from bert_tf.batching.packing import Batch
+from bert_tf.batching.batch_types import Batch
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.inference.versions import EXTRA_ASSETS
 from bert_tf.model.heads import TaskModel
@@ -49,7 +49,8 @@ class _IdSignature:
     def __init__(self, predictor: ModelPredictor) -> None:
         self.task, self.vocabulary = predictor.task, predictor.tokenizer.vocabulary
         self.config = predictor.model.encoder.config
-        self.run_model, self.id_inputs = predictor.network, predictor.model.inputs
+        self.run_model = predictor.network
+        self.id_inputs = {n: tf.TensorSpec(*spec, n) for n, spec in predictor.model.inputs.items()}
 
     def token_ids(
         self,

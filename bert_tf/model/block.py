@@ -12,12 +12,6 @@ from bert_tf.model.config import BertConfig
 from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, PrebuiltLayer, dropout, split_seed
 from bert_tf.model.layout import TokenLayout
 
-_KERAS_FILE_NAMES = {
-    "attention_output": "merge",
-    "intermediate": "expand",
-    "output_dense": "contract",
-}
-
 
 class Block(PrebuiltLayer):
     """Self-attention, then a feed-forward network, each added to its own input."""
@@ -45,14 +39,6 @@ class Block(PrebuiltLayer):
     def added_weights(self) -> dict[str, Any]:
         """Those that a variant adds, by name. A name that starts with `bert/` is no one layer's."""
         return {}
-
-    def __dir__(self) -> list[str]:
-        """Keras names the weights in a `.keras` file after the attributes that this lists."""
-        return [_KERAS_FILE_NAMES.get(name, name) for name in super().__dir__()]
-
-    merge = property(lambda self: self.attention_output)
-    expand = property(lambda self: self.intermediate)
-    contract = property(lambda self: self.output_dense)
 
     def call(
         self,

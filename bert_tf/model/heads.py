@@ -4,15 +4,13 @@ Axes: W windows, L their length, K positions read in each, H hidden size, V voca
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.batching.packing import unpacked
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.layers import (
     ACTIVATIONS,
@@ -24,9 +22,10 @@ from bert_tf.model.layers import (
     layer_weights,
     split_seed,
 )
+from bert_tf.model.layout import unpacked
 from bert_tf.model.names import SENTENCE_DENSE, encoder_weights
 from bert_tf.model.pooling import Pooling
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 Tensors = Mapping[str, Tensor]
 
@@ -255,14 +254,20 @@ def _one_in_a_row(batch: Tensors, offset: Tensor | None) -> tuple[Tensors, Tenso
     return unpacked({**batch, **rows, "input_mask": real}), offset
 
 
+class InputSpec(NamedTuple):
+    shape: tuple[int | None, ...]
+    dtype: str
+
+
 class TaskModel:
     """An encoder and a head. It takes a packed batch; a seed turns dropout on."""
 
     def __init__(self, encoder: Encoder, head: Head) -> None:
-        self.encoder, self.head = encoder, head
-        self.inputs = {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS}
+        self.encoder = encoder
+        self.head = head
+        self.inputs = dict.fromkeys(TOKEN_INPUTS, InputSpec((None, None), "int32"))
         if head.number_count:
-            self.inputs["numbers"] = tf.TensorSpec([None, head.number_count], tf.float32, "numbers")
+            self.inputs["numbers"] = InputSpec((None, head.number_count), "float32")
 
     def __call__(
         self,

@@ -17,6 +17,12 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": ops.tanh,
     "linear": ops.convert_to_tensor,
 }
+# A Keras file names each weight after its layer's attribute. Releases 1 and 2 stored these names.
+_RELEASED_NAMES = {
+    "attention_output": "merge",
+    "intermediate": "expand",
+    "output_dense": "contract",
+}
 
 
 class PrebuiltLayer(keras.layers.Layer):
@@ -46,6 +52,14 @@ class Dense(PrebuiltLayer):
         products = native.matmul(tokens, self.kernel)
         products = self.watch(tokens, products) if self.watch else products
         return products if self.bias is None else native.bias_add(products, self.bias)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Where a `.keras` or `.weights.h5` file has nothing, it looks under the released name."""
+        # Keras has no public way to ask which entry of the file it has opened.
+        block, _, name = getattr(store, "_h5_entry_path", "").rpartition("/")
+        if name in _RELEASED_NAMES and not store.keys():
+            store = store.get(f"{block}/{_RELEASED_NAMES[name]}")
+        super().load_own_variables(store)
 
 
 class LayerNorm(PrebuiltLayer):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import tensorflow as tf
 from keras import ops
 
 from bert_tf.backends import Tensor, native
@@ -17,16 +16,13 @@ class TokenLayout:
     """
 
     def __init__(self, inputs: Mapping[str, Tensor], skip_padding: bool, multiple: int = 1) -> None:
-        self.inputs, self.skip_padding = inputs, skip_padding
+        self.inputs = inputs
+        self.skip_padding = skip_padding
         input_mask = inputs["input_mask"]
         self._shape = ops.shape(input_mask)
         self._places = self._ranks = None
         if skip_padding:  # Only TensorFlow lets shapes vary.
-            real = tf.cast(tf.reshape(input_mask, [-1]) > 0, tf.int32)
-            count = tf.reduce_sum(real)
-            # At least one spare token gives the padding somewhere to point.
-            self._places = tf.pad(tf.where(real > 0)[:, 0], [[0, multiple - count % multiple]])
-            self._ranks = tf.where(real > 0, tf.cumsum(real) - 1, count)
+            self._places, self._ranks = native.real_places(input_mask, multiple)
         together = input_mask[:, None, :, None] == input_mask[:, None, None, :]
         self.attention_bias = ops.where(together, 0.0, MASKED_SCORE)  # [R, 1, T, T]
 
@@ -43,3 +39,12 @@ class TokenLayout:
     def rank(self, places: Tensor) -> Tensor:
         """Turns places in the flattened grid into places in the list."""
         return places if self._ranks is None else native.gather(self._ranks, places)
+
+
+def unpacked(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    """What `packing.pack` gives, but with every window left in a row of its own."""
+    zeros = ops.zeros_like(batch["input_ids"])
+    height, width = ops.shape(zeros)[-2:]
+    positions = zeros + ops.arange(width, dtype="int32")
+    places = positions + width * ops.arange(height, dtype="int32")[:, None]
+    return batch | {"position_ids": positions, "places": places, "is_real": batch["input_mask"]}

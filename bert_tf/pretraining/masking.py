@@ -5,7 +5,7 @@ Axes: W records, S their length, P masked positions.
 
 import tensorflow as tf
 
-from bert_tf.batching.packing import Batch
+from bert_tf.batching.batch_types import Batch
 from bert_tf.text.vocabulary import Vocabulary
 
 _UNMASKABLE = 2.0  # The score of a token that cannot be masked.

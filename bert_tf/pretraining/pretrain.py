@@ -9,8 +9,8 @@ import tensorflow as tf
 from absl import logging
 
 from bert_tf import storage
+from bert_tf.batching.batch_types import Batch
 from bert_tf.batching.bookmarks import Bookmarks
-from bert_tf.batching.packing import Batch
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord

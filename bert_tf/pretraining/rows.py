@@ -9,9 +9,9 @@ Axes: C chunks, W records in a chunk, R rows, K records in a row, S the length o
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching import packing
-from bert_tf.batching.batches import BatchLayout, without_fillers
-from bert_tf.batching.packing import Batch
+from bert_tf.batching import packing_ops
+from bert_tf.batching.batch_types import Batch, BatchLayout
+from bert_tf.batching.batches import without_fillers
 
 RECORDS_PER_ROW = 3  # More would gain little, and each costs the head's work.
 _TOKENS = ("input_ids", "segment_ids")
@@ -25,7 +25,7 @@ def deal(chunks: Batch) -> Batch:
     _, count, width = chunks["input_mask"].shape
     lengths = tf.reduce_sum(chunks["input_mask"], axis=2)
     smallest = width // (RECORDS_PER_ROW + 1) + 1  # So that one more would not fit.
-    rows = packing.place(tf.maximum(lengths, smallest), width)[0]
+    rows = packing_ops.place(tf.maximum(lengths, smallest), width)[0]
     members = _members(tf.reshape(rows + count * tf.range(tf.shape(rows)[0])[:, None], [-1]))
     real, members = members >= 0, tf.maximum(members, 0)
     lengths = tf.gather(tf.reshape(lengths, [-1]), members) * tf.cast(real, tf.int32)

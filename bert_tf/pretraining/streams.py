@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.batches import BatchLayout, prefetched, replicas_per_host, without_fillers
+from bert_tf.batching.batch_types import Batch, BatchLayout
+from bert_tf.batching.batches import prefetched, replicas_per_host, without_fillers
 from bert_tf.batching.bookmarks import Bookmarks, Chunking
-from bert_tf.batching.packing import Batch
 from bert_tf.pretraining import rows
 from bert_tf.pretraining.survey import Lengths, parse
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from bert_tf.batching.packing import Batch
+from bert_tf.batching.batch_types import Batch
 from bert_tf.errors import UserError
 from bert_tf.text.windows import TOKEN_INPUTS
 

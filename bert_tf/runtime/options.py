@@ -41,6 +41,11 @@ class InferenceDeviceOptions(Options):
     def wants_tpu(self) -> bool:
         return self.use_tpu
 
+    @property
+    def dry_run_replicas(self) -> int | None:
+        """How many cores a dry run assumes. None in a real run."""
+        return (self.num_tpu_cores or 8) if self.tpu_dry_run else None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.wants_tpu or self.tpu_dry_run) and self.precision == "float16":

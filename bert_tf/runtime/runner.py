@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from bert_tf import progress
 from bert_tf.batching import batches
-from bert_tf.batching.batches import BatchLayout, Feed
-from bert_tf.batching.packing import Batch, pack_one
+from bert_tf.batching.batch_types import Batch, BatchLayout, Feed
+from bert_tf.batching.packing_ops import pack_one
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices
 from bert_tf.text.windows import Features, pad, tokens_of

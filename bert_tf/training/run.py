@@ -18,7 +18,6 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
-from bert_tf.runtime.memory import releasing_graphs
 from bert_tf.runtime.runner import run_training
 from bert_tf.training import loop
 from bert_tf.training.history import HISTORY, History
@@ -164,7 +163,7 @@ class Run:
         stored = learned.as_stored() if learned.is_worth_storing else None
         record = dataclasses.replace(record, initial_weights=initial, learned=stored)
         work = functools.partial(self._train, trainer, record, evaluate, stopping)
-        with releasing_graphs():
+        with trainer.devices.releasing_graphs():
             run_training(work, trainer.steps, trainer.model, trainer.devices)
 
     def _train(
@@ -176,7 +175,8 @@ class Run:
                 f"The workers see different steps in {self.folder}. Put it on shared storage."
             )
         if self.resumes:
-            trainer.resume(self.weights)
+            stored = self.weights.tensors
+            bundle.restore(trainer.state_to_resume(stored), stored, self.weights.origin)
             logging.info("Resuming at step %d.", self.step)
         if devices.writes:
             if self.overwrites:

@@ -9,10 +9,7 @@ import numpy as np
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.batching.batches import WEIGHTS, BatchLayout, Feed
-from bert_tf.batching.packing import Batch
-from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.batching.batch_types import WEIGHTS, Batch, BatchLayout, Feed
 from bert_tf.errors import UserError
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import POOLER
@@ -100,15 +97,17 @@ class Trainer:
             state |= {"loss_scale/value": self.scale.value, "loss_scale/calm": self.scale.calm}
         return state
 
-    def resume(self, saved: SavedWeights) -> None:
-        """Restores what is not a weight. The original has no slots for an unused pooler."""
-        wanted = {
+    def state_to_resume(self, stored: Collection[str]) -> dict[str, Any]:
+        """What a checkpoint with these names must restore, beside the model's weights.
+
+        Google's BERT code keeps no slots for an unused pooler, and float32 has no loss scale.
+        """
+        optional = (POOLER, "loss_scale/")
+        return {
             name: variable
             for name, variable in self.state().items()
-            if name not in self.weights
-            and (name in saved.tensors or not name.startswith((POOLER, "loss_scale/")))
+            if name not in self.weights and (name in stored or not name.startswith(optional))
         }
-        bundle.restore(wanted, saved.tensors, saved.origin)
 
     def train(self, num_steps: int) -> float:
         """The mean loss of so many steps: NaN if a loss or a gradient was not finite."""

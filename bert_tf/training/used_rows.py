@@ -5,7 +5,6 @@ import numpy as np
 from bert_tf.checkpoints.tf1.bundle import Tensors
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import WORD_EMBEDDINGS
-from bert_tf.runtime.capacity import has_accelerator
 from bert_tf.runtime.devices import Devices
 from bert_tf.text.windows import Features
 
@@ -18,7 +17,7 @@ def used_rows(
     """By weight, the only rows that can get a gradient or have momentum; if that saves time."""
     table = model.encoder.embeddings.words
     predicts_words = any(weight is table for weight in model.head.weights)
-    if predicts_words or devices.replicas > 1 or has_accelerator(devices):
+    if predicts_words or devices.replicas > 1 or devices.has_accelerator:
         return {}
     is_used = np.zeros(table.shape[0], bool)
     is_used[0] = is_used[windows["input_ids"].flat_values.numpy()] = True  # 0 fills the rows.

@@ -10,10 +10,8 @@ from collections.abc import Callable
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.batching.batches import WEIGHTS
-from bert_tf.batching.packing import Batch
+from bert_tf.batching.batch_types import WEIGHTS, Batch
 from bert_tf.model.heads import TaskModel
-from bert_tf.runtime import replicas
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.objective import Tensors
 
@@ -33,7 +31,7 @@ class TwoPasses:
         """This replica's groups, with what `losses` needs in the second pass."""
         outputs, parts = self._outputs(groups, seed), groups[_WEIGHTS].shape  # Groups, windows.
         labels = {name: value for name, value in groups.items() if name.startswith("label_")}
-        whole = replicas.gather(outputs | labels, self._replicas)
+        whole = _of_all_replicas(outputs | labels, self._replicas)
         whole = {name: ops.reshape(value, [-1, *value.shape[3:]]) for name, value in whole.items()}
 
         def total(**outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,8 +62,22 @@ class TwoPasses:
         def of_group(index: Tensor) -> Batch:
             outputs = self._model({name: v[index] for name, v in groups.items()}, seeds[index])
             return {
-                name: replicas.placed(ops.reshape(value, [windows, value.shape[1]]), index, count)
+                name: _placed(ops.reshape(value, [windows, value.shape[1]]), index, count)
                 for name, value in outputs.items()
             }
 
         return native.sum_over_range(of_group, count)
+
+
+def _placed(value: Tensor, index: Tensor, count: int) -> Tensor:
+    """[count, ...]: zeros, but for the value at that index. A sum of these is a stack."""
+    is_there = ops.reshape(ops.equal(ops.arange(count), index), [count, *[1] * len(value.shape)])
+    return ops.where(is_there, value[None], ops.zeros_like(value[None]))
+
+
+def _of_all_replicas(own: Batch, replicas: int) -> Batch:
+    """[replicas, ...]: every replica's values."""
+    return {  # One by one, since TensorFlow does not sum integers together with floats.
+        name: native.sum_over_replicas(_placed(own[name], native.replica_id(), replicas))
+        for name in sorted(own)
+    }

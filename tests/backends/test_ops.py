@@ -10,7 +10,7 @@ from tests.support import ROOT
 def test_only_the_back_ends_and_the_runtime_know_which_one_runs():
     knowing = re.compile(r"(import|from) jax\b|backend\.backend\(")
     paths = (path for path in ROOT.glob("bert_tf/**/*.py") if knowing.search(path.read_text()))
-    assert {path.parent.name for path in paths} == {"backends", "runtime"}
+    assert {path.relative_to(ROOT).parts[1] for path in paths} == {"backends", "runtime"}
 
 
 def test_a_weight_that_is_not_used_has_no_gradient_and_so_no_decay():

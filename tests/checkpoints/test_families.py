@@ -19,6 +19,7 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_model
+from bert_tf.model.layout import unpacked
 from bert_tf.model.names import encoder_weights
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.answering import Answering
@@ -75,7 +76,7 @@ def test_logits_packed_and_padded(references, case, head, caplog):
         positions = tf.tile(tf.range(length)[None], [count, 1])
         inputs |= {"masked_lm_positions": positions, "masked_lm_ids": positions}
     model = build_model(weights, TASKS[head](length), Devices(), ["cls/seq_"])
-    for skip_padding, layout in ((True, packing.pack_one), (False, packing.unpacked)):
+    for skip_padding, layout in ((True, packing.pack_one), (False, unpacked)):
         model.encoder.skip_padding = skip_padding
         logits = model(layout(inputs))["masked_lm" if head == "words" else "logits"]
         assert_matches(logits, references / case / f"{head}.npz")

@@ -10,12 +10,12 @@ import pytest
 import tensorflow as tf
 
 import bert_tf
-from bert_tf.batching.packing import unpacked
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.locate import locate
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.inference.cloze import masked_window
 from bert_tf.inference.loading import build_model
+from bert_tf.model.layout import unpacked
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.windows import pad

@@ -11,7 +11,8 @@ import bert_tf
 from bert_tf.checkpoints import default_models
 from bert_tf.commands import fine_tuning, main
 from bert_tf.errors import UserError
-from bert_tf.runtime import capacity, devices
+from bert_tf.runtime import devices
+from bert_tf.runtime.tensorflow import capacity
 from tests.support import ROOT, assert_same_tensors, run, scores_in, tensors_in
 
 TAGGED = "Ada PROPN\nlifted VERB\nit PRON\n\n" * 5

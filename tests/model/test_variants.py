@@ -15,6 +15,7 @@ from bert_tf.inference.engines import runtimes
 from bert_tf.model.config import ATTENTIONS, BertConfig
 from bert_tf.model.encoder import BLOCKS, Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
+from bert_tf.model.layout import unpacked
 from bert_tf.model.names import encoder_weights
 
 VARIANTS = {
@@ -81,7 +82,7 @@ def test_the_tables_of_attentions_agree():
 
 @each_variant
 def test_packed_and_padded_give_the_same_logits_and_gradients(attention):
-    expected = logits_and_gradients(model_of(attention), packing.unpacked(INPUTS))
+    expected = logits_and_gradients(model_of(attention), unpacked(INPUTS))
     packed = model_of(attention, skip_padding=True, recompute=True)
     assert_close(logits_and_gradients(packed, packing.pack_one(INPUTS)), expected)
     assert len(encoder_weights(packed.encoder)) == len(packed.encoder.trainable_weights)
@@ -125,7 +126,7 @@ def test_sparse_attention_makes_no_tensor_that_grows_with_the_square(attention):
     def largest(width):
         config = dataclasses.replace(config_of(attention), max_position_embeddings=width)
         model = TaskModel(Encoder(config), ClassifierHead(8, "cls", [3], 0.1))
-        batch = packing.unpacked(dict.fromkeys(INPUTS, tf.ones((1, width), tf.int32)))
+        batch = unpacked(dict.fromkeys(INPUTS, tf.ones((1, width), tf.int32)))
         todo = [tf.function(lambda: model(batch)).get_concrete_function().outputs[0]]
         sizes = {}
         while todo:

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_tf.batching import packing
-from bert_tf.batching.batches import BatchLayout
+from bert_tf.batching.batch_types import BatchLayout
 from bert_tf.batching.bookmarks import Bookmarks
 from bert_tf.batching.records import serialize, writing
 from bert_tf.pretraining import masking, rows

@@ -48,7 +48,7 @@ def run_until(step, command, **flags):
 
 def run_and_weigh(command, **flags):
     """Also gives the share of each variable that one device held at the last save."""
-    from bert_tf.runtime.jax_devices import JaxDevices
+    from bert_tf.runtime.jax.devices import JaxDevices
 
     shares, fetch = {}, JaxDevices.fetch
 
@@ -63,7 +63,7 @@ def run_and_weigh(command, **flags):
 
 def dry_run(command, **flags):
     """Also lowers each step for a GPU. Gives the report, and each step's platforms and devices."""
-    from bert_tf.runtime.jax_steps import _Steps
+    from bert_tf.runtime.jax.steps import _Steps
 
     found, lowered = [], _Steps.lowered
 
@@ -193,16 +193,16 @@ def connect_to_a_mock_tpu(**flags):
     """Gives the devices' description, and how the hosts were joined."""
     import jax
 
-    from bert_tf.runtime import devices, tpu
+    from bert_tf.runtime import devices
     from bert_tf.runtime.options import DeviceOptions
 
     cores = [mock.Mock(platform="tpu", process_index=0) for _ in range(4)]
     with (
-        mock.patch.object(tpu, "has_runtime", return_value=True),
+        mock.patch("bert_tf.runtime.jax.devices.has_tpu_runtime", return_value=True),
         mock.patch.object(jax, "devices", {"tpu": cores}.get),
         mock.patch.object(jax.distributed, "initialize") as initialize,
         mock.patch(
-            "bert_tf.runtime.jax_devices.Mesh", lambda d, _: mock.Mock(devices=d, size=len(d))
+            "bert_tf.runtime.jax.devices.Mesh", lambda d, _: mock.Mock(devices=d, size=len(d))
         ),
         mock.patch("atexit.register"),
     ):

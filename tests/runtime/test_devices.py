@@ -10,8 +10,9 @@ import bert_tf
 from bert_tf import UserError
 from bert_tf.export import exporting
 from bert_tf.pretraining import device_check
-from bert_tf.runtime import devices, tpu
+from bert_tf.runtime import devices
 from bert_tf.runtime.options import DeviceOptions
+from bert_tf.runtime.tensorflow.devices import TensorFlowDevices
 from bert_tf.training import trainer
 from tests.support import run
 
@@ -29,7 +30,7 @@ def test_a_gpu_is_named(monkeypatch):
     monkeypatch.setattr(
         tf.config.experimental, "get_device_details", lambda _: {"device_name": "L4"}
     )
-    assert str(devices.Devices()) == "1 GPU(s): L4"
+    assert str(TensorFlowDevices()) == "1 GPU(s): L4"
 
 
 @no_gpu
@@ -48,7 +49,7 @@ def test_a_gpu_that_is_unusable_is_reported_unless_hidden(
 
 @no_gpu
 def test_an_idle_tpu_is_reported(monkeypatch, caplog):
-    monkeypatch.setattr(tpu, "has_runtime", lambda: True)
+    monkeypatch.setattr(devices, "has_tpu_runtime", lambda: True)
     devices.connect(DeviceOptions())
     assert "add --use_tpu" in caplog.text
 

@@ -4,15 +4,20 @@ import concurrent.futures
 import importlib.util
 import multiprocessing
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.runtime.devices import connect
+from bert_tf.runtime.options import DeviceOptions
 from tests.model.test_encoder import INPUTS
 from tests.model.test_variants import VARIANTS
-from tests.runtime import on_jax
+from tests.runtime import numpy_steps, on_jax
 from tests.runtime.test_tracing import CASES, no_flags, number_flags, record_flags  # noqa: F401
 from tests.support import (
     GOLDEN,
@@ -23,6 +28,7 @@ from tests.support import (
     TWELVE_STEPS,
     assert_same_answers,
     assert_same_tensors,
+    environment,
     needs_shared,
     release_folder,
     run,
@@ -73,6 +79,19 @@ def test_twelve_steps_give_the_originals_weights_and_slots(jax, tmp_path, device
     assert {shares[name] for name in found if found[name].ndim == 2} == {1 / 4 if sharded else 1}
 
 
+def test_steps_on_numpy_batches_need_no_tensorflow_and_give_its_results(tmp_path):
+    line = [sys.executable, numpy_steps.__file__, tmp_path / "results.npz"]
+    subprocess.run(line, env=environment(**on_jax.ENVIRONMENT), check=True)
+    found = np.load(tmp_path / "results.npz")
+
+    batches = list(numpy_steps.packed_batches())
+    stacked = {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
+    expected = numpy_steps.train(lambda host: tf.data.Dataset.from_tensor_slices(stacked))
+    assert_same_tensors(without_key_biases(found), without_key_biases(expected), 1e-5)
+    assert found["global_step"] == numpy_steps.STEPS
+    assert np.abs(found["bert/encoder/layer_0/output/dense/kernel/adam_m"]).max() > 1e-3
+
+
 @pytest.mark.slow
 def test_each_row_is_answered_once_and_in_order_on_eight_devices(jax, trained):
     found = jax(on_jax.predict, trained, TEXTS, num_cpu_devices=8)
@@ -86,7 +105,7 @@ def test_what_is_missing_is_named(jax, trained, monkeypatch):
     with pytest.raises(UserError, match=r'already runs on tensorflow.*KERAS_BACKEND"\] = "jax"'):
         bert_tf.load(trained, backend="jax")
     with pytest.raises(UserError, match="Add --backend=jax"):
-        run("predict", shard_weights=True, **flags)
+        connect(DeviceOptions(shard_weights=True))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"pip install jax"):
         run("predict", backend="jax", **flags)
@@ -188,7 +207,8 @@ def test_a_dry_run_lowers_the_steps_for_tpus_and_gpus(jax, name, request, tmp_pa
     command, flags = CASES[name].command, flags_of(name, request)
     flags |= {"output_dir": tmp_path / "run"} if command.startswith("run_") else {}
     flags |= {"output_file": tmp_path / "out.jsonl"} if "output_file" in flags else {}
-    flags |= {"use_tpu": True, "num_tpu_cores": 2, "shard_weights": True}
+    flags |= {"shard_weights": True} if command.startswith("run_") else {}
+    flags |= {"use_tpu": True, "num_tpu_cores": 2}
     report, lowered = jax(on_jax.dry_run, command, **flags)
     assert lowered == [("tpu", 2), ("cuda", 2)] * CASES[name].traces
     assert report.count("lowers for the TPU platform") == CASES[name].traces

@@ -11,9 +11,11 @@ from tensorflow.python.distribute.tpu_strategy import TPUStrategyV2 as TPUStrate
 from bert_tf import UserError
 from bert_tf.fine_tuning import fine_tune
 from bert_tf.pretraining import pretrain
-from bert_tf.runtime import devices, tpu
+from bert_tf.runtime import devices
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.runtime.tf_steps import Evaluation
+from bert_tf.runtime.tensorflow import tpu
+from bert_tf.runtime.tensorflow.devices import TensorFlowDevices
+from bert_tf.runtime.tensorflow.steps import Evaluation
 from bert_tf.training.trainer import Trainer
 from tests.support import PRETRAINING, run, scores_in
 
@@ -28,7 +30,7 @@ def cloud(monkeypatch):
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", cloud.initialize)
     monkeypatch.setattr(tf.tpu.experimental.DeviceAssignment, "build", cloud.assign)
     monkeypatch.setattr(tf.distribute, "TPUStrategy", cloud.strategy)
-    monkeypatch.setattr(tpu, "has_runtime", lambda: True)
+    monkeypatch.setattr(devices, "has_tpu_runtime", lambda: True)
     on_hosts(cloud, "first.invalid", "second.invalid")
     tpu._started.cache_clear()
     yield cloud
@@ -135,7 +137,7 @@ def test_with_no_tpu_there_is_a_remedy_and_no_fallback(
     for command, flags in commands.items():
         with pytest.raises(UserError, match=r"TPUs not found.*setup_tpu.sh.*--tpu_dry_run"):
             run(command, use_tpu=True, **flags)
-    monkeypatch.setattr(tpu, "has_runtime", lambda: False)
+    monkeypatch.setattr(devices, "has_tpu_runtime", lambda: False)
     with pytest.raises(UserError, match="tensorflow-tpu is not installed"):
         devices.connect(DeviceOptions(use_tpu=True))
     assert not list(tmp_path.iterdir())
@@ -169,7 +171,7 @@ def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
 def test_steps_compile_whole_and_once_and_run_many_to_a_call(
     task, precision, tmp_path, monkeypatch
 ):
-    like_a_tpu = devices.Devices(precision=precision, is_tpu=True, steps_per_call=4)
+    like_a_tpu = TensorFlowDevices(precision=precision, is_tpu=True, steps_per_call=4)
     compiled, calls = [], []
 
     def as_a_tpu_does(step, args):

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import pytest
 import tensorflow as tf
 
-from bert_tf.runtime import dry_run, tpu
-from bert_tf.runtime.tf_steps import Evaluation
+from bert_tf.runtime.tensorflow import steps, tpu
 from tests.support import MICRO, PRETRAINING, run
 
 
@@ -108,7 +107,7 @@ def number_flags(colour_flags, tmp_path_factory):
     "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in CASES]
 )
 def test_it_traces_under_a_tpu_strategy(name, request, tmp_path, monkeypatch):
-    case, graphs, rehearse = CASES[name], [], dry_run.rehearse
+    case, graphs, rehearse = CASES[name], [], steps._rehearse
     flags = request.getfixturevalue(case.base) | case.flags
     flags = {flag: value(request) if callable(value) else value for flag, value in flags.items()}
     flags |= {"output_dir": "run"} if case.command.startswith("run_") else {}
@@ -119,8 +118,8 @@ def test_it_traces_under_a_tpu_strategy(name, request, tmp_path, monkeypatch):
         return results
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dry_run, "rehearse", spy)
-    monkeypatch.setattr(dry_run, "run_compiled", lambda *_: 0)  # test_tpu.py compiles.
+    monkeypatch.setattr(steps, "_rehearse", spy)
+    monkeypatch.setattr(steps, "_run_compiled", lambda *_: 0)  # test_tpu.py compiles.
     run(case.command, tpu_dry_run=True, num_tpu_cores=2, **flags)
 
     assert len(graphs) == case.traces
@@ -150,9 +149,9 @@ def test_with_use_tpu_only_the_tpus_kernels_are_missing(
 
 @pytest.mark.slow
 def test_a_dry_run_fails_where_only_a_tpu_would(trained, monkeypatch):
-    def steps(runner, iterator, _):
+    def in_a_lambda(runner, iterator, _):
         return tf.function(lambda: runner._one_step(iterator), autograph=False)()
 
-    monkeypatch.setattr(Evaluation, "_steps", steps)
+    monkeypatch.setattr(steps.Evaluation, "_steps", in_a_lambda)
     with pytest.raises(ValueError, match="not a valid root scope name"):
         run("predict", model_dir=trained, text="a", tpu_dry_run=True)

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.batching.packing import unpacked
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.model.config import BertConfig
 from bert_tf.model.encoder import Encoder
+from bert_tf.model.layout import unpacked
 from bert_tf.training.recipes import layer_matching
 from tests.support import run
 

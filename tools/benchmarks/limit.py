@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf.runtime.devices import connect
 from bert_tf.runtime.options import DeviceOptions
+from bert_tf.runtime.tensorflow.devices import connect
 from tools.benchmarks.timing import BATCH_SIZE, seconds
 
 _LAYERS, _REPEATS = 4, 5
@@ -25,7 +25,7 @@ def examples_a_second(
     config: dict[str, Any], tokens: float, passes: int, masks: int = 0, use_tpu: bool = False
 ) -> list[float]:
     """Measures the products of the feed-forward network. A training step is three `passes`."""
-    strategy = connect(DeviceOptions(use_tpu=use_tpu)).strategy
+    strategy = connect(DeviceOptions(use_tpu=use_tpu), {}).strategy
     rows, size, inner = int(BATCH_SIZE * tokens), config["hidden_size"], config["intermediate_size"]
     shapes = (rows, size), (size, inner), (inner, size)
     arguments = [tf.random.normal(shape, stddev=shape[0] ** -0.5) for shape in shapes]

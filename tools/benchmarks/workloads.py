@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.batching import batches, records
+from bert_tf.batching.batch_types import BatchLayout
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.readers import glue, splits
@@ -29,7 +30,7 @@ def fine_tuning(
     examples = splits.read_split("train", files, TableOptions())
     task = Classification(glue.task_named(task_name).labels, max_seq_length=length)
     windows = encode_split(task, source.require_tokenizer(), examples, "train").windows
-    split = batches.BatchLayout(1, 1, options.train_batch_size)
+    split = BatchLayout(1, 1, options.train_batch_size)
     plan = batches.shuffled_plan(len(examples), split, steps + 1, options.seed)[:, 0, 0]
     arrays = {name: tf.gather(value, plan).numpy() for name, value in pad(windows, length).items()}
     np.savez(batches_file, **arrays)

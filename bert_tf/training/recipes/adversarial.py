@@ -5,7 +5,7 @@ from collections.abc import Callable
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.batching.packing import Batch
+from bert_tf.batching.batch_types import Batch
 from bert_tf.training.trainer import Differentiate, Gradients
 
 

@@ -10,7 +10,7 @@ import bert_tf  # noqa: F401  It chooses TensorFlow's kernels, so it must come f
 import tensorflow as tf
 
 from bert_tf import storage
-from bert_tf.batching.batches import BatchLayout
+from bert_tf.batching.batch_types import BatchLayout
 from bert_tf.batching.bookmarks import Bookmarks
 from bert_tf.pretraining import masking
 from bert_tf.pretraining.streams import Stream

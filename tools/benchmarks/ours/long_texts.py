@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from bert_tf.batching.packing import unpacked
 from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
+from bert_tf.model.layout import unpacked
 from tools.benchmarks.timing import seconds
 
 

@@ -21,7 +21,7 @@ def training(
     """Its masked language model has no next-sentence head."""
     arrays = np.load(batches_file)
     classes = KINDS[config.get("family", "bert")].classes
-    with connect(DeviceOptions(use_tpu=use_tpu)).strategy.scope():
+    with connect(DeviceOptions(use_tpu=use_tpu)).scope():
         backbone = getattr(keras_nlp.models, f"{classes}Backbone")(
             config["vocab_size"],
             config["num_hidden_layers"],

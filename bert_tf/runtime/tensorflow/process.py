@@ -42,7 +42,8 @@ def on_tensorflow(function: Callable[..., None], *arguments: Any) -> None:
 
 def _serve(path: Path) -> None:
     function, arguments = pickle.loads(path.read_bytes())
-    logger, messages = logging.getLogger("absl"), logging.handlers.BufferingHandler(sys.maxsize)
+    logger = logging.getLogger("absl")
+    messages = logging.handlers.BufferingHandler(sys.maxsize)
     logger.addHandler(messages)
     logger.setLevel(logging.INFO)
     error = None
@@ -50,8 +51,9 @@ def _serve(path: Path) -> None:
         function(*arguments)
     except (UserError, OSError) as failure:
         error = failure
-    for record in messages.buffer:
-        record.msg, record.args, record.exc_info = record.getMessage(), None, None
+    for record in messages.buffer:  # Their arguments and tracebacks may not pickle.
+        record.msg = record.getMessage()
+        record.args = record.exc_info = None
     path.write_bytes(pickle.dumps((messages.buffer, error)))
 
 

@@ -3,7 +3,7 @@
 import atexit
 import contextlib
 import dataclasses
-import functools
+import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,19 +11,24 @@ from typing import Any
 
 import jax
 import numpy as np
-import tensorflow as tf
 from absl import logging
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bert_tf.backends.jax_ops import REPLICAS
 from bert_tf.errors import UserError
-from bert_tf.quiet import without_native_notices
-from bert_tf.runtime import tpu
-from bert_tf.runtime.devices import LOST_WORKER, OUT_OF_MEMORY, Devices, cluster_of_workers
+from bert_tf.runtime.devices import (
+    LOST_WORKER,
+    OUT_OF_MEMORY,
+    Devices,
+    SharedPaths,
+    cluster_of_workers,
+    has_tpu_runtime,
+)
 from bert_tf.runtime.options import DeviceOptions
 
-BY_REPLICA, WHOLE = PartitionSpec(REPLICAS), PartitionSpec()
+BY_REPLICA = PartitionSpec(REPLICAS)  # Split along the first axis.
+WHOLE = PartitionSpec()  # Every device has all of it.
 _GPU_STEPS_PER_CALL = 10  # Within a call, Python prepares a batch while the GPU works.
 _WAIT_FOR_THE_CHIEF = 3600  # Seconds. It may still be exporting when the others are done.
 _NO_TPU = (
@@ -34,34 +39,27 @@ _NO_TPU = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JaxDevices(Devices):
+    library = "JAX"
+    gpu_package = "jax[cuda12]"
+    static = True  # JAX compiles every step, and all of it.
+    fuses_updates = False
+
     mesh: Mesh
     shards_weights: bool = False
 
-    static, fuses_updates = True, False
-    library, gpu_package = "JAX", "jax[cuda12]"
-
     def __str__(self) -> str:
-        name, first = super().__str__(), self.mesh.devices[0]
-        if first.platform == "gpu":
-            name = f"{self.replicas} GPU(s): {first.device_kind}"
-        return f"{name}, through JAX"
+        return f"{super().__str__()}, through JAX"
 
     @property
-    def has_gpu(self) -> bool:
-        return bool(self.mesh.devices[0].platform == "gpu")
-
-    @property
-    def replicas(self) -> int:
-        return self.dry_run_replicas or self.mesh.size
-
-    @property
-    def steps(self) -> Any:
-        from bert_tf.runtime import jax_steps
-
-        return jax_steps
+    def gpu_name(self) -> str | None:
+        first = self.mesh.devices[0]
+        return first.device_kind if first.platform == "gpu" else None
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Variables start on the host, since one device may be too small for all of them."""
+        return self.cpu_scope()
+
+    def cpu_scope(self) -> contextlib.AbstractContextManager[Any]:
         try:
             return jax.default_device(jax.local_devices(backend="cpu")[0])
         except RuntimeError:  # JAX_PLATFORMS names only the accelerator.
@@ -76,15 +74,14 @@ class JaxDevices(Devices):
         axes = [axis for axis, size in enumerate(shape) if size % mesh.size == 0]
         if not (self.shards_weights and len(shape) > 1 and axes):
             return NamedSharding(mesh, WHOLE)
-        return NamedSharding(
-            mesh, PartitionSpec(*[None] * max(axes, key=shape.__getitem__), REPLICAS)
-        )
+        longest = max(axes, key=lambda axis: shape[axis])
+        return NamedSharding(mesh, PartitionSpec(*[None] * longest, REPLICAS))
 
     def placed(self, variable: Any) -> jax.Array:
         """A variable's value on the devices. One that was just made or restored moves there."""
-        value, sharding = variable.value, self.sharding(variable.shape, self.mesh)
-        if value.sharding != sharding:
-            whole = _on_the_host(value)
+        sharding = self.sharding(variable.shape, self.mesh)
+        if variable.value.sharding != sharding:
+            whole = _on_the_host(variable.value)
             variable.assign(jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__))
         return variable.value
 
@@ -95,8 +92,9 @@ class JaxDevices(Devices):
 
     @contextlib.contextmanager
     def explaining_failures(self) -> Iterator[None]:
+        tensorflow = _tensorflow_devices()
         try:
-            with super().explaining_failures():
+            with tensorflow.explaining_failures() if tensorflow else contextlib.nullcontext():
                 yield
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             if "RESOURCE_EXHAUSTED" in str(error):
@@ -105,7 +103,10 @@ class JaxDevices(Devices):
                 raise UserError(LOST_WORKER) from None
             raise
 
-    def _mean(self, value: int) -> float:
+    def _connected_replicas(self) -> int:
+        return self.mesh.size
+
+    def _mean_over_workers(self, value: int) -> float:
         if jax.process_count() == 1:
             return value
         return float(multihost_utils.process_allgather(np.int32(value)).mean())
@@ -117,25 +118,21 @@ def _on_the_host(value: jax.Array) -> np.ndarray:
     return multihost_utils.process_allgather(value, tiled=True)
 
 
-def connect(options: DeviceOptions) -> JaxDevices:
-    _keep_tensorflow_on_the_cpu()
-    platform, count = None, None  # The best that JAX has, and all of them.
-    if options.tpu_dry_run:
-        jax.config.update("jax_platforms", "cpu")
-        platform = "cpu"
-    else:
-        if options.wants_tpu:
-            platform, count = "tpu", options.num_tpu_cores
-            _join_pod(options)
-        elif options.num_cpu_devices > 1:
-            platform, count = "cpu", options.num_cpu_devices
-            with contextlib.suppress(RuntimeError):  # JAX has started, perhaps with enough.
-                jax.config.update(
-                    "jax_num_cpu_devices", max(count, jax.config.values["jax_num_cpu_devices"])
-                )
-        if options.distribution_strategy == "multi_worker_mirrored":
-            _join_workers()
-    found = _devices(platform, count)
+def _tensorflow_devices() -> Any:
+    """Where TensorFlow is installed, the commands read data and write checkpoints with it."""
+    if not importlib.util.find_spec("tensorflow"):
+        return None
+    from bert_tf.runtime.tensorflow import devices
+
+    return devices
+
+
+def connect(options: DeviceOptions, shared: SharedPaths) -> JaxDevices:
+    """Every host runs the whole command and opens its own files, so `shared` needs no check."""
+    tensorflow = _tensorflow_devices()
+    if tensorflow:
+        tensorflow.leave_gpus_to_jax()
+    found = _start(options)
     kind = "tpu" if options.tpu_dry_run else found[0].platform
     steps = {"tpu": options.iterations_per_loop, "gpu": _GPU_STEPS_PER_CALL}
     return JaxDevices(
@@ -143,10 +140,29 @@ def connect(options: DeviceOptions) -> JaxDevices:
         is_tpu=kind == "tpu",
         steps_per_call=steps.get(kind, 1),
         is_chief=jax.process_index() == 0,
-        dry_run_replicas=(options.num_tpu_cores or 8) if options.tpu_dry_run else None,
+        dry_run_replicas=options.dry_run_replicas,
         mesh=Mesh(np.array(found), (REPLICAS,)),
         shards_weights=options.shard_weights,
     )
+
+
+def _start(options: DeviceOptions) -> list[Any]:
+    """Joins the other hosts, if there are any, and gives the devices of all."""
+    if options.tpu_dry_run:
+        jax.config.update("jax_platforms", "cpu")
+        return _devices("cpu", None)
+    platform, count = None, None  # The best that JAX has, and all of them.
+    if options.wants_tpu:
+        platform, count = "tpu", options.num_tpu_cores
+        _join_pod(options)
+    elif options.num_cpu_devices > 1:
+        platform, count = "cpu", options.num_cpu_devices
+        with contextlib.suppress(RuntimeError):  # JAX has started, perhaps with enough.
+            most = max(count, jax.config.values["jax_num_cpu_devices"])
+            jax.config.update("jax_num_cpu_devices", most)
+    if options.distribution_strategy == "multi_worker_mirrored":
+        _join_workers()
+    return _devices(platform, count)
 
 
 def _devices(platform: str | None, count: int | None) -> list[Any]:
@@ -156,13 +172,15 @@ def _devices(platform: str | None, count: int | None) -> list[Any]:
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
         raise UserError(f"{_NO_TPU} ({reason})" if platform == "tpu" else reason) from None
-    hosts, count = jax.process_count(), count or (1 if found[0].platform == "cpu" else len(found))
+    hosts = jax.process_count()
     if found[0].platform == "cpu":
+        count = count or 1
         if count * hosts > len(found):
             raise UserError(
                 "num_cpu_devices must be set before JAX runs anything. Use a new process."
             )
         return list(np.reshape(found, (hosts, -1))[:, :count].flat)
+    count = count or len(found)
     if count > len(found):
         logging.warning("--num_tpu_cores is %d, but the TPU has %d.", count, len(found))
     elif count < len(found) and hosts > 1:
@@ -170,19 +188,8 @@ def _devices(platform: str | None, count: int | None) -> list[Any]:
     return found[:count]
 
 
-@functools.cache
-def _keep_tensorflow_on_the_cpu() -> None:
-    """It would take most of a GPU's memory as soon as it reads the data."""
-    with without_native_notices():
-        try:
-            tf.config.set_visible_devices([], "GPU")
-        except RuntimeError:
-            logging.warning("TensorFlow already holds the GPU, so JAX may lack memory there.")
-        tf.zeros([])
-
-
 def _join_pod(options: DeviceOptions) -> None:
-    if not tpu.has_runtime():
+    if not has_tpu_runtime():
         raise UserError(_NO_TPU)
     if options.master or "://" in (options.tpu_name or ""):
         raise UserError(
@@ -221,6 +228,8 @@ def _join(**cluster: Any) -> None:
 
 def _leave_if_failed() -> None:
     """At exit JAX waits for the other hosts, and after a failure they wait for this one's step."""
-    if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):
+    has_failed = hasattr(sys, "last_value")
+    is_interactive = hasattr(sys, "ps1")
+    if has_failed and not is_interactive:
         sys.stdout.flush()
         os._exit(1)

@@ -2,10 +2,8 @@
 
 import collections
 import functools
-import importlib.util
 import ipaddress
 import socket
-from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -13,9 +11,10 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.runtime import devices
+from bert_tf.runtime.devices import SharedPaths
 from bert_tf.runtime.options import DeviceOptions
 
-Paths = Mapping[str, str | None]  # Flags, and their comma-separated paths.
 _REMEDY = (
     "Add --backend=jax. Or, on a TPU VM, run tools/setup_tpu.sh; for a pod, run it with --pod on "
     "every host, and check --tpu_name, --tpu_zone and --gcp_project. "
@@ -23,22 +22,16 @@ _REMEDY = (
 )
 
 
-def has_runtime() -> bool:
-    return importlib.util.find_spec("libtpu") is not None
-
-
-def strategy(options: DeviceOptions, shared: Paths) -> tf.distribute.Strategy:
-    name, place = (
-        options.tpu_name or options.master or "local",
-        (options.tpu_zone, options.gcp_project),
-    )
+def strategy(options: DeviceOptions, shared: SharedPaths) -> tf.distribute.Strategy:
+    name = options.tpu_name or options.master or "local"
+    place = options.tpu_zone, options.gcp_project
     if name != "local":
         hosts = _hosts(name, *place)
         if not all(map(_is_this_machine, hosts)):
             _check_shared(shared)
         elif not name.startswith("grpc://"):  # A single TPU VM runs no worker to connect to.
             name = "local"
-    if name == "local" and not has_runtime():
+    if name == "local" and not devices.has_tpu_runtime():
         raise UserError(f"There is no TPU runtime here: tensorflow-tpu is not installed. {_REMEDY}")
     return _started(name, *place, options.num_tpu_cores)
 
@@ -66,7 +59,7 @@ def _is_this_machine(host: str) -> bool:
     return True
 
 
-def _check_shared(shared: Paths) -> None:
+def _check_shared(shared: SharedPaths) -> None:
     for flag, paths in shared.items():
         for path in filter(None, map(str.strip, (paths or "").split(","))):
             if not storage.is_remote(path):
@@ -93,7 +86,8 @@ def _started(
     if not wanted or wanted >= cores:
         return tf.distribute.TPUStrategy(resolver)
     some = tf.tpu.experimental.DeviceAssignment.build(topology, num_replicas=wanted)
-    if len(set(collections.Counter(map(some.host_device, range(wanted))).values())) > 1:
+    cores_by_host = collections.Counter(map(some.host_device, range(wanted)))
+    if len(set(cores_by_host.values())) > 1:
         raise UserError(f"{wanted} cores lie unevenly on the TPU's hosts. Drop --num_tpu_cores.")
     return tf.distribute.TPUStrategy(resolver, experimental_device_assignment=some)
 

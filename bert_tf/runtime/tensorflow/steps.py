@@ -1,4 +1,4 @@
-"""Runs steps under a TensorFlow strategy. `jax_steps.py` has the same names."""
+"""Runs steps under a TensorFlow strategy. `jax/steps.py` has the same names."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,11 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf.batching.batches import Feed
-from bert_tf.batching.packing import Batch
+from bert_tf.batching.batch_types import Batch, Feed
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime import dry_run
-from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.tensorflow.devices import TensorFlowDevices
 
 
 def counter() -> tf.Variable:
@@ -28,7 +27,7 @@ class Training:
         feed: Feed,
         variables: Sequence[Any],
         global_step: tf.Variable,
-        devices: Devices,
+        devices: TensorFlowDevices,
     ) -> None:
         import orbit
 
@@ -40,7 +39,9 @@ class Training:
             devices.strategy.run(replica_step, (next(iterator),))
             global_step.assign_add(1)
 
-        self.step, self.feed, self.devices = replica_step, feed, devices
+        self.step = replica_step
+        self.feed = feed
+        self.devices = devices
         self._batches = devices.strategy.distribute_datasets_from_function(feed)
         if devices.steps_per_call > 1:
             self._loop = tf.function(orbit.utils.create_tf_while_loop_fn(train_step))
@@ -60,14 +61,18 @@ class Training:
             for _ in tf.range(count):
                 self.devices.strategy.run(self.step, (next(iterator),))
 
-        dry_run.rehearse("Training", tf.function(steps), self.step, self.feed, model, self.devices)
+        _rehearse("Training", tf.function(steps), self.step, self.feed, model, self.devices)
 
 
 class Evaluation:
     """Gives the results of `step` on all replicas, in their order."""
 
-    def __init__(self, step: Callable[[Batch], Batch], model: TaskModel, devices: Devices) -> None:
-        self.step, self.model, self.devices = devices.compile(step), model, devices
+    def __init__(
+        self, step: Callable[[Batch], Batch], model: TaskModel, devices: TensorFlowDevices
+    ) -> None:
+        self.step = devices.compile(step)
+        self.model = model
+        self.devices = devices
         self.call = tf.function(self._steps, autograph=False)
 
     def run(self, feed: Feed, steps: int) -> Iterator[Batch]:
@@ -78,7 +83,7 @@ class Evaluation:
 
     def rehearse(self, feed: Feed) -> Batch:
         """Gives what has the shapes of the results."""
-        return dry_run.rehearse("Evaluation", self.call, self.step, feed, self.model, self.devices)
+        return _rehearse("Evaluation", self.call, self.step, feed, self.model, self.devices)
 
     def _one_step(self, iterator: Any) -> Batch:
         strategy = self.devices.strategy
@@ -99,3 +104,32 @@ class Evaluation:
             lambda _: step(), tf.range(steps), parallel_iterations=1, fn_output_signature=types
         )
         return {name: tf.reshape(v, [-1, *v.shape[2:]]) for name, v in stacked.items()}
+
+
+def _rehearse(
+    name: str,
+    call: tf.types.experimental.PolymorphicFunction,
+    step: Callable[[Batch], Any],
+    feed: Feed,
+    model: TaskModel,
+    devices: TensorFlowDevices,
+) -> Any:
+    """Traces `call` for a TPU, and runs a few of one core's steps on the CPU.
+
+    `call` takes an iterator and a count, and runs `step` on every core. Gives its traced outputs.
+    """
+    batches = feed(dry_run.first_core(devices))
+    for feature, spec in batches.element_spec.items():
+        if not spec.shape.is_fully_defined():
+            raise TypeError(f"A TPU needs fixed shapes, but {feature} is {spec}.")
+    sample = dry_run.sample(batches)
+    iterator = iter(devices.strategy.distribute_datasets_from_function(lambda _: batches))
+    traced = call.get_concrete_function(iterator, tf.constant(dry_run.STEPS))
+    steps = _run_compiled(step, batches)
+    dry_run.report(name, steps, "It also traces under a TPUStrategy.", sample, model, devices)
+    return traced.structured_outputs
+
+
+def _run_compiled(step: Callable[[Batch], Any], batches: tf.data.Dataset) -> int:
+    compiled = tf.function(step, jit_compile=True, autograph=False)
+    return len([compiled(batch) for batch in batches.take(dry_run.STEPS)])

@@ -1,8 +1,7 @@
-"""What the devices can do."""
+"""Measures what this CPU can do, for the auto recipe."""
 
 import math
 import timeit
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,13 @@ from bert_tf.model.config import BertConfig
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.names import encoder_weights
 from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.tensorflow.devices import TensorFlowDevices
 
 _CPU_INFO = Path("/proc/cpuinfo")
-_PRODUCT = 1024, 768, 3072  # A smaller one times the call rather than the CPU.
-# The work besides products, in the operations of a float32 product. Fitted to Base.
+_PRODUCT = 1024, 768, 3072  # The timed matrix product. A smaller one would time mostly the call.
+# The work other than matrix products, counted as operations of a float32 product. Fitted to Base.
 _TOKEN_COST = 9000  # For each number of a token's vector, in each layer.
 _UPDATE_COST = 400  # For each weight, in each step.
-
-
-def has_accelerator(devices: Devices) -> bool:
-    """A dry run counts, since it must make the TPU's choices."""
-    return devices.is_tpu or devices.has_gpu
 
 
 def cpu_has_bfloat16() -> bool:
@@ -37,12 +32,13 @@ def xla_is_faster(config: BertConfig, tokens: int, length: int, devices: Devices
     Compiled steps have one shape, that of the largest batch, so they get a fifth more rows.
     """
     rows = -(-tokens // length)
-    return _gradient_seconds(config, [rows + rows // 5, length], replace(devices, xla=True)) < (
-        _gradient_seconds(config, [rows, length], devices)
-    )
+    compiled = TensorFlowDevices(precision=devices.precision, xla=True)
+    plain = TensorFlowDevices(precision=devices.precision)
+    compiled_seconds = _gradient_seconds(config, [rows + rows // 5, length], compiled)
+    return compiled_seconds < _gradient_seconds(config, [rows, length], plain)
 
 
-def _gradient_seconds(config: BertConfig, shape: list[int], devices: Devices) -> float:
+def _gradient_seconds(config: BertConfig, shape: list[int], devices: TensorFlowDevices) -> float:
     encoder = Encoder(config, skip_padding=not devices.static, dtype=devices.policy)
 
     def gradients(ids: tf.Tensor, seed: tf.Tensor) -> Any:
@@ -52,7 +48,8 @@ def _gradient_seconds(config: BertConfig, shape: list[int], devices: Devices) ->
         return native.gradients(loss, encoder_weights(encoder), {})[1]
 
     step = tf.function(devices.compile(gradients), autograph=False)
-    ids, seed = tf.ones(shape, tf.int32), tf.constant([1, 2])
+    ids = tf.ones(shape, tf.int32)
+    seed = tf.constant([1, 2])
     with devices.repeatably():
         return min(timeit.repeat(lambda: step(ids, seed), number=1, repeat=8))
 
@@ -61,14 +58,14 @@ def training_seconds(
     config: BertConfig, steps: int, tokens: float, devices: Devices
 ) -> float | None:
     """A rough estimate for this CPU, from the time of one product. None for an accelerator."""
-    if has_accelerator(devices):
+    if devices.has_accelerator:
         return None
     width, layers = config.hidden_size, config.num_hidden_layers
     in_layers = layers * width * (4 * width + 2 * config.intermediate_size)
     updates = steps * (in_layers + config.vocab_size * width)
     rest = _TOKEN_COST * tokens * layers * width + _UPDATE_COST * updates
-    rates = {dtype: _operations_a_second(dtype) for dtype in {devices.precision, "float32"}}
-    return 6 * in_layers * tokens / rates[devices.precision] + rest / rates["float32"]
+    speeds = {dtype: _operations_a_second(dtype) for dtype in {devices.precision, "float32"}}
+    return 6 * in_layers * tokens / speeds[devices.precision] + rest / speeds["float32"]
 
 
 def _operations_a_second(dtype: str) -> float:

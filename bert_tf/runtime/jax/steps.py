@@ -1,4 +1,4 @@
-"""Runs steps through JAX. `tf_steps.py` has the same names, and says what they do."""
+"""Runs steps through JAX. `tensorflow/steps.py` has the same names, and says what they do."""
 
 import functools
 import itertools
@@ -8,15 +8,14 @@ from typing import Any
 import jax
 import keras
 import numpy as np
-import tensorflow as tf
 from jax.sharding import AbstractMesh, NamedSharding
 
 from bert_tf.backends import NestedScope
-from bert_tf.batching.batches import Feed
-from bert_tf.batching.packing import Batch
+from bert_tf.backends.jax_ops import REPLICAS
+from bert_tf.batching.batch_types import Batch, Feed, Host, as_arrays
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime import dry_run
-from bert_tf.runtime.jax_devices import BY_REPLICA, REPLICAS, WHOLE, JaxDevices
+from bert_tf.runtime.jax.devices import BY_REPLICA, WHOLE, JaxDevices
 
 
 def counter() -> keras.Variable:
@@ -27,7 +26,8 @@ class _Steps:
     """A step as a pure function of its variables' values, and of all the replicas' batches."""
 
     def __init__(self, variables: Iterable[Any], devices: JaxDevices) -> None:
-        self.variables, self.devices = list({id(v): v for v in variables}.values()), devices
+        self.variables = list({id(v): v for v in variables}.values())  # A shared one counts once.
+        self.devices = devices
         self.call = self._jit(devices.mesh)
 
     def _jit(self, mesh: Any) -> Any:
@@ -47,19 +47,20 @@ class _Steps:
     def _shardings(self, mesh: Any) -> list[NamedSharding]:
         return [self.devices.sharding(variable.shape, mesh) for variable in self.variables]
 
-    def _own(self, feed: Feed) -> tf.data.Dataset:
-        hosts, replicas = jax.process_count(), self.devices.replicas
-        return feed(tf.distribute.InputContext(hosts, jax.process_index(), replicas))
+    def _own(self, feed: Feed) -> Iterator[Batch]:
+        """The batches of this host's replicas."""
+        host = Host(jax.process_count(), jax.process_index(), self.devices.replicas)
+        return as_arrays(feed(host))
 
-    def _on_devices(self, own: tf.data.Dataset) -> Iterator[Batch]:
+    def _on_devices(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """The replicas' groups, one after another along the first axis."""
-        mesh, batches = self.devices.mesh, own.as_numpy_iterator()
+        mesh = self.devices.mesh
         sharding = NamedSharding(mesh, BY_REPLICA)
         while parts := list(itertools.islice(batches, len(mesh.local_devices))):
             joined = jax.tree.map(lambda *values: np.concatenate(values), *parts)
             yield jax.make_array_from_process_local_data(sharding, joined)
 
-    def lowered(self, batches: tf.data.Dataset, platform: str) -> jax.export.Exported:
+    def lowered(self, batch: Batch, platform: str) -> jax.export.Exported:
         """The step for all the replicas of a platform, which need not be here."""
         count = self.devices.replicas
         mesh = AbstractMesh((count,), (REPLICAS,))
@@ -69,16 +70,16 @@ class _Steps:
         ]
         groups = {
             name: jax.ShapeDtypeStruct(
-                (count * spec.shape[0], *spec.shape[1:]),
-                spec.dtype.name,
+                (count * value.shape[0], *value.shape[1:]),
+                value.dtype,
                 sharding=NamedSharding(mesh, BY_REPLICA),
             )
-            for name, spec in batches.element_spec.items()
+            for name, value in batch.items()
         }
         return jax.export.export(self._jit(mesh), platforms=[platform])(values, groups)
 
-    def _report(self, name: str, batches: tf.data.Dataset, steps: int, model: TaskModel) -> None:
-        self.lowered(batches, "tpu")
+    def _report(self, name: str, batches: list[Batch], steps: int, model: TaskModel) -> None:
+        self.lowered(batches[0], "tpu")
         proof = "It also lowers for the TPU platform, on all cores, with jax.export."
         shards = self.devices.replicas if self.devices.shards_weights else 1
         dry_run.report(name, steps, proof, batches, model, self.devices, shards)
@@ -93,7 +94,9 @@ class Training(_Steps):
         global_step: keras.Variable,
         devices: JaxDevices,
     ) -> None:
-        self.step, self.feed, self.global_step = step, feed, global_step
+        self.step = step
+        self.feed = feed
+        self.global_step = global_step
         super().__init__(variables, devices)
 
     def _jit(self, mesh: Any) -> Any:
@@ -122,8 +125,8 @@ class Training(_Steps):
                 variable.assign(value)
 
     def rehearse(self, model: TaskModel) -> None:
-        batches = dry_run.of_one_core(self.feed, self.devices)
-        steps = list(itertools.islice(self._on_devices(batches), dry_run.STEPS))
+        batches = dry_run.sample(self.feed(dry_run.first_core(self.devices)))
+        steps = list(itertools.islice(self._on_devices(iter(batches)), dry_run.STEPS))
         self._run(iter(steps), len(steps))
         self._report("Training", batches, len(steps), model)
 
@@ -132,7 +135,8 @@ class Evaluation(_Steps):
     def __init__(
         self, step: Callable[[Batch], Batch], model: TaskModel, devices: JaxDevices
     ) -> None:
-        self.step, self.model = step, model
+        self.step = step
+        self.model = model
         super().__init__(model.named_weights().values(), devices)
 
     def _jit(self, mesh: Any) -> Any:
@@ -142,9 +146,10 @@ class Evaluation(_Steps):
     def run(self, feed: Feed, steps: int) -> Iterator[Batch]:
         return self._run(self._own(feed), steps)
 
-    def _run(self, own: tf.data.Dataset, steps: int) -> Iterator[Batch]:
+    def _run(self, own: Iterator[Batch], steps: int) -> Iterator[Batch]:
         """It stays a step ahead, so that the devices work while a result is read."""
-        values, started = self._values(), []
+        values = self._values()
+        started = []
         for groups in itertools.islice(self._on_devices(own), steps):
             started.append(self.call(values, groups))
             if len(started) > 1:
@@ -152,7 +157,7 @@ class Evaluation(_Steps):
         yield from started
 
     def rehearse(self, feed: Feed) -> Batch:
-        batches = dry_run.of_one_core(feed, self.devices)
-        results = list(self._run(batches, dry_run.STEPS))
+        batches = dry_run.sample(feed(dry_run.first_core(self.devices)))
+        results = list(self._run(iter(batches), dry_run.STEPS))
         self._report("Evaluation", batches, len(results), self.model)
         return results[0]

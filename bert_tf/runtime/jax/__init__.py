@@ -1,0 +1,1 @@
+"""Devices and steps through JAX. They work where TensorFlow is not installed."""
