@@ -65,11 +65,12 @@ class _Estimator(base.BaseEstimator):
         self.__dict__.pop("_predictor", None)
 
     def _flags(self) -> dict[str, Any]:
-        # A search gives NumPy's numbers.
+        # A parameter search gives NumPy's numbers, which cannot be stored as JSON.
         own = {
             n: v.item() if isinstance(v, np.generic) else v for n, v in self.get_params().items()
         }
-        options, seed = own.pop("options") or {}, own.pop("random_state")
+        options = own.pop("options") or {}
+        seed = own.pop("random_state")
         if not isinstance(seed, int):
             seed = int(utils.check_random_state(seed).randint(2**31 - 1))
         given = {name: value for name, value in own.items() if value is not None}
@@ -107,7 +108,8 @@ class TextClassifier(base.ClassifierMixin, _Estimator):
         """The model knows the classes by their places in `classes_`, so they keep their type."""
         multiclass.check_classification_targets(y)
         labels: list[Any]
-        if is_multi := multiclass.is_multilabel(y):
+        is_multi = multiclass.is_multilabel(y)
+        if is_multi:
             marks = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
             classes = np.arange(marks.shape[1])
             labels = [tuple(f"c{n}" for n in np.flatnonzero(row)) for row in marks]
@@ -137,7 +139,8 @@ class TextRegressor(base.RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any) -> Self:
         """The network learns standard scores, so `y` may have any scale."""
         values = utils.column_or_1d(utils.check_array(y, ensure_2d=False, dtype=float), warn=True)
-        mean, scale = values.mean(), values.std() or 1.0
+        mean = values.mean()
+        scale = values.std() or 1.0
         self._fit(X, list(map(str, (values - mean) / scale)), label_type="regression")
         self.mean_, self.scale_ = mean, scale
         return self

@@ -15,7 +15,9 @@ GROUPS = (VocabularyOptions, CorpusOptions, ModelOptions)
 
 
 def run(flags: Flags) -> None:
-    options, corpus, model = flags[VocabularyOptions], flags[CorpusOptions], flags[ModelOptions]
+    options = flags[VocabularyOptions]
+    corpus = flags[CorpusOptions]
+    model = flags[ModelOptions]
     if model.init_checkpoint:
         is_whole = options.output_dir and bool(corpus.input_file) != bool(options.words_file)
     else:
@@ -35,4 +37,7 @@ def run(flags: Flags) -> None:
 
     from bert_tf.pretraining import vocabularies
 
-    (vocabularies.extend if options.output_dir else vocabularies.learn)(options, corpus, model)
+    if options.output_dir:
+        vocabularies.extend(options, corpus, model)
+    else:
+        vocabularies.learn(options, corpus, model)

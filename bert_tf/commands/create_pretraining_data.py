@@ -17,7 +17,9 @@ GROUPS = (CorpusOptions, ModelOptions, InstanceOptions, ShardOptions)
 
 
 def run(flags: Flags) -> None:
-    corpus, instances, shards = flags[CorpusOptions], flags[InstanceOptions], flags[ShardOptions]
+    corpus = flags[CorpusOptions]
+    instances = flags[InstanceOptions]
+    shards = flags[ShardOptions]
     if not corpus.input_file:
         raise UserError("--input_file is required. Name the files of the corpus.")
     if instances.original_order and shards.beam_runner:

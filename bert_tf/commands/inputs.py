@@ -11,6 +11,7 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.outputs import Inputs
 from bert_tf.readers.options import FileOptions
+from bert_tf.readers.sources import Source
 from bert_tf.readers.splits import find_split
 
 MODEL_FLAGS = ("init_checkpoint", "model_dir", "teacher")
@@ -28,6 +29,8 @@ def inputs_of(typed: Mapping[str, Any]) -> Inputs:
     for name, value in typed.items():
         if isinstance(value, list | tuple) and len(value) == 1:  # --labels may name a file.
             value = value[0]
+        if isinstance(value, Source):
+            value = value.path  # Rows in Python have none, whatever they are called.
         if not isinstance(value, str) or not value:
             continue
         if name in MODEL_FLAGS:
@@ -37,7 +40,9 @@ def inputs_of(typed: Mapping[str, Any]) -> Inputs:
     if typed.get("data_dir"):
         for split in ("train", "dev", "test"):
             with contextlib.suppress(UserError):  # If the split is wanted, its reader says why not.
-                paths += filter(None, [find_split(split, FileOptions.pick(typed))])
+                found = find_split(split, FileOptions.pick(typed))
+                if isinstance(found, str):
+                    paths.append(found)
     with contextlib.suppress(OSError):
         if stat.S_ISREG(os.fstat(0).st_mode):  # As in `predict < rows.csv`.
             paths.append("/dev/fd/0")
@@ -56,9 +61,11 @@ def _model_files(name: str, output_dir: str | None, overwrites: bool) -> Iterato
     """A run that names its own folder goes on there, so that folder is no input."""
     if name.startswith(("hf://", "kaggle://")):
         return
-    folder, prefix = name, None
+    folder = name
+    prefix = None
     if not storage.is_folder(name):
-        yield from [name] if storage.exists(name) else []
+        if storage.exists(name):
+            yield name
         folder, prefix = os.path.split(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name))
         if not (storage.exists(name) or storage.exists(os.path.join(folder, f"{prefix}.index"))):
             return  # It is downloaded by its name.

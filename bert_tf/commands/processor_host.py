@@ -47,8 +47,8 @@ class StandIns:
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         parts = name.split(".")
-        is_original = name in ("bert", "tokenization", "bert.tokenization")
-        if is_original or name.startswith(_GONE) or _NOT_NEEDED.intersection(parts):
+        is_googles = name in ("bert", "tokenization", "bert.tokenization")
+        if is_googles or name.startswith(_GONE) or _NOT_NEEDED.intersection(parts):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -67,8 +67,10 @@ def load_script(script: Path, flags: dict[str, Any], own_flags: dict[str, str]) 
 
     v1.disable_v2_behavior()
     v1.python = sys.modules["tensorflow.python"]
-    v1.contrib, v1.estimator = Absent("tf.contrib"), Absent("tf.estimator")
-    sys.modules["tensorflow"], sys.modules["tensorflow_hub"] = v1, Absent("tensorflow_hub")
+    v1.contrib = Absent("tf.contrib")
+    v1.estimator = Absent("tf.estimator")
+    sys.modules["tensorflow"] = v1
+    sys.modules["tensorflow_hub"] = Absent("tensorflow_hub")
     sys.meta_path.append(StandIns())
 
     root = script.parent
@@ -102,7 +104,7 @@ def labels_of(processor: Any, flags: dict[str, Any]) -> list[Any]:
 
 def plain(value: Any) -> Any:
     if isinstance(value, bytes):
-        return value.decode(errors="ignore")  # As the original's tokenizer does.
+        return value.decode(errors="ignore")  # As the tokenizer in Google's BERT code does.
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
@@ -121,10 +123,11 @@ def explain(error: BaseException, script: Path) -> str:
     return f"{file}:{number}: {cause}\n    {(line or '').strip()}"
 
 
-def read(kind: type, request: dict[str, Any], folder: Path, labels_first: bool) -> bool:
+def read(processor_class: type, request: dict[str, Any], folder: Path, labels_first: bool) -> bool:
     """Returns whether it gave labels and the first split. Errors wait until a split is used."""
     flags = request["flags"] | request["own_flags"]
-    processor, splits = call(kind, flags), request["splits"]
+    processor = call(processor_class, flags)
+    splits = request["splits"]
     steps = ["labels", *splits] if labels_first else dict.fromkeys(["train", "labels", *splits])
     labels: list[Any] = []
     for step in steps:
@@ -152,14 +155,15 @@ def main(folder: Path) -> None:
     script = Path(request["script"])
     try:
         module = load_script(script, request["flags"], request["own_flags"])
-        if not inspect.isclass(kind := getattr(module, request["name"], None)):
+        processor_class = getattr(module, request["name"], None)
+        if not inspect.isclass(processor_class):
             found = [n for n, value in vars(module).items() if inspect.isclass(value)]
             found = [n for n in found if hasattr(getattr(module, n), "get_train_examples")]
             raise LookupError(f"no class {request['name']}. Its processors are {', '.join(found)}")
-        # The original asks for the labels first. Forks that gather them from the data do not.
-        if not read(kind, request, folder, labels_first=True):
+        # Google's code asks for the labels first, but some forks gather them from the data.
+        if not read(processor_class, request, folder, labels_first=True):
             with contextlib.suppress(Exception):
-                read(kind, request, folder, labels_first=False)
+                read(processor_class, request, folder, labels_first=False)
     except (Exception, SystemExit) as error:
         (folder / "labels.error").write_text(explain(error, script), "utf-8", "replace")
 

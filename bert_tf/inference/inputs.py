@@ -11,6 +11,7 @@ import numpy as np
 
 from bert_tf.errors import UserError
 from bert_tf.readers.example import Example
+from bert_tf.readers.sources import Source, as_source
 
 
 def as_texts(values: Any, name: str = "texts") -> list[str]:
@@ -47,6 +48,20 @@ def as_numbers(values: Any, rows: int, columns: Sequence[str]) -> list[tuple[flo
         if array.shape == (rows, len(columns)) and np.isfinite(array).all():
             return list(map(tuple, array.tolist()))
     raise UserError(f"Pass numbers= with a row for each text, of finite {', '.join(columns)}.")
+
+
+def as_rows(data: Any, name: str) -> Source | list[Example]:
+    """Examples stay as they are. A path or a table is a source, for the task's own reader."""
+    if isinstance(data, Iterator):
+        data = list(data)
+    is_flat = isinstance(data, Sequence) or getattr(data, "ndim", None) == 1
+    if not (is_flat and len(data) and all(isinstance(row, Example) for row in data)):
+        return as_source(data, name)
+    for number, row in enumerate(data):
+        as_text(row.text, f"{name}[{number}].text")
+        if row.pair is not None:
+            as_text(row.pair, f"{name}[{number}].pair")
+    return list(data)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import CLS, MASK, PAD, SEP, UNK, Vocabulary
 from bert_tf.text.wordpiece import WordRules
 
-# The places that Google's vocabularies give them.
+# In the places that the vocabularies of Google's BERT models give them.
 RESERVED = [PAD, *(f"[unused{number}]" for number in range(99)), UNK, CLS, SEP, MASK]
 _MAX_DISTINCT_WORDS = 5_000_000
 
@@ -34,7 +34,8 @@ def learn(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOptions
     reserved = list(dict.fromkeys([*RESERVED, *(model.special_tokens or ())]))
     rules = WordRules(model.strip_accents)
     splitter = Tokenizer(Vocabulary(reserved), model.do_lower_case is not False, rules)
-    counts, size = _count_words(corpus, splitter), options.vocab_size
+    counts = _count_words(corpus, splitter)
+    size = options.vocab_size
     # The learner keeps 1,000 characters by default, which is too few for Chinese.
     pieces = learner.learn(
         counts.most_common(),
@@ -50,7 +51,7 @@ def learn(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOptions
     )
     vocabulary = Vocabulary(list(known)[:size])
     vocabulary.write(str(options.output_file))
-    logging.info(f"Wrote {len(vocabulary):,} pieces. Use that as vocab_size in bert_config.json.")
+    logging.info(f"Wrote {len(vocabulary):,} tokens. Use that as vocab_size in bert_config.json.")
 
 
 def extend(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOptions) -> None:
@@ -71,7 +72,7 @@ def extend(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOption
         words = _new_words(filter(str.isalpha, frequent), tokenizer)[: options.num_new_words]
     if not words:
         raise UserError(
-            "Every word is already one piece, so there is nothing to add. (BERT reads Chinese a "
+            "Every word is already one token, so there is nothing to add. (BERT reads Chinese a "
             "character at a time, so a Chinese word adds only its unknown characters.)"
         )
     grown = add_words(weights, words)
@@ -79,23 +80,27 @@ def extend(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOption
         record = LearnedRows.of(weights.metadata).as_record()
         metadata = Metadata(weights.metadata.task, record, has_pooler=weights.metadata.has_pooler)
         folder.write_release(draft, dataclasses.replace(grown, metadata=metadata))
-    sizes = weights.config.vocab_size, grown.config.vocab_size
     logging.info(
-        f"Added {len(words):,} words in {output_dir}; vocab_size {sizes[0]} -> {sizes[1]}."
+        f"Added {len(words):,} words in {output_dir}; vocab_size {weights.config.vocab_size} -> "
+        f"{grown.config.vocab_size}."
     )
 
 
 def add_words(weights: SavedWeights, words: list[str]) -> SavedWeights:
     """Fills `[unused]` slots, then grows. A word starts as the mean of the pieces it replaces."""
     tokenizer = weights.require_tokenizer()
-    old, pieces = tokenizer.vocabulary, list(tokenizer.vocabulary.pieces)
+    old = tokenizer.vocabulary
+    pieces = list(old.pieces)
     taken = {token.id for token in old.added}
     unused = [
         n for n, p in enumerate(pieces) if re.fullmatch(r"\[unused\d+\]", p) and n not in taken
     ]
     slots = dict(zip([*unused, *range(len(old), len(old) + len(words))], words, strict=False))
     for slot, word in slots.items():
-        pieces[slot : slot + 1] = [word]
+        if slot < len(pieces):
+            pieces[slot] = word
+        else:
+            pieces.append(word)
     longer = tokenizer.with_vocabulary(Vocabulary(pieces, old.markers, old.added))
     grown = resize_embeddings.grow(
         weights, longer, {n: tokenizer.encode(word) for n, word in slots.items()}
@@ -118,7 +123,7 @@ def _count_words(options: CorpusOptions, tokenizer: Tokenizer) -> collections.Co
         for sentence in read_corpus(storage.matching(str(options.input_file)), options):
             counts.update(tokenizer.words(sentence))
             bar.update()
-            if len(counts) > 2 * _MAX_DISTINCT_WORDS:  # The rarest can never become pieces.
+            if len(counts) > 2 * _MAX_DISTINCT_WORDS:  # The rarest can never become tokens.
                 counts = collections.Counter(dict(counts.most_common(_MAX_DISTINCT_WORDS)))
     if not counts:
         raise UserError(f"{options.input_file} holds no text. Check the files.")

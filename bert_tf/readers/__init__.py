@@ -1,1 +1,1 @@
-"""Files to Examples. Nothing here imports TensorFlow."""
+"""Sources to rows, and rows to Examples. Nothing here imports TensorFlow."""

@@ -9,6 +9,7 @@ _OLD_DOCCANO = {"id", "text", "annotations", "meta", "metadata", "annotation_app
 
 
 def flattened(record: Any, path: str, line: int) -> Any:
+    """A record of no known tool stays as it is."""
     if isinstance(record, list) and [type(part) for part in record] == [str, dict]:  # spaCy
         return {"text": record[0], **record[1]}
     if not isinstance(record, dict):
@@ -61,7 +62,8 @@ def _of_label_studio(task: dict[str, Any], done: list[Any], where: str) -> dict[
 
 def _fields(result: list[dict[str, Any]]) -> dict[str, Any]:
     """The entities, and a field for each control. A task's only control is its label."""
-    spans, controls = [], {}
+    spans = []
+    controls = {}
     for part in result:
         value = part.get("value", {})
         chosen = [*value.get("choices", ()), *map(">".join, value.get("taxonomy", ()))]

@@ -1,4 +1,4 @@
-"""A table's cells are strings. Some remember what they were."""
+"""A table's cells are strings. Subclasses of str keep the value that such a string stands for."""
 
 import ast
 import json
@@ -50,11 +50,11 @@ def cell_of(value: Any) -> str:
 
 
 def exact(cell: str) -> str:
-    """For a cell that is learned or computed with, and not just read."""
+    """A sheet's number without its rounding and its unit, for a label or a number column."""
     return cell.exact if isinstance(cell, Amount) else cell
 
 
-def printed(cell: str) -> Any:
+def parse_printed(cell: str) -> Any:
     """What JSON or Python wrote into a cell, perhaps with NumPy's arrays. Raises a ValueError."""
     try:
         try:
@@ -66,6 +66,7 @@ def printed(cell: str) -> Any:
 
 
 def key_of(name: str) -> str:
+    """The form in which names are compared: in lower case, with single spaces."""
     return " ".join(name.lower().split())
 
 
@@ -74,7 +75,7 @@ def is_filled(cells: list[Any]) -> bool:
 
 
 def repeats_header(cells: list[Any], header: list[str]) -> bool:
-    """As where files were joined. A text may equal its column's name, so one name is no proof."""
+    """Joined files repeat their header. But a text may equal the name of a table's only column."""
     return cells == header and sum(map(bool, header)) > 1
 
 

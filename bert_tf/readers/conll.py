@@ -1,5 +1,6 @@
 """Reads sentences that come a word to a line: CoNLL's columns, or a table of words."""
 
+import dataclasses
 import itertools
 import re
 import statistics
@@ -15,6 +16,7 @@ from bert_tf.readers.example import Example, Span
 from bert_tf.readers.options import TableOptions
 from bert_tf.text.characters import is_ideograph
 
+_SAMPLE_LINES = 1000
 _COMMENT = re.compile(r"#\s*\w[\w.:-]*( \w+)? ?=")  # As in "# sent_id = 1".
 _NUMBER = re.compile(r"\d+(\.0)?")
 _QUOTED = re.compile(r'".*"')
@@ -32,17 +34,42 @@ def sentence(words: Sequence[str], row: Sequence[str], path: str, line: int) -> 
     return Example(gap.join(words), None, None, path, line, spans, is_segmented=bool(gap))
 
 
+def join_characters(sentences: list[Example]) -> list[Example]:
+    """Where a file lists every character of its texts, even the spaces, no others go between."""
+    segmented = [example for example in sentences if example.is_segmented]
+    if any(word.end - word.start != 1 for example in segmented for word in example.spans or ()):
+        return sentences
+    if not any(" " in example.text[::2] for example in segmented):
+        return sentences
+
+    def joined(example: Example) -> Example:
+        spans = [Span(n, n + 1, word.label) for n, word in enumerate(example.spans or ())]
+        return dataclasses.replace(example, text=example.text[::2], spans=spans, is_segmented=False)
+
+    return [joined(example) if example.is_segmented else example for example in sentences]
+
+
 def split_lines(lines: Sequence[tuple[int, str]]) -> list[Row]:
     """The cells of each line, without comments. An empty row ends a sentence."""
-    first = [_cells(line) for _, line in lines[:1000]]
+    first = [_cells(line) for _, line in lines[:_SAMPLE_LINES]]
     if any(cells[1:] for cells in first) and all(map(_SLASHED.fullmatch, itertools.chain(*first))):
         return list(_slashed_rows(lines))
-    plain = [line for _, line in lines[:1000] if line.strip() and line[0] not in "#-"]
+    plain = [line for _, line in lines[:_SAMPLE_LINES] if line.strip() and line[0] not in "#-"]
     sample = list(map(_cells, plain))
     width = statistics.mode(map(len, sample or [[]]))
     has_tabs = all("\t" in line for line in plain)
     is_numbered = width > 2 and _are_numbers([cells[0] for cells in sample])
     is_quoted = all(_QUOTED.fullmatch(cells[-1]) for cells in sample)  # As R writes tags.
+
+    def is_comment(line: str, cells: list[str]) -> bool:
+        """A sentence's first word may be "#", or a hashtag."""
+        if is_numbered or _COMMENT.match(line):
+            return True
+        if line.startswith("## ") and has_tabs:  # KLUE's have tabs of their own.
+            return True
+        is_unlike_a_word = len(cells) != width or (has_tabs and "\t" not in line)
+        return line.startswith(("# ", "##")) and is_unlike_a_word
+
     kept: list[Row] = []
     for number, line in lines:
         if line.startswith("-DOCSTART-"):
@@ -50,9 +77,9 @@ def split_lines(lines: Sequence[tuple[int, str]]) -> list[Row]:
         cells = _cells(line)
         if is_quoted and width > 1:
             cells = [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
-        if line.startswith("#") and not (kept and kept[-1][1]):  # A word may be "#" too.
-            is_unlike = len(cells) != width or (has_tabs and "\t" not in line)
-            if is_numbered or _COMMENT.match(line) or (line.startswith("# ") and is_unlike):
+        if line.startswith("#"):
+            is_inside_sentence = kept and kept[-1][1]
+            if not is_inside_sentence and is_comment(line, cells):
                 continue
         if cells and len(cells) == width - 1 and line[0] in " \t":
             cells = [" ", *cells]  # The word is a space.
@@ -92,8 +119,9 @@ def read_columns(
     is_conllu = ".conllu" in path.lower() or (width == 10 and filled[0][0] in ("1", "1-2"))
     if is_conllu:  # Without comments, and without ranges such as 3-4.
         rows = [(number, cells) for number, cells in rows if not cells or cells[0].isdecimal()]
-    chosen = [int(number) for number in given[: 1 + labelled] if number]
-    if width < 1 + labelled or not all(-width <= number < width for number in chosen):
+    needed = 2 if labelled else 1
+    chosen = [int(number) for number in given[:needed] if number]
+    if width < needed or not all(-width <= number < width for number in chosen):
         raise UserError(
             f"{path} has {width} column(s). Put a word and its tag on each line, divided by a "
             "space, a tab or --column_separator, with an empty line after each sentence."
@@ -104,22 +132,25 @@ def read_columns(
                 f"{path}:{number}: expected {width} columns, found {len(cells)}. Give each "
                 "word a line with its tag, and remove any other text."
             )
-    if not (filled := [cells for _, cells in rows if cells]):
+    filled = [cells for _, cells in rows if cells]
+    if not filled:
         return []
     columns = [[cells[n] for cells in filled] for n in range(width)]
     word, tag = _choose(columns, options, is_conllu, labelled, path)
     unused = [f"column {n} ({c[0][:30]!r})" for n, c in enumerate(columns) if n not in (word, tag)]
-    logging.info(
-        "%s: word = column %d%s%s",
-        *(path, word, f", tag = column {tag}" * labelled),
-        f". Not used: {', '.join(unused)}" * bool(unused),
-    )
+    summary = f"{path}: word = column {word}"
+    if labelled:
+        summary += f", tag = column {tag}"
+    if unused:
+        summary += f". Not used: {', '.join(unused)}"
+    logging.info(summary)
     if word and _are_numbers(columns[0]) and not has_gaps(rows):
         rows = list(_with_gaps(rows, columns[0]))
     return sentences(rows, word, tag, path)
 
 
 def has_gaps(rows: Sequence[Row]) -> bool:
+    """Whether empty rows divide the others into several groups."""
     return sum(filled for filled, _ in itertools.groupby(bool(cells) for _, cells in rows)) > 1
 
 
@@ -170,7 +201,8 @@ def _choose(
         word = min(1, width - 1)
     else:
         skipped = [*entities, tag, *(n for n in range(width) if _are_numbers(columns[n]))]
-        skipped += [width - 1] if labelled and tag is None and not entities else []
+        if labelled and tag is None and not entities:
+            skipped.append(width - 1)  # The tags.
         word = next((n for n in range(width) if n not in skipped), 0)
     if not labelled:
         return word, None

@@ -8,10 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from bert_tf.errors import UserError
-from bert_tf.readers.lines import MAX_LINE_LENGTH
-
-Lines = Iterable[tuple[int, str]]
-Rows = Iterator[tuple[int, list[str]]]
+from bert_tf.readers.cells import Row
+from bert_tf.readers.lines import MAX_LINE_LENGTH, Lines
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _OPEN = re.compile(r'"(?:[^"]|"")*+')  # A quoted cell that has not been closed yet.
@@ -24,9 +22,11 @@ def guess_separator(sample: list[tuple[int, str]]) -> str | None:
     parsed = {mark: list(_csv_reader(texts, delimiter=mark)) for mark in ",;|"}
 
     def evenness(separator: str) -> tuple[float, int]:
-        widths = collections.Counter(map(len, parsed[separator]))
-        width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
-        return (count / widths.total() if width > 1 else 0), width
+        """The share of the rows that have the commonest width, and that width."""
+        counts = collections.Counter(map(len, parsed[separator]))
+        width = max(counts, key=lambda width: (counts[width], width), default=1)
+        share = counts[width] / counts.total() if width > 1 else 0
+        return share, width
 
     best = max(parsed, key=evenness)
     if texts and "\t" in texts[0]:
@@ -43,12 +43,12 @@ def _holds_tabs(rows: list[list[str]]) -> bool:
     return len(rows[0]) > 1 or all("\n" in row[0] for row in rows if "\t" in row[0])
 
 
-def split(lines: Lines, separator: str | None, path: str) -> Rows:
+def split(lines: Lines, separator: str | None, name: str) -> Iterator[Row]:
     if separator is None:
         return ((number, [line]) for number, line in lines)
     if separator == " ":
         return ((number, line.strip().split(" ", 1)) for number, line in lines)
-    return _tsv_rows(iter(lines)) if separator == "\t" else _csv_rows(lines, separator, path)
+    return _tsv_rows(iter(lines)) if separator == "\t" else _csv_rows(lines, separator, name)
 
 
 def _csv_reader(texts: Iterable[str], **dialect: object) -> Iterator[list[str]]:
@@ -56,13 +56,14 @@ def _csv_reader(texts: Iterable[str], **dialect: object) -> Iterator[list[str]]:
     return csv.reader(texts, skipinitialspace=True, **dialect)  # type: ignore[arg-type]
 
 
-def _csv_rows(lines: Lines, separator: str, path: str) -> Rows:
-    taken: list[int] = []
+def _csv_rows(lines: Lines, separator: str, name: str) -> Iterator[Row]:
+    taken: list[int] = []  # The numbers of the lines that the present row is on.
 
     def texts() -> Iterator[str]:
         for number, line in lines:
             taken.append(number)
-            yield f"{line.rstrip(' ') if line.rstrip(' ').endswith(chr(34)) else line}\n"
+            trimmed = line.rstrip(" ")  # `csv` would refuse spaces after a closing quote.
+            yield f"{trimmed}\n" if trimmed.endswith('"') else f"{line}\n"
 
     try:
         for cells in _csv_reader(texts(), delimiter=separator, strict=True):
@@ -70,12 +71,12 @@ def _csv_rows(lines: Lines, separator: str, path: str) -> Rows:
             taken.clear()
     except csv.Error:
         raise UserError(
-            f"{path}:{taken[0]}: a cell starts with a quote that does not enclose all of it. "
+            f"{name}:{taken[0]}: a cell starts with a quote that does not enclose all of it. "
             'Put the whole cell in quotes, and write the quotes inside it as "".'
         ) from None
 
 
-def _tsv_rows(lines: Iterator[tuple[int, str]]) -> Rows:
+def _tsv_rows(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
     """Quotes count only round a whole, well-formed cell, so a stray one never merges rows."""
     ahead: collections.deque[tuple[int, str]] = collections.deque()
     width = 0
@@ -87,22 +88,37 @@ def _tsv_rows(lines: Iterator[tuple[int, str]]) -> Rows:
             if index < len(ahead):
                 yield ahead[index][1]
 
-    while row := (ahead.popleft() if ahead else next(lines, None)):
-        number, cells = row[0], row[1].split("\t")
-        while _OPEN.fullmatch(cells[-1]) and (rest := _rest_of_cell(following())):
+    while True:
+        row = ahead.popleft() if ahead else next(lines, None)
+        if row is None:
+            return
+        number, line = row
+        cells = line.split("\t")
+        if '"' not in line:
+            width = max(width, len(cells))
+            yield number, cells
+            continue
+        while _OPEN.fullmatch(cells[-1]):
+            rest = _rest_of_cell(following())
+            if not rest:
+                break
             *middle, last = rest
             closing, *others = last.split("\t")
             cells[-1:] = ["\n".join([cells[-1], *middle, closing]), *others]
             for _ in rest:
                 ahead.popleft()
-        if len(cells) > width > 1 and '"' in row[1]:  # Perhaps a quoted cell holds a tab.
+        if len(cells) > width > 1:  # Perhaps a quoted cell holds a tab.
             with contextlib.suppress(csv.Error):
                 (quoted,) = csv.reader(["\t".join(cells)], delimiter="\t", strict=True)
                 if len(quoted) == width:
                     yield number, quoted
                     continue
         width = max(width, len(cells))
-        yield number, [c[1:-1].replace('""', '"') if _QUOTED.fullmatch(c) else c for c in cells]
+        yield number, list(map(_unquoted, cells))
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
 
 
 def _rest_of_cell(following: Iterator[str]) -> list[str]:

@@ -31,7 +31,7 @@ class Example:
     file: str = "example"
     line: int | str = 0  # Or an id, in a file whose lines mean nothing.
     spans: Sequence[Span] | None = None
-    is_made: bool = False  # By `augment`, from the last row before it that was not.
+    is_made: bool = False  # By `augment`, from the nearest real row above it.
     kept: tuple[tuple[str, str], ...] = ()  # The names and cells of --keep_columns.
     numbers: tuple[float, ...] = ()  # The cells of --number_columns.
     negatives: tuple[str, ...] = ()  # Texts that an embedder must not take for the pair.
@@ -44,6 +44,7 @@ class Example:
 
 def check_pairs(file: str, has_pairs: bool, takes_pairs: bool | None) -> None:
     if takes_pairs not in (None, has_pairs):
-        has, takes = ("pairs of", "single") if has_pairs else ("single", "pairs of")
+        has = "pairs of" if has_pairs else "single"
+        takes = "single" if has_pairs else "pairs of"
         remedy = "Add --pair_column=none" if has_pairs else "Give --pair_column or --text_pair"
         raise UserError(f"{file} has {has} texts, but the model takes {takes} texts. {remedy}.")

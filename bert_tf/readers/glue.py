@@ -31,7 +31,7 @@ class PublicTask:
     dev: Layout
     test: Layout
     labels: tuple[str, ...] = ("0", "1")  # Empty for regression.
-    metric: str | None = None  # Its usual one, where that is not reported anyway.
+    metric: str | None = None  # The benchmark's metric, if it is not reported for every task.
 
 
 def _usual(text: int, pair: int | None, label: int, *, suffix: str = "") -> tuple[Layout, Layout]:

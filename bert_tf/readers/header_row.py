@@ -5,12 +5,13 @@ import statistics
 from collections.abc import Collection
 from typing import Any
 
+from bert_tf.readers import column_names
 from bert_tf.readers.cells import Row, is_filled, key_of
-from bert_tf.readers.columns import KNOWN_NAMES, TEXT_NAMES, ColumnError, Columns, is_prose
+from bert_tf.readers.columns import ColumnError, Columns, is_prose
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.tables import Table
 
-_TITLE_ROWS = 20  # The header is among so many first rows.
+_TITLE_ROWS = 20  # The header is looked for among this many first rows.
 _FEWEST_TEXTS = 3  # To show that a column holds sentences, so that a single word is its name.
 _NUMBER = re.compile(r"\s*[-+]?\d*\.?\d+\s*")
 _NAME = re.compile(r"[A-Za-z_][\w.-]*|[^\W\d]{1,4}|")
@@ -31,13 +32,13 @@ def find_header(
     if not options.header:
         return 0, [""] * width
     named = key_of(options.text_column or "0")
-    wanted = TEXT_NAMES if named.isdecimal() else {named}
+    wanted = column_names.ANY_TEXT if named.isdecimal() else {named}
     if table.is_plain:
         index, cells = filled[0]
         return (index + 1, cells) if key_of(cells[0]) in wanted else (0, [""])
 
     extent = statistics.mode(_extent(cells) for _, cells in filled[::-1])
-    known = {*KNOWN_NAMES, *usual}
+    known = {*column_names.KNOWN, *usual}
     first_wide = next(index for index, cells in filled if _is_wide(cells, extent))
     for index, cells in filled[:_TITLE_ROWS]:
         keys = set(map(key_of, cells))
@@ -85,7 +86,7 @@ def check_header(rows: list[Row], columns: Columns, options: TableOptions, path:
 
 def _doubt(header: list[str], below: list[list[str]], columns: Columns) -> str | None:
     """Why the row may be data. `below` has the cells of each column."""
-    known = [n for n, cell in enumerate(header) if key_of(cell) in KNOWN_NAMES]
+    known = [n for n, cell in enumerate(header) if key_of(cell) in column_names.KNOWN]
     if len(known) > 1:
         return None
     for n in columns.label[:1]:
@@ -93,18 +94,20 @@ def _doubt(header: list[str], below: list[list[str]], columns: Columns) -> str |
             return f"{header[n]!r} is a label further down"
     if known:
         (n,) = known
-        has_no_texts = key_of(header[n]) in TEXT_NAMES and not any(map(is_prose, below[n]))
+        names_texts = key_of(header[n]) in column_names.ANY_TEXT
+        has_no_texts = names_texts and not any(map(is_prose, below[n]))
         is_a_class = header[n] in below[n] or has_no_texts
         if is_a_class and any(map(is_prose, header)):
             return f"it holds a sentence, and {header[n]!r} is like the cells under it"
         return None
-    if [cell for cell in header if cell] == list(map(str, range(sum(map(bool, header))))):
-        return None  # The names that pandas gives.
+    filled = [cell for cell in header if cell]
+    if filled == [str(number) for number in range(len(filled))]:
+        return None  # pandas numbers the columns that have no names.
     for n, (cell, values) in enumerate(zip(header, below, strict=True)):
         are_numbers = all(map(_NUMBER.fullmatch, values))
         are_classes = n in columns.label and len(set(values)) <= len(values) / 2
         if values and (are_numbers or are_classes) and not _NUMBER.fullmatch(cell):
-            return None
+            return None  # A word above numbers or classes is their name.
     texts = below[columns.text]
     are_sentences = len(texts) >= _FEWEST_TEXTS and all(map(is_prose, texts))
     if are_sentences and _NAME.fullmatch(header[columns.text].strip()):

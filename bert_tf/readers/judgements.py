@@ -1,19 +1,14 @@
 """Columns that say whether a row's text answers its query. A row with 0 is no match."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 
 from bert_tf.errors import UserError
+from bert_tf.readers import column_names
 from bert_tf.readers.cells import exact, key_of
 from bert_tf.readers.example import Example
 
-NAME = re.compile(
-    r"(is[_ ]?)?(rel|relevance|relevant|judge?ment|match|correct|selected|clicked)"
-    r"([_ ](score|label|grade|level))?|相关性?"
-)
 _MOST_GRADES = 5
-_KEY = re.compile(r"(.*[_ ])?(id|idx|index|row|rank)|column_0")
 _WORDS = dict.fromkeys(("true", "yes", "y", "relevant", "是", "相关"), 1.0)
 _WORDS |= dict.fromkeys(("false", "no", "n", "irrelevant", "not relevant", "否", "不相关"), 0.0)
 
@@ -33,7 +28,7 @@ def grade(cell: object) -> float | None:
 def refuse_unread(rows: Sequence[Example], flag: str, spared: Sequence[str] = ()) -> None:
     """Refuses a kept column that grades some of one query's rows 0, and others higher."""
     for number, (name, _) in enumerate(rows[0].kept):
-        if key_of(name) in spared or _KEY.fullmatch(key_of(name)):
+        if key_of(name) in spared or column_names.NUMBERING.fullmatch(key_of(name)):
             continue
         column = [grade(row.kept[number][1]) for row in rows]
         grades = [value for value in column if value is not None and value.is_integer()]

@@ -5,6 +5,8 @@ import re
 from bert_tf.errors import UserError
 from bert_tf.readers.lines import read_lines
 
+_NUMBERED = re.compile(r"(.+?)\s*[\t ]\s*(\d+)")
+
 
 def read_label_list(path: str) -> list[str]:
     """A label on each line, in order; or each followed by its number, from 0 or 1."""
@@ -14,7 +16,7 @@ def read_label_list(path: str) -> list[str]:
             "text file, one a line, in the order of their numbers."
         )
     lines = [line.strip() for _, line in read_lines(path, None) if line.strip()]
-    pairs = [found for line in lines if (found := re.fullmatch(r"(.+?)\s*[\t ]\s*(\d+)", line))]
-    names = {int(found[2]): found[1] for found in pairs}
+    matches = filter(None, map(_NUMBERED.fullmatch, lines))
+    names = {int(match[2]): match[1] for match in matches}
     is_map = len(set(names.values())) == len(lines) and max(names, default=0) <= len(lines)
     return [names[number] for number in sorted(names)] if is_map else lines

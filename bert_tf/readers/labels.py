@@ -32,11 +32,12 @@ _PLACEHOLDERS = ("-", "-1", "-100", "?", "n/a", "null")  # If they are rare.
 
 
 def folded(label: str) -> str:
+    """Without what differs between spellings: case, spaces, Unicode form and a final period."""
     return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".。")
 
 
 def _class_of(label: str) -> str:
-    """What the spellings of one class share."""
+    """What the spellings of one class share. A model's labels may have fastText's prefix."""
     return re.sub(r"^([-+]?\d+)\.0+$", r"\1", folded(label).removeprefix(FASTTEXT_PREFIX))
 
 
@@ -74,16 +75,19 @@ def parts_of(example: Example, separator: str | None) -> list[str]:
         label = _split(label, separator)
     elif not isinstance(label, Iterable):
         label = [label]
-    return [name for part in label if (name := str(part).strip())]
+    names = [str(part).strip() for part in label]
+    return names if all(names) else list(filter(None, names))
 
 
 def _split(label: str, separator: str | None) -> list[str]:
     """Without quotes, brackets make a list only where several labels are expected."""
     if label.startswith(("[", "(", "{", "set()")):
-        if (items := quoted_items(label)) is not None and (items or separator):
+        items = quoted_items(label)
+        if items is not None and (items or separator):
             return items
         if separator and _LIST.fullmatch(label):
-            if all(map(_is_number, words := label[1:-1].split())):
+            words = label[1:-1].split()
+            if all(map(_is_number, words)):
                 return words
             return re.split(f",|{re.escape(separator)}", label[1:-1])
     if separator and label.count(FASTTEXT_PREFIX) > 1 and separator not in label:
@@ -106,10 +110,13 @@ def skipping(
         yield from examples
         return
     unwanted = {_class_of(str(label)) for label in skipped}
-    unwanted |= {EMPTY} if unwanted & {"", "nan"} else set()  # A NaN cell is read as empty.
-    file, count, total = "", 0, 0
+    if unwanted & {"", "nan"}:  # A NaN cell is read as empty.
+        unwanted.add(EMPTY)
+    file = ""
+    count = total = 0
     for example in examples:
-        file, total = example.file, total + 1
+        file = example.file
+        total += 1
         parts = parts_of(example, None)
         rest = [part for part in parts if _class_of(part) not in unwanted]
         if not rest and (parts or EMPTY in unwanted):
@@ -117,8 +124,8 @@ def skipping(
             if keeps_rows:
                 yield dataclasses.replace(example, label=None)
         elif len(rest) < len(parts):
-            kind = LabelSet if isinstance(example.label, LabelSet) else tuple
-            yield dataclasses.replace(example, label=kind(rest))
+            label = LabelSet(rest) if isinstance(example.label, LabelSet) else tuple(rest)
+            yield dataclasses.replace(example, label=label)
         else:
             yield example
     if not keeps_rows:
@@ -131,18 +138,23 @@ def vector_width(examples: Sequence[Example], separator: str | None) -> int:
     """The length of the labels if they are vectors such as [1, 0, 1]; otherwise 0."""
     rows: dict[tuple[bool, ...], Example] = {}
     for example in examples:
-        if (bits := _bits_of(example, separator)) is None:
+        bits = _bits_of(example, separator)
+        if bits is None:
             return 0
         if bits:
             rows.setdefault(bits, example)
     widths = collections.Counter(map(len, rows))
-    # As the ids of labels, a row would repeat one, or every row would have the same two.
+    # 0 and 1 could be the names of two labels. But no row would then repeat one, and it is unlikely
+    # that every row has both.
     repeats = any(len(set(bits)) < len(bits) for bits in rows)
     if not (repeats or (list(widths) == [2] and (True, False) in rows)):
         return 0
     width = widths.most_common(1)[0][0]
-    if odd := next((example for bits, example in rows.items() if len(bits) != width), None):
-        raise UserError(f"{odd.where}: expected {width} zeros and ones, as in the other rows.")
+    for bits, example in rows.items():
+        if len(bits) != width:
+            raise UserError(
+                f"{example.where}: expected {width} zeros and ones, as in the other rows."
+            )
     return width
 
 
@@ -157,7 +169,8 @@ def by_position(
     examples: Sequence[Example], names: Sequence[str], separator: str | None
 ) -> Sequence[Example]:
     """Turns vectors such as [1, 0, 1] into the `names` that they mark. Other labels stay."""
-    if not (width := vector_width(examples, separator)):
+    width = vector_width(examples, separator)
+    if not width:
         return examples
     if width != len(names):
         raise UserError(
@@ -228,10 +241,11 @@ def find_labels(
 
     usual: dict[str, str] = {}
     for label, _ in counts.most_common():
-        if (chosen := usual.setdefault(_class_of(label), label)) != label:
+        chosen = usual.setdefault(_class_of(label), label)
+        if chosen != label:
             logging.warning(
-                "%s: reading label %r as %r. To keep them apart, list both in --labels.",
-                *(where(label), label, chosen),
+                f"{where(label)}: reading label {label!r} as {chosen!r}. To keep them apart, list "
+                "both in --labels."
             )
     file = examples[0].file
     if len(usual) > min(MAX_LABELS, max(20, len(examples) // 2)):
@@ -290,8 +304,8 @@ def _check_joined(usual: Mapping[str, str], file: str) -> None:
         for label, parts in joined.items():
             if all(part and _class_of(part) in shared for part in parts):
                 logging.warning(
-                    "%s: %r is read as one class. If it is several, give --label_type=multi%s.",
-                    *(file, label, flag),
+                    f"{file}: {label!r} is read as one class. If it is several, give "
+                    f"--label_type=multi{flag}."
                 )
                 return
 
@@ -318,7 +332,8 @@ def label_ids(examples: Iterable[Example], labels: Sequence[str]) -> list[int]:
 
 def label_values(examples: Iterable[Example]) -> list[float]:
     def value_of(example: Example) -> float:
-        if _is_number(label := _label_of(example)):
+        label = _label_of(example)
+        if _is_number(label):
             return float(label)
         raise UserError(
             f"{example.where}: {example.label!r:.60} is not a number. Regression needs labels "

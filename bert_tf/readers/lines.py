@@ -6,12 +6,12 @@ import contextlib
 import gzip
 import io
 import itertools
-import json
+import lzma
 import re
 import sys
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
 
 import chardet
 from absl import logging
@@ -21,9 +21,9 @@ from bert_tf.errors import UserError
 
 MAX_LINE_LENGTH = 16 << 20
 MAX_DOCUMENT_LENGTH = 1 << 30  # A whole JSON file may be one line.
-MAX_JSON_DEPTH = 100
 STANDARD_INPUT = "-"
 BINARY_FORMATS = ("xlsx", "xlsm", "parquet", "xls", "ods", "numbers")
+_COMPRESSIONS = ("gz", "bz2", "xz", "zst")
 _SAMPLE_BYTES = 4 << 20
 _CONTEXT_BYTES = 200
 _LEAST_CONFIDENCE = 0.05  # chardet gives a sentence about 0.2, and a word or two less than this.
@@ -31,81 +31,83 @@ _BEYOND_ASCII = re.compile(rb"[\x80-\xff]|\x1b\$")  # ISO-2022 leaves ASCII by a
 _CUT_CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{0,2}\Z")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
+Lines = Iterable[tuple[int, str]]  # Each with its number, from 1.
+
 
 def read_lines(
     path: str,
     encoding: str | None = None,
     *,
     only_lf: bool = False,
-    limit: int | None = None,
     announced: set[str] | None = None,
+    keeps_ends: bool = False,
 ) -> Iterator[tuple[int, str]]:
-    """Streams numbered lines without their ends. `only_lf` drops every CR, as the original does.
+    """Streams numbered lines, without their ends and byte-order marks unless it `keeps_ends`.
 
-    Files that share an `announced` set give one warning between them for each encoding.
+    With `only_lf`, a CR ends no line and is dropped, as in Google's BERT code. Files that share
+    an `announced` set give one warning between them for each encoding.
     """
-    is_document = format_of(path) == "json"
-    number, limit = 0, limit or (MAX_DOCUMENT_LENGTH if is_document else MAX_LINE_LENGTH)
+    limit = MAX_DOCUMENT_LENGTH if format_of(path) == "json" else MAX_LINE_LENGTH
     announced = set() if announced is None else announced
     is_given = bool(encoding)
+    newline = "\n" if only_lf or keeps_ends else None
+    number = 0
     try:
         with _open(path) as file:
             encoding = encoding or _detect(file.peek(_SAMPLE_BYTES), path)
             is_guess = not is_given and not encoding.startswith("utf")
-            text = io.TextIOWrapper(file, encoding, "surrogateescape", "\n" if only_lf else None)
+            if keeps_ends and encoding == "utf-8-sig":
+                encoding = "utf-8"
+            text = io.TextIOWrapper(file, encoding, "surrogateescape", newline)
             for number in itertools.count(1):
-                if not (line := text.readline(limit + 1)):
+                line = text.readline(limit + 1)
+                if not line:
                     return
                 if len(line) > limit:
-                    raise UserError(
-                        f"{path}:{number}: the line is over {limit:,} characters. "
-                        "Put one record on each line."
-                    )
+                    line = _finish_long_line(line, text, path, number)
                 if not line.isascii():
                     if _UNDECODED.search(line):
                         raise UnicodeError
                     if is_guess and encoding not in announced:
                         announced.add(encoding)
                         _announce(path, number, line, encoding)
-                yield number, line.removeprefix("\ufeff").removesuffix("\n").replace("\r", "")
+                if not keeps_ends:
+                    line = line.removeprefix("\ufeff").removesuffix("\n").replace("\r", "")
+                yield number, line
     except UnicodeError:
         raise UserError(
             f"{path}:{number}: this is not {encoding} text. Correct the line, save the file as "
             "UTF-8, or give --encoding, such as gb18030, big5 or cp1252."
         ) from None
-    except (EOFError, OSError, zlib.error) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise UserError(f"{path} cannot be read ({error}). Check that it is whole.") from None
+
+
+def read_text(path: str, encoding: str | None, announced: set[str] | None = None) -> str:
+    """Every character of a file, for offsets that count its line ends too."""
+    lines = read_lines(path, encoding, announced=announced, keeps_ends=True)
+    return "".join(line for _, line in lines)
 
 
 def format_of(path: str) -> str:
     """The ending of a file's name, under any compression: "csv" for a.CSV.gz."""
-    return path.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")[2]
+    stem, _, ending = path.lower().rpartition(".")
+    return stem.rpartition(".")[2] if ending in _COMPRESSIONS else ending
 
 
-def parse_json(
-    text: str, path: str, line: int, remedy: str = "Write one JSON object on each line."
-) -> Any:
-    """Parses JSON that starts at `line`. Numbers stay as they were written."""
-    try:
-        value = json.loads(text, parse_int=str, parse_float=str, strict=False)
-        if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
-            _check_depth(value)
-        return value
-    except json.JSONDecodeError as error:
-        where = f"{path}:{line + error.lineno - 1}"
-        raise UserError(f"{where}: {error.msg}. {remedy}") from None
-    except RecursionError:
+def _finish_long_line(start: str, text: IO[str], path: str, number: int) -> str:
+    """Only a first line may be so long, if it is a JSON document."""
+    line = start
+    limit = len(start) - 1
+    if number == 1 and start[:100].lstrip("\ufeff ").startswith(("{", "[")):
+        limit = MAX_DOCUMENT_LENGTH
+        if not line.endswith("\n"):
+            line += text.readline(limit + 1 - len(line))
+    if len(line) > limit:
         raise UserError(
-            f"{path}:{line}: the JSON is nested too deeply. Flatten it to {MAX_JSON_DEPTH} levels."
-        ) from None
-
-
-def _check_depth(value: Any, depth: int = 1) -> None:
-    if isinstance(value, dict | list):
-        if depth > MAX_JSON_DEPTH:
-            raise RecursionError
-        for part in value.values() if isinstance(value, dict) else value:
-            _check_depth(part, depth + 1)
+            f"{path}:{number}: the line is over {limit:,} characters. Put one record on each line."
+        )
+    return line
 
 
 @contextlib.contextmanager
@@ -116,12 +118,25 @@ def _open(path: str) -> Iterator[io.BufferedReader]:
     else:
         file = storage.open_bytes(path)
     with file:
-        unpack: Any = {"gz": gzip.open, "bz2": bz2.open}.get(path.lower().rpartition(".")[2])
-        yield io.BufferedReader(unpack(file) if unpack else file, _SAMPLE_BYTES)
+        yield io.BufferedReader(_unpacked(file, path.lower().rpartition(".")[2]), _SAMPLE_BYTES)
+
+
+def _unpacked(file: Any, ending: str) -> Any:
+    if ending == "gz":
+        return gzip.open(file)
+    if ending == "bz2":
+        return bz2.open(file)
+    if ending == "xz":
+        return lzma.open(file)
+    if ending == "zst":
+        import pyarrow
+
+        return pyarrow.CompressedInputStream(file, "zstd")
+    return file
 
 
 def _detect(sample: bytes, path: str) -> str:
-    # Not prefer_superset: it turns ISO-8859-5 into cp1251, which orders its letters otherwise.
+    # chardet's prefer_superset would turn ISO-8859-5 into cp1251, whose letters have other codes.
     found = chardet.detect(_evidence(sample), max_bytes=_SAMPLE_BYTES, compat_names=False)
     encoding = found["encoding"] or "utf-8"  # chardet names none for what looks like no text.
     if not encoding.startswith("utf"):
@@ -144,7 +159,8 @@ def _evidence(sample: bytes) -> bytes:
         return sample  # UTF-16 and UTF-32 cannot be split into lines before they are decoded.
     if not _BEYOND_ASCII.search(sample[:-3] + _CUT_CHARACTER.sub(b"", sample[-3:])):
         return b""
-    kept, size = [], 0
+    kept = []
+    size = 0
     for line in sample.splitlines(keepends=True):
         size += len(line)
         if size <= _CONTEXT_BYTES or _BEYOND_ASCII.search(line):
@@ -167,9 +183,9 @@ def _refuse_damaged_utf8(sample: bytes, path: str) -> None:
 
 
 def _announce(path: str, number: int, line: str, encoding: str) -> None:
-    start = max(next(n for n, character in enumerate(line) if not character.isascii()) - 20, 0)
+    first = next(n for n, character in enumerate(line) if not character.isascii())
+    start = max(first - 20, 0)
     shown = line[start : start + 60].strip()
     logging.warning(
-        "%s:%d: reading as %s: %r. If that is garbled, give --encoding.",
-        *(path, number, encoding, shown),
+        f"{path}:{number}: reading as {encoding}: {shown!r}. If that is garbled, give --encoding."
     )

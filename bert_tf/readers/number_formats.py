@@ -13,7 +13,8 @@ from bert_tf.readers.cells import Amount, cell_of
 # Quoted text, an escaped character, padding, a bracket, a field of a date, or one character.
 _TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]|AM/PM|General|y+|m+|d+|h+|s+|.', re.IGNORECASE)
 _DIGITS = ("0", "#", "?")
-_LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}  # Each PC has its own.
+# Excel shows these two in the way of the user's country, so they are read in ISO's.
+_LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
 _DATE_FIELDS = {
     "yy": "{0:%y}",
     "yyyy": "{0.year}",
@@ -51,13 +52,16 @@ def shown(value: Any, number_format: str) -> str:
     if type(value) not in (int, float) or re.search(r"\[[<>=]|[Ee][-+]|[?#]/", number_format):
         return cell_of(value)
 
-    sign, tokens = "-" if value < 0 else "", sections[0]
+    sign = "-" if value < 0 else ""
+    tokens = sections[0]
     if value < 0 and len(sections) > 1:
-        sign, tokens = "", sections[1]
+        sign = ""  # The section has its own.
+        tokens = sections[1]
     elif value == 0 and len(sections) > 2:
         tokens = sections[2]
     text = sign + _number(abs(value), tokens).strip()
-    if tokens.count("0") > 1 and not {*tokens} & {*".,%"} and value == int(value):
+    is_code = tokens.count("0") > 1 and set(tokens).isdisjoint(".,%") and value == int(value)
+    if is_code:
         return text
     amount = Amount(text or cell_of(value))
     amount.exact = cell_of(value)
@@ -82,10 +86,12 @@ def _number(value: float, tokens: list[str]) -> str:
     parts = [str(value) if token.lower() == "general" else _literal(token) for token in tokens]
     left = [n for n in range(point) if tokens[n] in _DIGITS]
     for n in reversed(left):
-        parts[n], whole = (whole, "") if n == left[0] else (whole[-1:], whole[:-1])
+        parts[n] = whole if n == left[0] else whole[-1:]
+        whole = whole.removesuffix(parts[n])
     for n in range(point + 1, len(tokens)):
         if tokens[n] in _DIGITS:
-            parts[n], fraction = fraction[:1], fraction[1:]
+            parts[n] = fraction[:1]
+            fraction = fraction[1:]
     if after:
         parts[point] = f"{whole}."
     return "".join(part for part, token in zip(parts, tokens, strict=True) if token != ",")

@@ -26,10 +26,13 @@ _EDGES = (
     ("start_pos", "end_pos"),
     ("begin", "end"),
 )
+_PLACES = ("span", "offsets", "offset", "position")  # Each holds both edges.
 _TYPES = ("label", "labels", "type", "entity_group", "entity_type", "label_type", "tag", "entity")
 _QUOTES = ("text", "word", "mention", "entity", "value")
 _SAMPLE_ENTITIES = 500
-_KINDS = Translation(lambda c: {Kind.SPACE: " ", Kind.ALONE: "."}.get(kind_of(c), "a"))
+# A text's shape has "a" for a letter, "." for what is a word by itself, and " " for a space.
+_WORD_IN_SHAPE = re.compile(r"a+|\.")
+_SHAPES = Translation(lambda c: {Kind.SPACE: " ", Kind.ALONE: "."}.get(kind_of(c), "a"))
 
 
 class Entity(NamedTuple):
@@ -42,7 +45,12 @@ class Entity(NamedTuple):
 class Annotated(NamedTuple):
     text: str
     entities: list[Entity]
-    line: int
+    file: str
+    line: int = 0
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 class Counting(NamedTuple):
@@ -87,7 +95,7 @@ def entities_in(value: Any) -> list[Entity]:
 def _entity(value: Any) -> Entity:
     if isinstance(value, dict):
         fields = lower_keys(value)
-        (place,) = fields.get("points", [fields])  # Dataturks keeps the offsets apart.
+        place = _place_of(fields)
         start, end = next((place[a], place[b]) for a, b in _EDGES if a in place and b in place)
         key = next(key for key in _TYPES if key in fields)
         (label,) = fields[key] if isinstance(fields[key], list) else [fields[key]]
@@ -98,29 +106,43 @@ def _entity(value: Any) -> Entity:
     return Entity(_whole(start), _whole(end), label.strip(), text)
 
 
+def _place_of(fields: dict[str, Any]) -> dict[str, Any]:
+    """The object that has an entity's edges, and perhaps its text."""
+    if "points" in fields:  # Dataturks
+        (place,) = fields["points"]
+        return place
+    edges = next((fields[key] for key in _PLACES if isinstance(fields.get(key), list | dict)), None)
+    if edges is None or any(start in fields and end in fields for start, end in _EDGES):
+        return fields
+    if isinstance(edges, list):
+        start, end = edges[0] if len(edges) == 1 else edges
+        edges = {"start": start, "end": end}
+    return {"text": fields.get("name"), **fields, **lower_keys(edges)}
+
+
 def _whole(offset: Any) -> int:
     if not float(offset).is_integer():
         raise ValueError(offset)
     return int(float(offset))
 
 
-def as_examples(rows: Sequence[Annotated], options: TableOptions, path: str) -> list[Example]:
+def as_examples(rows: Sequence[Annotated], options: TableOptions) -> list[Example]:
     """One way of counting holds for a whole file."""
     skipped = set(map(folded, options.skip_labels or ()))
     rows = [
         row._replace(entities=[e for e in row.entities if folded(e.label) not in skipped])
         for row in rows
     ]
-    counting = _COUNTINGS[_counting(rows, options.offsets, path)]
+    counting = _COUNTINGS[_counting(rows, options.offsets)]
     examples = []
     for row in rows:
         spans = sorted(set(counting.spans(row)))
-        _check(spans, row.text, f"{path}:{row.line}")
+        _check(spans, row.text, row.where)
         edges = [0, *(edge for span in spans for edge in span[:2]), len(row.text)]
         words = list(_words(row.text, edges))
         tagged = zip(words, tags.of_words(words, spans), strict=True)
         spans = [word._replace(label=tag) for word, tag in tagged]
-        examples.append(Example(row.text, None, None, path, row.line, spans))
+        examples.append(Example(row.text, None, None, row.file, row.line, spans))
     return examples
 
 
@@ -139,8 +161,11 @@ def _check(spans: Sequence[Span], text: str, where: str) -> None:
             )
 
 
-def _counting(rows: Sequence[Annotated], given: str | None, path: str) -> str:
-    """Only the entities' own texts overrule the usual way. An entity may be part of a word."""
+def _counting(rows: Sequence[Annotated], given: str | None) -> str:
+    """The value for --offsets. Only the entities' own texts overrule the usual way of counting.
+
+    Where another way merely cuts fewer words, the user is asked: an entity may be part of a word.
+    """
     every = [(row, entity) for row in rows for entity in row.entities]
 
     @functools.cache
@@ -156,7 +181,7 @@ def _counting(rows: Sequence[Annotated], given: str | None, path: str) -> str:
 
     def shown(n: int, way: str) -> str:
         row, (start, end, *_) = every[n]
-        return f"{path}:{row.line}: offsets {start} to {end} cover {covered(n, way)!r:.60}"
+        return f"{row.where}: offsets {start} to {end} cover {covered(n, way)!r:.60}"
 
     def is_likelier(way: str) -> bool:
         """Whether most of the entities that it moves become whole words, and hardly any is not."""
@@ -186,15 +211,15 @@ def _counting(rows: Sequence[Annotated], given: str | None, path: str) -> str:
                 f"give --offsets={chosen}."
             )
     if not given and chosen == "characters":
-        cut, still_cut = (_ends_inside_words(every, shift) for shift in (0, 1))
+        cut = _ends_inside_words(every, shift=0)
+        still_cut = _ends_inside_words(every, shift=1)
         # A segmenter disagrees with some entities, but not with most.
         if 2 * len(cut) > max(len(every[:_SAMPLE_ENTITIES]), 2) and len(cut) >= 2 * len(still_cut):
             raise ask(min(cut - still_cut), "inclusive")
     if wrong := misfits(chosen):
         logging.warning(
-            "%s. %d of %d entities are empty, cut a word or differ from their own text. If the "
-            "file counts in another way, give --offsets.",
-            *(shown(wrong[0], chosen), len(wrong), len(every)),
+            f"{shown(wrong[0], chosen)}. {len(wrong)} of {len(every)} entities are empty, cut a "
+            "word or differ from their own text. If the file counts in another way, give --offsets."
         )
     elif every:
         logging.info("%s, as with --offsets=%s.", shown(0, chosen), chosen)
@@ -211,10 +236,13 @@ def _fits(row: Annotated, entity: Entity, span: Span) -> bool:
 
 
 def _ends_inside_words(entities: Sequence[tuple[Annotated, Entity]], shift: int) -> set[int]:
-    """Which of the first entities would, if their ends moved. One with its own text is sure."""
+    """The numbers of the first entities that end inside a word if their ends move by `shift`.
+
+    This is for scripts without spaces. An entity that has its own text needs no such check.
+    """
 
     def is_cut(text: str, end: int) -> bool:
-        return is_inside_word(text, end) and not _cuts_a_word(text, end)  # That has its own rule.
+        return is_inside_word(text, end) and not _cuts_a_word(text, end)
 
     return {
         n
@@ -231,6 +259,6 @@ def _cuts_a_word(text: str, edge: int) -> bool:
 
 def _words(text: str, edges: Sequence[int]) -> Iterator[Span]:
     """Splits as the tokenizer does, and also at the edges of entities."""
-    kinds, pattern = text.translate(_KINDS), re.compile(r"a+|\.")
+    shape = text.translate(_SHAPES)
     for start, end in itertools.pairwise(edges):
-        yield from (Span(*match.span(), "") for match in pattern.finditer(kinds, start, end))
+        yield from (Span(*match.span(), "") for match in _WORD_IN_SHAPE.finditer(shape, start, end))

@@ -6,6 +6,7 @@ from typing import Any
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers import glue
+from bert_tf.readers.sources import Source
 
 
 def encoding_option() -> Any:
@@ -38,16 +39,16 @@ class DevOptions(PublicTaskOptions):
         None, "A folder with the files of --task_name, or with train, dev and test.", exists=True
     )
     xnli_language: str = option("zh", "The language of --task_name=xnli.")
-    dev_file: str | None = option(None, "Labelled examples to evaluate on.", exists=True)
+    dev_file: str | Source | None = option(None, "Labelled examples to evaluate on.", exists=True)
 
 
 class FileOptions(DevOptions):
     """Data files"""
 
-    train_file: str | None = option(
+    train_file: str | Source | None = option(
         None, "TSV, CSV, JSON Lines, xlsx, Parquet, or a folder per class.", exists=True
     )
-    test_file: str | None = option(None, "Examples to predict.", exists=True)
+    test_file: str | Source | None = option(None, "Examples to predict.", exists=True)
     dev_fraction: float = option(
         0.0, "With no dev file, hold out this share of each class.", minimum=0, maximum=0.9
     )
@@ -56,7 +57,9 @@ class FileOptions(DevOptions):
 class TableOptions(Options):
     """Columns (usual names such as text, sentence1 and label need no flags)"""
 
-    text_column: str | None = option(None, "The text's column: a name or a 0-based number.")
+    text_column: str | None = option(
+        None, "The text's column: a name, a dotted name such as data.text, or a 0-based number."
+    )
     pair_column: str | None = option(None, "The second text's column; 'none' to ignore it.")
     label_column: str | None = option(
         None, "The label's column; or one for each label or level, comma-separated."
@@ -87,7 +90,8 @@ class TableOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("skip_labels", "keep_columns", "number_columns"):
-            if isinstance(value := getattr(self, name), str):  # From Python, as a flag is typed.
+            value = getattr(self, name)
+            if isinstance(value, str):  # A program may give a list as the flag is typed.
                 object.__setattr__(self, name, value.split(","))
         separator = self.column_separator or ","
         if len(separator) > 1 and separator not in ("tab", "space", "none"):

@@ -1,34 +1,27 @@
 """Reads what an embedder learns from: pairs, triplets, scored pairs, or texts with classes."""
 
 import collections
-import contextlib
 import dataclasses
-import re
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from absl import logging
 
-from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.readers import judgements, labels, questions
-from bert_tf.readers.cells import Formula, Nested, cell_of, key_of
+from bert_tf.readers import column_names, judgements, labels, questions, records
+from bert_tf.readers.cells import Formula, Nested, cell_of, key_of, parse_printed
+from bert_tf.readers.column_names import PASSAGE, QUERY, first_of, name_of
 from bert_tf.readers.columns import ColumnError
 from bert_tf.readers.example import Example
-from bert_tf.readers.headers import Read, first_of, name_of, peek
-from bert_tf.readers.lines import format_of
 from bert_tf.readers.options import FileOptions, TableOptions
+from bert_tf.readers.sources import Source, open_source
 from bert_tf.readers.splits import read_split, require_split
 from bert_tf.readers.spool import spooled
+from bert_tf.readers.texts import peek_at_columns, read_examples
 
-QUERIES = ("query", "question", "anchor", "问题")
-PASSAGES = ("positive", "pos", "passage", "document", "context", "answer", "text", "答案")
-_FIRSTS = ("text_a", "sentence1", "text1", "premise", "question1", "#1 string", "text")
-_SECONDS = ("text_b", "sentence2", "text2", "hypothesis", "question2", "#2 string", "text_pair")
-_SCORES = ("score", "similarity", "label", "labels", "gold_label", "quality", "is_duplicate")
-_NEGATIVE = re.compile(r"(hard[_ ])?neg(ative)?s?[_ ]?\d*")
-_SCALE = re.compile(r".*(score|similarity|relatedness|rating).*|相似度")  # The name says so.
 _MOST_CLASSES = 20
-_MOST_NEGATIVES = 8  # For each match. Every row of a batch is as wide as the widest.
+_MOST_NEGATIVES = 8  # For each match, since every row of a batch is as wide as the widest.
 _SAMPLE_ROWS = 1000
 
 
@@ -43,14 +36,8 @@ def read_pairs(
     path = require_split(split, files)
     if files.task_name:
         examples = read_split(split, files, table)
-    elif _is_squad(path):
-        asked = questions.read(path, table.encoding)
-        has_answers = any(e.spans for e in asked)
-        examples = spooled(
-            Example(e.text, e.pair, None, path, e.line) for e in asked if e.spans or not has_answers
-        )
     else:
-        examples = _rows(path, table, negative_columns)
+        examples = _read(open_source(path), table, negative_columns)
     if not examples:
         raise UserError(f"{path} has no examples. Check the file.")
     _check(examples)
@@ -63,13 +50,16 @@ def kind_of(example: Example) -> str:
     return "pairs" if example.label is None else "scored pairs"
 
 
-def read_to_compare(path: str, table: TableOptions) -> tuple[list[Example], list[float] | None]:
+def read_to_compare(
+    path: str | Source, table: TableOptions
+) -> tuple[list[Example], list[float] | None]:
     """Pairs of texts, and their scores if they have any."""
-    names, read = peek(path, table, (), rereads=True)
+    source = open_source(path)
+    names = peek_at_columns(source, table, ())
     try:
-        examples = list(read(table, True))
+        examples = list(read_examples(source, table, labelled=True))
     except ColumnError:
-        examples = list(read(table, bool(table.label_column)))
+        examples = list(read_examples(source, table, labelled=bool(table.label_column)))
     if examples[0].pair is None:
         raise UserError(f"{path} has single texts. Name the second one's column in --pair_column.")
     if examples[0].label is None:
@@ -84,67 +74,200 @@ def read_to_compare(path: str, table: TableOptions) -> tuple[list[Example], list
     return examples, labels.label_values(examples)
 
 
-def _is_squad(path: str) -> bool:
-    with contextlib.suppress(OSError):
-        if format_of(path) == "json" and storage.size(path):  # A pipe has no size.
-            with storage.open_bytes(path) as file:
-                return bool(re.search(rb'"paragraphs"\s*:\s*\[\s*\{', file.read(4096)))
-    return False
-
-
-def _rows(path: str, table: TableOptions, negative_columns: Sequence[str]) -> Sequence[Example]:
-    names, read = peek(path, table, (*QUERIES, *PASSAGES))
-    text = table.text_column or first_of((*QUERIES, *_FIRSTS), names)
-    others = [name for name in names if name != name_of(text, names)]
-    partners = (*_SECONDS, *PASSAGES, "sentence") if name_of(text, names) in QUERIES else _SECONDS
-    pair = table.pair_column or first_of((*partners, "positive"), others) or "none"
+def _read(
+    source: Source, table: TableOptions, negative_columns: Sequence[str]
+) -> Sequence[Example]:
+    if not table.column_separator and questions.has_paragraphs(source, table.encoding):
+        return _questions_and_passages(source, table)
+    judged = itertools.chain(*column_names.JUDGED_PASSAGES)
+    names = peek_at_columns(source, table, (*QUERY, *PASSAGE), judged)
+    text, pair = _text_columns(names, table)
     table = dataclasses.replace(table, text_column=text, pair_column=pair, keep_columns=None)
     if pair == "none":
         if negative_columns:
-            raise UserError(f"{path}: --negative_columns go with pairs. Give --pair_column.")
+            raise UserError(f"{source}: --negative_columns go with pairs. Give --pair_column.")
         try:
-            found = read(table, True)
+            found = read_examples(source, table, labelled=True)
         except UserError as error:
             hint = "If the rows are pairs, give --text_column and --pair_column."
             raise UserError(f"{error} {hint}") from None
         return spooled(found)
-    negatives = list(negative_columns or filter(_NEGATIVE.fullmatch, others))
-    others = [name for name in others if name != name_of(pair, names)]
-    usual = [*filter(judgements.NAME.fullmatch, others), *(() if negatives else _SCORES)]
-    label = table.label_column or first_of(usual, others)
+
+    others = [name for name in names if name not in (name_of(text, names), name_of(pair, names))]
+    negatives = list(negative_columns)
+    if not negatives:
+        negatives = list(filter(column_names.NEGATIVE.fullmatch, others))
+        # DPR lists dozens of random passages before its hard ones, which they must not crowd out.
+        negatives.sort(key=lambda name: name in ("negative_ctxs", "negative_passages"))
+    usual_labels = list(filter(column_names.RELEVANCE.fullmatch, others))
+    for texts, marks in column_names.JUDGED_PASSAGES:
+        if marks in usual_labels and key_of(pair) != texts:  # They judge their own list alone.
+            usual_labels.remove(marks)
+    if not negatives:
+        usual_labels += column_names.SCORE
+    label = table.label_column or first_of(usual_labels, others)
     if label in (None, "none"):
-        return _unscored(read, table, negatives)
+        return _unscored(source, table, negatives)
     if negatives:
         raise UserError(
-            f"{path}: rows have a score or negatives, not both. To learn from the negatives, give "
-            "--label_column=none."
+            f"{source}: rows have a score or negatives, not both. To learn from the negatives, "
+            "give --label_column=none."
         )
-    rows = spooled(read(dataclasses.replace(table, label_column=label), True))
+    table = dataclasses.replace(table, label_column=label)
+    rows = spooled(_each_scored_text(read_examples(source, table, True, pair_may_be_list=True)))
     return _scored(rows, str(name_of(label, names)), is_inference=name_of(text, names) == "premise")
 
 
-def _unscored(read: Read, table: TableOptions, negatives: list[str]) -> Sequence[Example]:
+def _questions_and_passages(source: Source, table: TableOptions) -> Sequence[Example]:
+    asked = questions.read(source, table.encoding)
+    answered = [example for example in asked if example.spans]
+    return spooled(Example(e.text, e.pair, None, e.file, e.line) for e in answered or asked)
+
+
+def _text_columns(names: Sequence[str], table: TableOptions) -> tuple[str | None, str]:
+    """The values of --text_column and --pair_column."""
+    usual_pairs = [pair for pair in column_names.PAIRS if pair[0] not in QUERY]
+    text = table.text_column or first_of([*QUERY, *(first for first, _ in usual_pairs)], names)
+    partners = [second for _, second in usual_pairs]
+    if name_of(text, names) in QUERY:
+        partners += [*PASSAGE, "sentence"]
+        partners += [texts for texts, marks in column_names.JUDGED_PASSAGES if marks in names]
+    else:
+        partners += [name for name in column_names.POSITIVE if name != "pos"]  # Or part of speech.
+    others = [name for name in names if name != name_of(text, names)]
+    return text, table.pair_column or first_of(partners, others) or "none"
+
+
+def _unscored(source: Source, table: TableOptions, negatives: list[str]) -> Sequence[Example]:
     """Every row is a match. Unless a flag says so, no other column may seem to deny it."""
     is_sure = bool(negatives or table.label_column)
     kept = negatives if is_sure else ["all"]
-    found = read(dataclasses.replace(table, label_column=None, keep_columns=kept), False)
-    if is_sure:
-        return spooled(
-            dataclasses.replace(e, kept=(), negatives=tuple(_negatives(e))) for e in found
+    table = dataclasses.replace(table, label_column=None, keep_columns=kept)
+    rest = read_examples(source, table, labelled=False, pair_may_be_list=True)
+    sample = list(itertools.islice(rest, _SAMPLE_ROWS))
+    if not is_sure:
+        judgements.refuse_unread(sample, "label_column")
+    has_lists = _are_lists([row.pair or "" for row in sample])
+    listed_negatives = [
+        _are_lists([row.kept[n][1] for row in sample]) for n in range(len(sample[0].kept))
+    ]
+
+    def matches() -> Iterator[Example]:
+        unmatched = 0
+        unused = 0
+        for row in itertools.chain(sample, rest):
+            wrong = _negatives(row, listed_negatives) if negatives else ()
+            if not has_lists and not isinstance(row.pair, Nested):
+                yield dataclasses.replace(row, kept=(), negatives=wrong)
+                continue
+            right = list(filter(str.strip, _texts_in(row.pair or "", has_lists, row)))
+            if not right:
+                unmatched += 1
+                continue
+            unused += max(len(wrong) - _MOST_NEGATIVES * len(right), 0)
+            for number, text in enumerate(right):
+                own = _share_of(wrong, number)
+                yield dataclasses.replace(row, pair=text, kept=(), negatives=own)
+        if unmatched:
+            logging.warning(f"{source}: {unmatched:,} rows list no positive, and are left out.")
+        if unused:
+            logging.info(
+                f"{source}: a pair takes {_MOST_NEGATIVES} of its row's negatives at most, so "
+                f"{unused:,} are left out."
+            )
+
+    examples = spooled(matches())
+    first = examples[:_SAMPLE_ROWS] if has_lists else []
+    if first and all(str(example.pair).isdecimal() for example in first):
+        raise UserError(
+            f"{first[0].where}: the positives are numbers, such as {first[0].pair}. If they are "
+            "ids, put the passages' texts in their place."
         )
-    rows = spooled(found)
-    judgements.refuse_unread(rows[:_SAMPLE_ROWS], "label_column")
-    return spooled(dataclasses.replace(example, kept=()) for example in rows)
+    return examples
+
+
+def _negatives(row: Example, are_lists: Sequence[bool]) -> tuple[str, ...]:
+    """The texts in the row's kept cells."""
+    cells = zip((cell for _, cell in row.kept), are_lists, strict=True)
+    texts = (text for cell, is_list in cells for text in _texts_in(cell, is_list, row))
+    return tuple(filter(str.strip, texts))
+
+
+def _share_of(negatives: tuple[str, ...], number: int) -> tuple[str, ...]:
+    """Where a row has too many negatives, each of its positives takes the next few."""
+    if len(negatives) <= _MOST_NEGATIVES:
+        return negatives
+    start = number * _MOST_NEGATIVES
+    return tuple(negatives[n % len(negatives)] for n in range(start, start + _MOST_NEGATIVES))
+
+
+def _each_scored_text(rows: Iterator[Example]) -> Iterator[Example]:
+    """A row may list several second texts, with a score for each."""
+    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    has_lists = _are_lists([row.pair or "" for row in sample])
+    for row in itertools.chain(sample, rows):
+        if not has_lists and not isinstance(row.pair, Nested):
+            yield row
+            continue
+        texts = _texts_in(row.pair or "", has_lists, row)
+        scores = labels.parts_of(row, ",")
+        if len(texts) != len(scores):
+            raise UserError(
+                f"{row.where}: the row lists {len(texts)} texts and {len(scores)} scores. Give "
+                "each text a score; or if all belong to the query, add --label_column=none."
+            )
+        for text, score in zip(texts, scores, strict=True):
+            yield dataclasses.replace(row, pair=text, label=score)
+
+
+def _are_lists(column: Sequence[str]) -> bool:
+    """Whether every cell is a list. A single text may just look like one."""
+    filled = [cell for cell in column if isinstance(cell, Nested) or cell.strip()]
+    return bool(filled) and all(_items_in(cell) is not None for cell in filled)
+
+
+def _items_in(cell: str) -> Sequence[Any] | None:
+    """Of a list in JSON, or of one that a program printed into a table's cell."""
+    if isinstance(cell, Nested):
+        return [cell.value] if isinstance(cell.value, dict) else cell.value
+    if cell.startswith("[{"):
+        try:
+            return parse_printed(cell)
+        except ValueError:
+            return None
+    return labels.quoted_items(cell) if cell.startswith("[") else None
+
+
+def _texts_in(cell: str, is_list: bool, row: Example) -> list[str]:
+    """A cell holds a text, or a list of texts or of objects that have one under a usual name."""
+    if isinstance(cell, Formula):
+        raise UserError(f"{row.where}: {cell.fault}")
+    items = _items_in(cell) if is_list or isinstance(cell, Nested) else None
+    if items is None:
+        return [cell]
+    texts = []
+    for item in items:
+        if isinstance(item, dict):
+            fields = records.lower_keys(item)
+            item = fields.get(first_of(column_names.TEXT_OF_PASSAGE, fields) or "", item)
+        text = cell_of(item)
+        if isinstance(text, Nested):
+            raise UserError(
+                f"{row.where}: a cell must hold a text, or a list of texts, not {text!r:.60}. To "
+                "take one field of each object, give a dotted name such as positives.body."
+            )
+        texts.append(text)
+    return texts
 
 
 def _scored(rows: Sequence[Example], column: str, is_inference: bool) -> Sequence[Example]:
     """Tells judgements, scores and what may be classes apart, by the column's name and cells."""
     cells = {example.label for example in rows}
-    is_judged = bool(judgements.NAME.fullmatch(column))
+    is_judged = bool(column_names.RELEVANCE.fullmatch(column))
     are_marks = {*map(judgements.grade, cells)} <= {0, 1}
     if (is_judged and are_marks) or all(map(judgements.is_word, cells)):
         return _matches(rows)
-    is_scale = is_judged or bool(_SCALE.fullmatch(column))
+    is_scale = is_judged or bool(column_names.SCALE.fullmatch(column))
     if _may_be_classes(rows, is_scale, is_inference):
         return spooled(dataclasses.replace(e, label=ClassNumber(e.label)) for e in rows)
     return rows
@@ -162,8 +285,9 @@ def _may_be_classes(rows: Sequence[Example], is_scale: bool, is_inference: bool)
 
 
 def _matches(rows: Sequence[Example]) -> Sequence[Example]:
-    """The rows that are judged to match. They share out their query's other rows, as negatives."""
-    rejected, counts = collections.defaultdict(list), collections.Counter[str]()
+    """The rows that are judged to match. A query's other rows become its matches' negatives."""
+    rejected = collections.defaultdict(list)
+    counts = collections.Counter[str]()
     for example in rows:
         query = key_of(example.text)
         if judgements.grade(example.label):
@@ -172,7 +296,8 @@ def _matches(rows: Sequence[Example]) -> Sequence[Example]:
             rejected[query].append(example.pair or "")
     if not counts:
         raise UserError(f"{rows[0].file}: no row is judged to match. Check --label_column.")
-    matches, seen = [], collections.Counter[str]()
+    matches = []
+    seen = collections.Counter[str]()
     for example in rows:
         query = key_of(example.text)
         if judgements.grade(example.label):
@@ -188,21 +313,9 @@ def _matches(rows: Sequence[Example]) -> Sequence[Example]:
     return spooled(matches)
 
 
-def _negatives(example: Example) -> Iterator[str]:
-    """A cell holds one, a list of them, or none."""
-    for name, cell in example.kept:
-        value = cell.value if isinstance(cell, Nested) else cell
-        for text in map(cell_of, value) if isinstance(value, list | tuple) else [cell]:
-            if isinstance(text, Formula):
-                raise UserError(f"{example.where}: {text.fault}")
-            if isinstance(text, Nested):
-                raise UserError(f"{example.where}: {name!r} must hold a text, or a list of texts.")
-            if text.strip():
-                yield text
-
-
 def _check(examples: Sequence[Example]) -> None:
-    first, kind = examples[0], kind_of(examples[0])
+    first = examples[0]
+    kind = kind_of(first)
     for example in examples:
         if not example.text.strip() or (example.pair is not None and not example.pair.strip()):
             raise UserError(f"{example.where}: a text is empty. Fill it in, or remove the row.")
@@ -219,7 +332,6 @@ def _check(examples: Sequence[Example]) -> None:
                 f"{str(error).partition(' Regression')[0]} A pair's label says how alike its texts "
                 "are. If every pair belongs together, add --label_column=none."
             ) from None
-    has_negatives = any(example.negatives for example in examples)
-    logging.info(
-        "%s", f"{first.file}: {len(examples):,} {kind}{' with negatives' * has_negatives}."
-    )
+    if any(example.negatives for example in examples):
+        kind += " with negatives"
+    logging.info(f"{first.file}: {len(examples):,} {kind}.")

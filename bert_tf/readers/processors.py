@@ -3,7 +3,6 @@
 Its script is TensorFlow 1 code whose flags clash with ours, so it runs in a child process.
 """
 
-import dataclasses
 import json
 import os
 import re
@@ -20,13 +19,13 @@ from absl import logging
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers import tagged
+from bert_tf.readers.column_names import PROCESSOR_LABEL, PROCESSOR_PAIR, PROCESSOR_TEXT
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
+from bert_tf.readers.sources import Content, Source
 from bert_tf.readers.spool import spooled
 
 _HOST = Path(__file__).parents[1] / "commands" / "processor_host.py"
-_TEXTS, _PAIR = ("text_a", "text", "words", "tokens"), "text_b"
-_LABELS = ("label", "labels", "tags")
 
 # Makes a task's examples from the processor's labels and rows, whose fields may be of any type.
 Converter = Callable[[Iterable[Example], Sequence[str]], Sequence[Example]]
@@ -81,23 +80,32 @@ def read(
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         folder = Path(scratch)
         _run(processor, flags, splits, folder)
-        if (error := folder / "labels.error").exists():
-            raise _failure(processor, error)
-        listed = json.loads((folder / "labels.json").read_text())
-        labels, rows = [str(label).strip() for label in listed if label is not None], {}
-        if repeated := [label for label in labels if labels.count(label) > 1]:
-            raise UserError(f"{processor.name}.get_labels gives {repeated[0]!r} twice. Remove one.")
+        labels = _labels(processor, folder)
+        rows = {}
         for split in splits:
-            if not (error := folder / f"{split}.error").exists():
-                if (path := folder / f"{split}.jsonl").stat().st_size:
-                    rows[split] = convert(_rows(path, processor, split), labels)
-                elif split not in optional:
-                    raise UserError(f"{processor.name} gave no {split} examples. Check --data_dir.")
-            elif split in optional:
+            error = folder / f"{split}.error"
+            path = folder / f"{split}.jsonl"
+            if error.exists():
+                if split not in optional:
+                    raise _failure(processor, error)
                 logging.warning("Going on without %s examples: %s", split, error.read_text("utf-8"))
-            else:
-                raise _failure(processor, error)
+            elif path.stat().st_size:
+                rows[split] = convert(_rows(path, processor, split), labels)
+            elif split not in optional:
+                raise UserError(f"{processor.name} gave no {split} examples. Check --data_dir.")
     return Processed(labels, rows)
+
+
+def _labels(processor: Processor, folder: Path) -> list[str]:
+    error = folder / "labels.error"
+    if error.exists():
+        raise _failure(processor, error)
+    listed = json.loads((folder / "labels.json").read_text())
+    labels = [str(label).strip() for label in listed if label is not None]
+    for label in labels:
+        if labels.count(label) > 1:
+            raise UserError(f"{processor.name}.get_labels gives {label!r} twice. Remove one.")
+    return labels
 
 
 def _run(
@@ -109,27 +117,18 @@ def _run(
         "script": os.path.abspath(processor.script),
         "flags": given | {"output_dir": str(folder / "output")},
         "splits": splits,
-        "fields": [*_TEXTS, _PAIR, *_LABELS],
+        "fields": [*PROCESSOR_TEXT, *PROCESSOR_PAIR, *PROCESSOR_LABEL],
     }
     (folder / "request.json").write_text(json.dumps(request))
     logging.info("Reading examples with %s, from %s.", processor.name, processor.script)
-    line = [
-        sys.executable,
-        "-B",
-        "-P",
-        str(_HOST),
-        str(folder),
-    ]
+    command = [sys.executable, "-B", "-P", str(_HOST), str(folder)]
     # A fixed hash seed, so that labels which came through a set have one order in every run.
     environment = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONHASHSEED": "0", **os.environ}
     environment |= {"CUDA_VISIBLE_DEVICES": "", "TPU_LOAD_LIBRARY": "0"}
     with open(folder / "printed", "wb") as printed:
-        streams: dict[str, Any] = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": printed,
-            "stderr": printed,
-        }
-        status = subprocess.run(line, env=environment, check=False, **streams).returncode
+        status = subprocess.call(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=printed, stderr=printed
+        )
     if status or not any(folder.glob("labels.*")):
         last = (folder / "printed").read_bytes()[-500:].decode(errors="replace")
         raise UserError(
@@ -145,22 +144,21 @@ def _failure(processor: Processor, error: Path) -> UserError:
 
 
 def _rows(path: Path, processor: Processor, split: str) -> Iterator[Example]:
-    """A test example's label is dropped: the original makes processors invent one."""
+    """A test example's label is dropped, since Google's BERT code makes processors invent one."""
 
     def records() -> Iterator[dict[str, Any]]:
         with open(path) as file:
             yield from map(json.loads, file)
 
-    has_pairs = any(record.get(_PAIR) for record in records())
-    source = f"{processor.name}.get_{split}_examples"
+    def field(record: dict[str, Any], names: Sequence[str]) -> Any:
+        return next((record[name] for name in names if record.get(name) is not None), None)
+
+    has_pairs = any(field(record, PROCESSOR_PAIR) for record in records())
+    name = f"{processor.name}.get_{split}_examples"
     for number, record in enumerate(records(), 1):
-        text: Any
-        text, label = (
-            next((record[name] for name in names if record.get(name) is not None), None)
-            for names in (_TEXTS, _LABELS)
-        )
-        pair = (record.get(_PAIR) or "") if has_pairs else None
-        yield Example(text, pair, None if split == "test" else label, source, number)
+        pair = (field(record, PROCESSOR_PAIR) or "") if has_pairs else None
+        label = None if split == "test" else field(record, PROCESSOR_LABEL)
+        yield Example(field(record, PROCESSOR_TEXT), pair, label, name, number)
 
 
 def as_texts(rows: Iterable[Example], labels: Sequence[str]) -> Sequence[Example]:
@@ -169,22 +167,26 @@ def as_texts(rows: Iterable[Example], labels: Sequence[str]) -> Sequence[Example
 
 def as_sentences(rows: Iterable[Example], labels: Sequence[str]) -> Sequence[Example]:
     """Words and their tags, each as a list or divided by spaces."""
-    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
-        for row in rows:
-            given: list[Any] = [row.text, row.label]
-            words, tags = (re.findall("[^ ]+", v) if isinstance(v, str) else v for v in given)
-            if tags is not None and not (isinstance(tags, list) and len(words or ()) == len(tags)):
-                raise UserError(
-                    f"{row.where}: the words {words!r:.60} and the tags {tags!r:.60} differ in "
-                    "number. Make the processor give one tag for each word."
-                )
-            record = {"tokens": words, "tags": tags and list(map(str, tags))}
-            print(json.dumps(record) if words else "", file=file, flush=True)
-        try:
-            sentences = tagged.read(file.name, TableOptions(), row.label is not None, labels)
-        except UserError as error:
-            raise UserError(str(error).replace(file.name, row.file)) from None
-    return [dataclasses.replace(sentence, file=row.file) for sentence in sentences]
+    records: list[tuple[int, Any]] = []
+    for row in rows:
+        words = _as_list(row.text)
+        tags = _as_list(row.label)
+        if tags is not None and not (isinstance(tags, list) and len(words or ()) == len(tags)):
+            raise UserError(
+                f"{row.where}: the words {words!r:.60} and the tags {tags!r:.60} differ in "
+                "number. Make the processor give one tag for each word."
+            )
+        if words:
+            records.append((int(row.line), {"tokens": words, "tags": tags}))
+    source = Source(row.file, Content.RECORD, lambda _: iter(records))
+    return tagged.read(source, TableOptions(), row.label is not None, labels)
+
+
+def _as_list(value: Any) -> Any:
+    """Only an ASCII space divides words: an ideographic one may be a word."""
+    if isinstance(value, str):
+        return re.findall("[^ ]+", value)
+    return list(map(str, value)) if isinstance(value, list) else value
 
 
 def _as_text(example: Example) -> Example:

@@ -19,7 +19,8 @@ def read_sheet(path: str, sample_rows: int) -> Iterator[Row]:
     sample = list(itertools.islice(rows, sample_rows))
     width = max((len(cells) for _, cells in sample), default=0)
     for number, cells in itertools.chain(sample, rows):
-        yield number, [*cells, *[""] * (width - len(cells))][:width]
+        padding = [""] * (width - len(cells))
+        yield number, cells[:width] + padding
 
 
 def _rows(path: str) -> Iterator[Row]:
@@ -60,8 +61,8 @@ def _sheet(path: str, values: bool) -> Iterator[Any]:
             if others and not values:
                 names = ", ".join(repr(other.title) for other in others)
                 logging.warning(
-                    "%s: reading the sheet %r, and not %s. To read another, move it to the front.",
-                    *(path, sheet.title, names),
+                    f"{path}: reading the sheet {sheet.title!r}, and not {names}. To read another, "
+                    "move it to the front."
                 )
             sheet.reset_dimensions()  # Some programs do not update the size that the file states.
             yield from sheet.iter_rows()

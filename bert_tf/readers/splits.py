@@ -9,8 +9,8 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.readers import glue, labels
 from bert_tf.readers.example import Example
-from bert_tf.readers.lines import read_lines
 from bert_tf.readers.options import DevOptions, TableOptions
+from bert_tf.readers.sources import Content, Source, open_source
 from bert_tf.readers.spool import spooled
 from bert_tf.readers.texts import read_examples
 
@@ -19,10 +19,11 @@ _NAMES = {"train": "train(ing)?", "dev": "dev|val(id|idation)?|eval", "test": "t
 _OUTPUTS = (".tf_record", "_results.tsv", "_results.txt", "_scores.txt", ".old.tsv", ".old.txt")
 
 
-def find_split(split: str, files: DevOptions) -> str | None:
-    """The path of "train", "dev" or "test", if there is one."""
-    if (path := getattr(files, f"{split}_file")) or not files.data_dir:
-        return path
+def find_split(split: str, files: DevOptions) -> str | Source | None:
+    """The path or the source of "train", "dev" or "test", if there is one."""
+    named = getattr(files, f"{split}_file")
+    if named or not files.data_dir:
+        return named
     if files.task_name:
         name = getattr(glue.task_named(files.task_name), split).file
         path = os.path.join(files.data_dir, name.format(language=files.xnli_language))
@@ -47,7 +48,7 @@ def _holds_events(path: str) -> bool:
     return any(name.startswith("events.out.") for name in storage.names_in(path))
 
 
-def require_split(split: str, files: DevOptions) -> str:
+def require_split(split: str, files: DevOptions) -> str | Source:
     if path := find_split(split, files):
         return path
     expected = f"{split}.*"
@@ -66,8 +67,10 @@ def read_split(
     path = require_split(split, files)
     if files.task_name:
         layout = getattr(glue.task_named(files.task_name), split)
-        lines = read_lines(path, table.encoding, only_lf=True)
-        rows = glue.parse(lines, path, layout, files.xnli_language)
+        source = open_source(path, only_lf=True)
+        if source.content is not Content.LINE:
+            raise UserError(f"--task_name is for GLUE's own files, and {path} is none. Drop it.")
+        rows = glue.parse(source.rows(table.encoding), source.name, layout, files.xnli_language)
         if split != "test":
             rows = labels.skipping(rows, table.skip_labels)
         elif table.keep_columns:

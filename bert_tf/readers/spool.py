@@ -16,7 +16,7 @@ _fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Examp
 
 
 def spooled(examples: Iterable[Example]) -> Sequence[Example]:
-    """A list if they fill less than a page."""
+    """Takes all the examples. They stay in a list if they fill less than a page."""
     rest = iter(examples)
     first = list(itertools.islice(rest, PAGE))
     return first if len(first) < PAGE else _Spool(itertools.chain(first, rest))
@@ -28,7 +28,8 @@ class _Spool(Sequence[Example]):
     def __init__(self, examples: Iterator[Example]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._starts, self._size = list[int](), 0
+        self._starts: list[int] = []  # Where each page begins in the file.
+        self._size = 0
         while rows := list(map(_fields, itertools.islice(examples, PAGE))):
             self._starts.append(self._file.tell())
             self._size += len(rows)

@@ -10,9 +10,8 @@ def read_synonyms(path: str) -> dict[str, list[str]]:
     """The other words of each lower-cased word's groups."""
     others: dict[str, list[str]] = {}
     for number, line in read_lines(path):
-        group = list(
-            filter(None, (word.strip().strip('"') for word in re.split("[,;|\t，、]", line)))
-        )
+        words = [word.strip().strip('"') for word in re.split("[,;|\t，、]", line)]
+        group = list(filter(None, words))
         if len(group) == 1:
             raise UserError(
                 f"{path}:{number}: a group needs two or more words, with commas between."

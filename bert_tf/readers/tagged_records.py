@@ -1,7 +1,6 @@
 """Reads tagged sentences from records with named fields: JSON's objects, or a table's rows."""
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -9,32 +8,18 @@ from typing import Any
 from absl import logging
 
 from bert_tf.errors import UserError
-from bert_tf.readers import conll, labels, offsets
+from bert_tf.readers import conll, labels, offsets, records
 from bert_tf.readers.annotations import UNANNOTATED
-from bert_tf.readers.cells import Row, cell_of, key_of, printed
+from bert_tf.readers.cells import Row, cell_of, key_of, parse_printed
+from bert_tf.readers.column_names import DOCUMENT_ID, ENTITIES, SENTENCE_ID, TAGS, TEXT, WORDS
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
-from bert_tf.readers.records import lower_keys
 
-Record = tuple[int, dict[str, Any]]  # An empty one stands for an empty row.
-_WORDS = ("tokens", "words", "token", "word")
-_TEXTS = ("text", "sentence", "text_a", "content")
-_TAGS = ("tags", "ner_tags", "labels", "tag", "ner_tag", "ner", "label", "pos_tags", "upos")
-_SPANS = (
-    "entities",
-    "spans",
-    "label",
-    "labels",
-    "ents",
-    "annotations",
-    "annotation",
-    "entity_list",
-)
-NAMES = {*_WORDS, *_TEXTS, *_TAGS, *_SPANS}
-_ID = r"[ _-]?(#|id|idx|index|no\.?|num|number)?"
-_SENTENCE_ID = re.compile(f"sent(ence)?{_ID}")
-_DOCUMENT_ID = re.compile(f"(doc|document|file){_ID}")  # Each may number its sentences anew.
-_SEVERAL = re.compile(r"[\s,\x02[{]")
+NumberedRecord = tuple[int, dict[str, Any]]  # An empty record stands for an empty row.
+NAMES = {*WORDS, *TEXT, *TAGS, *ENTITIES}
+_SEVERAL_TAGS = re.compile(r"[\s,\x02[{]")
+_LONGEST_SENTENCE = 200  # Words. More without a break mean that the table marks no sentences.
+# What a record of an unexpected shape raises while it is taken apart.
 _FAULTS = (StopIteration, AttributeError, KeyError, TypeError, ValueError, IndexError)
 
 
@@ -44,14 +29,16 @@ class UntaggedError(UserError):
 
 def is_header(names: Sequence[str]) -> bool:
     keys = set(map(key_of, names))
-    has_partner = keys & {*_TAGS, *_SPANS} or any(map(_SENTENCE_ID.fullmatch, keys - {"sentence"}))
-    return bool(keys & {*_WORDS, *_TEXTS} and has_partner)
+    has_partner = keys & {*TAGS, *ENTITIES} or any(map(SENTENCE_ID.fullmatch, keys - {"sentence"}))
+    return bool(keys & {*WORDS, *TEXT} and has_partner)
 
 
 def is_record(fields: dict[str, Any], text_column: str | None) -> bool:
     """Whether an object is one sentence, and not a column of them."""
-    values = [fields.get(key) for key in (*_WORDS, *_TEXTS, key_of(text_column or "text"))]
-    if isinstance(fields.get("text"), list) and not fields.keys() & {*_TAGS}:
+    values = [fields.get(key) for key in (*WORDS, *TEXT)]
+    if text_column:
+        values.append(records.value_at(fields, key_of(text_column)))
+    if isinstance(fields.get("text"), list) and not fields.keys() & {*TAGS}:
         return False
     return any(
         isinstance(value, str) or (isinstance(value, list) and all(type(v) is str for v in value))
@@ -64,27 +51,45 @@ def read(
 ) -> list[Example] | None:
     """None if the records are raw texts, and no tags are wanted."""
     rows = [(line, record) for line, value in found for record in _records(value, path, line)]
-    keys = list(dict.fromkeys(key for _, record in rows for key in record))
-    words = _key(options.text_column, (*_WORDS, *_TEXTS), keys)
-    tags = _key(options.label_column, (*_TAGS, *_SPANS), keys)
     if not rows:
         return []
+    _add_nested_fields(rows, options)
+    keys = list(dict.fromkeys(key for _, record in rows for key in record))
+    words = _key(options.text_column, (*WORDS, *TEXT), keys)
+    tags = _key(options.label_column, (*TAGS, *ENTITIES), keys)
     if labelled and not tags:
         raise UntaggedError(_expected(path, rows[0][0], keys))
     cells = [record.get(words or "") for _, record in rows if record]
-    if words and all(isinstance(cell, str | None) for cell in cells):
-        ids = next((key for key in keys if key != words and _SENTENCE_ID.fullmatch(key)), None)
-        # Sentences have spaces, or more than one tag.
-        column = [cell_of(record.get(tags or "")) for _, record in rows]
-        is_single = 2 * sum(bool(_SEVERAL.search(tag.strip())) for tag in column) < len(column)
-        is_short = 2 * sum(" " in (cell or "").strip() for cell in cells) < len(cells)
-        is_nested = any(isinstance(r.get(tags or ""), list | dict) for _, r in rows)
-        are_words = words in _WORDS or ids or (tags and labelled)
-        if are_words and is_single and is_short and not is_nested and not _are_listed(cells):
-            return _of_word_table(rows, words, tags if labelled else None, ids, path)
+    ids = next((key for key in keys if key != words and SENTENCE_ID.fullmatch(key)), None)
+    may_be_words = words in WORDS or ids or labelled
+    if words and may_be_words and _have_a_word_each(rows, cells, tags):
+        return _of_word_table(rows, words, tags if labelled else None, ids, path)
     if not labelled and not any(isinstance(_parsed(cell), list) for cell in cells):
         return None
     return _of_sentences([row for row in rows if row[1]], options, labelled, path)
+
+
+def _add_nested_fields(rows: Sequence[NumberedRecord], options: TableOptions) -> None:
+    """Gives each record a field for every dotted name in the flags."""
+    named = [options.text_column, options.label_column, *(options.keep_columns or ())]
+    for name in {key_of(str(name)) for name in named if "." in str(name)}:
+        for _, record in rows:
+            value = records.value_at(record, name)
+            if value is not records.ABSENT:
+                record[name] = value
+
+
+def _have_a_word_each(rows: Sequence[NumberedRecord], cells: list[Any], tags: str | None) -> bool:
+    """Sentences would have spaces, or more than one tag. `cells` are those of the words."""
+    if not all(isinstance(cell, str | None) for cell in cells):
+        return False
+    values = [record.get(tags or "") for _, record in rows]
+    if any(isinstance(value, list | dict) for value in values):
+        return False
+    with_several_tags = sum(bool(_SEVERAL_TAGS.search(cell_of(v).strip())) for v in values)
+    with_spaces = sum(" " in (cell or "").strip() for cell in cells)
+    is_single = 2 * with_several_tags < len(values) and 2 * with_spaces < len(cells)
+    return is_single and not all(isinstance(_parsed(cell), list) for cell in cells)
 
 
 def _records(value: Any, path: str, line: int) -> list[dict[str, Any]]:
@@ -99,7 +104,7 @@ def _records(value: Any, path: str, line: int) -> list[dict[str, Any]]:
                 return [{"tokens": value}]
             return [{"tokens": [word[0] for word in value], "tags": [word[-1] for word in value]}]
         if "paragraphs" not in value:
-            return [lower_keys(value)]
+            return [records.lower_keys(value)]
         sentences = [
             s["tokens"] for paragraph in value["paragraphs"] for s in paragraph["sentences"]
         ]
@@ -117,11 +122,12 @@ def _key(given: str | None, usual: Sequence[str], keys: Sequence[str]) -> str | 
 
 
 def _expected(path: str, line: int, keys: Iterable[str] = ()) -> str:
-    listed = ", ".join(keys)
-    return (
+    message = (
         f'{path}:{line}: expected "tokens" and as many "tags", or "text" and "entities" such '
         'as [[0, 3, "PER"]]. Name other keys in --text_column and --label_column.'
-    ) + f" The record has {listed:.200}." * bool(listed)
+    )
+    listed = ", ".join(keys)
+    return f"{message} The record has {listed:.200}." if listed else message
 
 
 def _parsed(cell: Any) -> Any:
@@ -130,20 +136,21 @@ def _parsed(cell: Any) -> Any:
     return items or cell
 
 
-def _are_listed(cells: Sequence[Any]) -> bool:
-    return all(isinstance(_parsed(cell), list) for cell in cells)
-
-
 def _of_word_table(
-    rows: Sequence[Record], words: str, tags: str | None, ids: str | None, path: str
+    rows: Sequence[NumberedRecord], words: str, tags: str | None, ids: str | None, path: str
 ) -> list[Example]:
-    """A sentence ends where a new id is given or, without ids, at an empty row."""
+    """A sentence ends where a new id is given or, without ids, at an empty row.
+
+    A document's id counts too, since each document may number its sentences anew.
+    """
     table: list[Row] = []
     current: dict[str, str] = {}
     for line, record in rows:
-        numbered = [key for key in record if key == ids or _DOCUMENT_ID.fullmatch(key)]
-        given = {key: cell for key in numbered if (cell := cell_of(record[key]).strip())}
-        if not given.items() <= current.items() or not (ids or record):
+        numbered = [key for key in record if key == ids or DOCUMENT_ID.fullmatch(key)]
+        cells = {key: cell_of(record[key]).strip() for key in numbered}
+        given = {key: cell for key, cell in cells.items() if cell}
+        has_new_id = not given.items() <= current.items()
+        if has_new_id or not (ids or record):
             table.append((line, []))
         current |= given
         if record:
@@ -151,7 +158,7 @@ def _of_word_table(
             if tags and not tag.strip():
                 raise UserError(f"{path}:{line}: the word has no tag. Add one, such as O.")
             table.append((line, [cell_of(record.get(words)).strip(" ") or " ", tag]))
-    if not ids and not conll.has_gaps(table) and len(table) > 200:
+    if not ids and not conll.has_gaps(table) and len(table) > _LONGEST_SENTENCE:
         raise UserError(
             f"{path}: nothing shows where a sentence ends. Add a column named sentence_id, or an "
             "empty row after each sentence."
@@ -162,13 +169,13 @@ def _of_word_table(
 
 
 def _of_sentences(
-    rows: Sequence[Record], options: TableOptions, labelled: bool, path: str
+    rows: Sequence[NumberedRecord], options: TableOptions, labelled: bool, path: str
 ) -> list[Example]:
     done = [row for row in rows if not (labelled and UNANNOTATED in row[1].values())]
     if len(done) < len(rows):
         logging.warning(
-            "%s: %d of %d texts were not annotated, or were rejected, and are left out.",
-            *(path, len(rows) - len(done), len(rows)),
+            f"{path}: {len(rows) - len(done)} of {len(rows)} texts were not annotated, or were "
+            "rejected, and are left out."
         )
     found = []
     for line, record in done:
@@ -177,13 +184,12 @@ def _of_sentences(
         except _FAULTS:
             raise UserError(_expected(path, line, record)) from None
     annotated = [f for f in found if not isinstance(f, Example)]
-    by_offsets = iter(offsets.as_examples(annotated, options, path))
+    by_offsets = iter(offsets.as_examples(annotated, options))
     examples = [f if isinstance(f, Example) else next(by_offsets) for f in found]
     if labelled or not options.keep_columns:
         return examples
-    kept = _kept(
-        options.keep_columns, list(dict.fromkeys(itertools.chain(*(r for _, r in rows)))), path
-    )
+    keys = list(dict.fromkeys(key for _, record in rows for key in record))
+    kept = _kept(options.keep_columns, keys, path)
     return [
         dataclasses.replace(example, kept=tuple((key, cell_of(record.get(key))) for key in kept))
         for example, (_, record) in zip(examples, rows, strict=True)
@@ -192,7 +198,7 @@ def _of_sentences(
 
 def _kept(wanted: Sequence[str], keys: Sequence[str], path: str) -> list[str]:
     if list(wanted) == ["all"]:
-        return [key for key in keys if key not in _WORDS]
+        return [key for key in keys if key not in WORDS]
     if lacking := [name for name in wanted if not _key(name, (), keys)]:
         raise UserError(
             f"{path} has no {lacking[0]!r}. Give --keep_columns some of {', '.join(keys)}."
@@ -206,8 +212,8 @@ def _sentence(
     def field(given: str | None, usual: Sequence[str]) -> Any:
         return record.get(_key(given, usual, list(record)) or "")
 
-    text = _parsed(field(options.text_column, (*_WORDS, *_TEXTS)))
-    row = _listed(field(options.label_column, _TAGS)) if labelled else None
+    text = _parsed(field(options.text_column, (*WORDS, *TEXT)))
+    row: Any = _listed(field(options.label_column, TAGS)) if labelled else None
     if isinstance(text, list) and "text" in record and not options.text_column:
         are_tags = isinstance(row, list) and row and all(isinstance(tag, str) for tag in row)
         if any(isinstance(word, dict) for word in text) or (labelled and text and not are_tags):
@@ -215,15 +221,19 @@ def _sentence(
     if not labelled and isinstance(text, str):
         return Example(text, None, None, path, line)
     if isinstance(text, str):
-        filled = [key for key in _SPANS if _are_entities(record.get(key))]  # Beside an empty one.
-        given = _listed(field(options.label_column, (*filled, *_SPANS, *_TAGS)))
-        if not (isinstance(given, list) and given and all(type(g) in (str, int) for g in given)):
-            return offsets.Annotated(text, offsets.entities_in(given), line)
-        row, words = given, re.split("[ \x02]+", text.strip(" "))
+        # A record may have an empty list under one usual name, and its entities under another.
+        filled = [key for key in ENTITIES if _are_entities(record.get(key))]
+        row = _listed(field(options.label_column, (*filled, *ENTITIES, *TAGS)))
+        if not (isinstance(row, list) and row and all(type(tag) in (str, int) for tag in row)):
+            return offsets.Annotated(text, offsets.entities_in(row), path, line)
+        words = re.split("[ \x02]+", text.strip(" "))
         text = words if len(words) == len(row) else list(text)  # Or a tag for each character.
-    pairs = zip(text, row if labelled else [""] * len(text), strict=True)  # type: ignore[arg-type]
-    tagged = [(word + "", str(tag) if type(tag) is int else tag.strip()) for word, tag in pairs]
-    return conll.sentence([word for word, _ in tagged], [tag for _, tag in tagged], path, line)
+    if not labelled:
+        row = [""] * len(text)
+    if len(row) != len(text) or not all(isinstance(word, str) for word in text):
+        raise ValueError("expected a tag for each word")
+    tags = [str(tag) if type(tag) is int else tag.strip() for tag in row]
+    return conll.sentence(list(text), tags, path, line)
 
 
 def _are_entities(value: Any) -> bool:
@@ -237,5 +247,5 @@ def _listed(cell: Any) -> Any:
     if (items := labels.quoted_items(cell)) is not None:
         return items
     if cell.startswith(("[", "{")) and not re.fullmatch(r"\[[\d\s]*]", cell):
-        return printed(cell)
+        return parse_printed(cell)
     return re.findall(r"[^][\s,\x02]+", cell)

@@ -1,4 +1,4 @@
-"""Tagging schemes. Entity tags are a prefix and a kind, such as B-PER; other tags are plain."""
+"""Tagging schemes. Entity tags are a prefix and a type, such as B-PER; other tags are plain."""
 
 import bisect
 import functools
@@ -9,7 +9,7 @@ from bert_tf.readers.example import Span
 
 _PREFIXED = re.compile(r"([BIMELSU])[-_](.+)", re.IGNORECASE)
 _SUFFIXED = re.compile(r"(.+)[-_]([BIMELSU])", re.IGNORECASE)
-UNTYPED = "ENTITY"  # The kind of a bare B or I.
+UNTYPED = "ENTITY"  # The type of a bare B or I.
 
 
 def prefixed(tags: Sequence[str]) -> list[str]:
@@ -36,22 +36,30 @@ def are_entities(tags: Iterable[str]) -> bool:
 
 @functools.lru_cache(4096)
 def parse(tag: str) -> tuple[str | None, bool, bool]:
-    """The kind, or None outside any entity; whether the tag begins one; whether it closes one."""
+    """The type, or None outside any entity; whether the tag begins one; whether it closes one."""
     if match := _PREFIXED.fullmatch(tag):
         return match[2], match[1].upper() in "BSU", match[1].upper() in "ELSU"
     return None if tag.upper() in ("O", "") else tag, True, True
 
 
 def inside(tag: str) -> str:
-    return f"I-{match[2]}" if (match := _PREFIXED.fullmatch(tag)) else tag
+    """The tag of the word that carries on this one's entity."""
+    match = _PREFIXED.fullmatch(tag)
+    return f"I-{match[2]}" if match else tag
 
 
 def to_bio(tags: Sequence[str]) -> list[str]:
     """From BIO, IOB1, BIOES, BMES or BILOU."""
-    converted, open_kind = [], None
-    for kind, begins, closes in map(parse, tags):
-        converted.append(f"{'B' if begins or kind != open_kind else 'I'}-{kind}" if kind else "O")
-        open_kind = None if closes else kind
+    converted = []
+    open_type = None
+    for entity_type, begins, closes in map(parse, tags):
+        if not entity_type:
+            converted.append("O")
+        elif begins or entity_type != open_type:
+            converted.append(f"B-{entity_type}")
+        else:
+            converted.append(f"I-{entity_type}")
+        open_type = None if closes else entity_type
     return converted
 
 
@@ -59,15 +67,16 @@ def entities(words: Sequence[Span], tags: Sequence[str]) -> list[Span]:
     found: list[Span] = []
     for word, tag in zip(words, to_bio(tags), strict=True):
         if tag != "O":
-            found.append(
-                Span(found.pop().start if tag[0] == "I" else word.start, word.end, tag[2:])
-            )
+            start = found.pop().start if tag.startswith("I") else word.start
+            found.append(Span(start, word.end, tag[2:]))
     return found
 
 
 def of_words(words: Sequence[Span], spans: Sequence[Span], prefixed: bool = True) -> list[str]:
     """Tags each word by the first of some sorted spans that it overlaps."""
-    tags, ends, last = [], [span.end for span in spans], None
+    tags = []
+    ends = [span.end for span in spans]
+    last = None
     for word in words:
         index = bisect.bisect_right(ends, word.start)
         span = spans[index] if index < len(spans) and spans[index].start < word.end else None

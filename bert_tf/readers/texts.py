@@ -1,78 +1,91 @@
-"""Reads a user's own file or folder as Examples."""
+"""Turns the rows of a table, or the files of a folder, into texts with their labels."""
 
 import contextlib
 import dataclasses
 import itertools
-import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from absl import logging
 
-from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.readers import labels
+from bert_tf.readers import column_names, folders, labels, tables
 from bert_tf.readers.cells import Formula, Nested, Row, exact, is_filled, key_of, repeats_header
-from bert_tf.readers.columns import (
-    KNOWN_NAMES,
-    MADE_BY,
-    ColumnError,
-    Columns,
-    describe,
-    find_columns,
-    label_in,
-)
-from bert_tf.readers.delimited import Lines
+from bert_tf.readers.columns import MADE_BY, ColumnError, Columns, describe, find_columns, label_in
 from bert_tf.readers.example import Example
 from bert_tf.readers.header_row import check_header, find_header
-from bert_tf.readers.lines import read_lines
 from bert_tf.readers.options import TableOptions
-from bert_tf.readers.tables import SAMPLE_ROWS, read_table
+from bert_tf.readers.sources import SAMPLE_ROWS, Content, Source, open_source
 
-_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|合计|总计|合計|總計|小计)\s*[:：]?")
+_LARGEST_NUMBER = 3e38  # Within float32.
 T = TypeVar("T")
 
 
 def read_examples(
-    path: str,
+    source: str | Source,
     options: TableOptions,
     labelled: bool | None,
     *,
     several: bool = False,
-    lines: Lines | None = None,
+    pair_may_be_list: bool = False,
 ) -> Iterator[Example]:
     """Finds the columns at once, then streams the rows.
 
     Labels are required if `labelled`, ignored if it is False, and read where there are any if it
     is None. Unless they are required, every row gives an Example, with its --keep_columns.
-    `several` is --label_type=multi. `lines` are the file's, if it has been opened already.
+    `several` is --label_type=multi.
     """
-    if storage.is_folder(path):
-        return _skipping(_folder_examples(path, options, labelled), options, labelled)
-    wanted = {key_of(name) for name in (options.text_column, options.label_column) if name}
-    table = read_table(path, options, wanted | KNOWN_NAMES, lines)
-    sample = list(itertools.islice(table.rows, SAMPLE_ROWS))
-    if not any(is_filled(cells) for _, cells in sample):
+    source = open_source(source)
+    if source.content is Content.FOLDER:
+        return _skipping(folders.read_texts(source.name, options, labelled), options, labelled)
+    path = source.name
+    table, sample = _open_table(source, options, ())
+    if not sample:
         raise UserError(f"{path} has no rows. Check that it is the right file.")
-    start, names = find_header(sample, table, options)
-    rows = sample[start:]
-    columns = find_columns(names, rows, options, labelled, path, several)
-    if start and not table.is_keyed:
-        check_header(sample[start - 1 :], columns, options, path)
-        if any(is_filled(cells) for _, cells in sample[: start - 1]):
-            logging.info(
-                "%s: the header is line %d. What is above is not read.", path, sample[start - 1][0]
-            )
-    if names != [""]:
-        describe(names, rows, columns, path)
-    needs_labels = bool(labelled) and labels.EMPTY not in (options.skip_labels or ())
-    found: Iterator[Row] = itertools.chain(rows, table.rows)
+    start, header = find_header(sample, table, options)
+    first_rows = sample[start:]
+    rows: Iterator[Row] = itertools.chain(first_rows, table.rows)
     if not table.is_keyed:
-        found = itertools.filterfalse(lambda row: repeats_header(row[1], names), found)
-    found = _data_rows(found, names, table.is_keyed and not labelled, path)
-    return _skipping(_examples(found, names, columns, needs_labels, path), options, labelled)
+        rows = itertools.filterfalse(lambda row: repeats_header(row[1], header), rows)
+    rows = _data_rows(rows, header, table.is_keyed and not labelled, path)
+    nested = tables.find_nested(_named_by_flags(options), header, first_rows)
+    if nested:
+        first_rows = list(tables.with_nested(first_rows, header, nested))
+        rows = tables.with_nested(rows, header, nested)
+
+    names = [*header, *nested]
+    columns = find_columns(names, first_rows, options, labelled, path, several)
+    if start and not table.is_keyed:
+        if not nested:  # A dotted name that was found proves the header.
+            check_header(sample[start - 1 :], columns, options, path)
+        if any(is_filled(cells) for _, cells in sample[: start - 1]):
+            line = sample[start - 1][0]
+            logging.info(f"{path}: the header is line {line}. What is above is not read.")
+    if names != [""]:
+        describe(names, first_rows, columns, path)
+    needs_labels = bool(labelled) and labels.EMPTY not in (options.skip_labels or ())
+    examples = _examples(rows, names, columns, needs_labels, pair_may_be_list, path)
+    return _skipping(examples, options, labelled)
+
+
+def peek_at_columns(
+    source: Source, options: TableOptions, usual: Collection[str], more: Iterable[str | None] = ()
+) -> list[str]:
+    """The columns' names in lower case, for a reader that chooses by what the table has.
+
+    `usual` are names that show a header, beside those that every reader knows. Dotted names, in
+    `options` or in `more`, are listed if they lead somewhere.
+    """
+    if source.content is Content.FOLDER:
+        return []
+    table, sample = _open_table(source, options, usual)
+    if not sample:
+        return []
+    start, header = find_header(sample, table, options, usual)
+    wanted = [*_named_by_flags(options), *(key_of(name) for name in more if name)]
+    return [*map(key_of, header), *tables.find_nested(wanted, header, sample[start:])]
 
 
 def with_stored_columns(
@@ -83,15 +96,13 @@ def with_stored_columns(
         options = dataclasses.replace(options, number_columns=stored.get("number_columns"))
     if not stored or options.text_column:
         return read(options)
-    forgotten = {"encoding": None, "keep_columns": None}
-    remembered = TableOptions.pick(stored | forgotten | options.non_default())
-    options = dataclasses.replace(
-        options, skip_labels=remembered.skip_labels, offsets=remembered.offsets
-    )
-    # A name is surely the same column. A number is only a last resort.
-    label_column = None if remembered.column_separator else remembered.label_column
-    by_name = not (remembered.text_column or label_column or "0").isdecimal()
-    first, second = (remembered, options) if by_name else (options, remembered)
+    not_inherited = {"encoding": None, "keep_columns": None}
+    trained = TableOptions.pick(stored | not_inherited | options.non_default())
+    options = dataclasses.replace(options, skip_labels=trained.skip_labels, offsets=trained.offsets)
+    # A name is surely the same column in another file. A number is only a last resort.
+    label_column = None if trained.column_separator else trained.label_column
+    has_names = not (trained.text_column or label_column or "0").isdecimal()
+    first, second = (trained, options) if has_names else (options, trained)
     try:
         return read(first)
     except ColumnError:
@@ -99,13 +110,29 @@ def with_stored_columns(
 
 
 def read_to_predict(
-    path: str, options: TableOptions, stored: dict[str, Any] | None
+    source: str | Source, options: TableOptions, stored: dict[str, Any] | None
 ) -> Iterator[Example]:
-    """As `remembering`, but it opens the file only once, so that it may be a pipe."""
-    copies = list(itertools.tee(read_lines(path, options.encoding)))
-    return with_stored_columns(
-        lambda table: read_examples(path, table, False, lines=copies.pop()), options, stored
-    )
+    """Texts without labels. `stored` are the columns that the model was trained on."""
+    source = open_source(source)
+    return with_stored_columns(lambda table: read_examples(source, table, False), options, stored)
+
+
+def _open_table(
+    source: Source, options: TableOptions, usual: Collection[str]
+) -> tuple[tables.Table, list[Row]]:
+    """The table, and its first rows, which are taken out of it; none if they are all empty."""
+    typed = {key_of(name) for name in (options.text_column, options.label_column) if name}
+    outer = {name.partition(".")[0] for name in typed}
+    with source.peeking():
+        table = tables.read_table(source, options, {*typed, *outer, *usual, *column_names.KNOWN})
+        sample = list(itertools.islice(table.rows, SAMPLE_ROWS))
+    return table, sample if any(is_filled(cells) for _, cells in sample) else []
+
+
+def _named_by_flags(options: TableOptions) -> list[str]:
+    names = [options.text_column, options.pair_column, *(options.label_column or "").split(",")]
+    names += [*(options.number_columns or ()), *(options.keep_columns or ())]
+    return [key_of(str(name)) for name in names if name]
 
 
 def _skipping(
@@ -117,7 +144,7 @@ def _skipping(
 
 
 def _data_rows(rows: Iterator[Row], names: list[str], every_row: bool, path: str) -> Iterator[Row]:
-    """Without empty rows."""
+    """Leaves out empty rows, unless `every_row` is wanted."""
     blanks: list[Row] = []
     is_empty = True
     for row in rows:
@@ -133,48 +160,62 @@ def _data_rows(rows: Iterator[Row], names: list[str], every_row: bool, path: str
 
 
 def _examples(
-    rows: Iterator[Row], names: list[str], columns: Columns, labelled: bool, path: str
+    rows: Iterator[Row],
+    names: list[str],
+    columns: Columns,
+    labelled: bool,
+    pair_may_be_list: bool,
+    path: str,
 ) -> Iterator[Example]:
     required = columns.used if labelled else columns._replace(label=()).used
+    may_be_nested = (*columns.label, columns.pair) if pair_may_be_list else columns.label
     named = [n for n, name in enumerate(names) if name] or range(len(names))
-    needed = 1 + max([*required, *(n for n in named if n not in columns.label)])
-    made_by = next((n for n, name in enumerate(names) if key_of(name) == MADE_BY), None)
+    fewest_cells = 1 + max([*required, *(n for n in named if n not in columns.label)])
+    keys = list(map(key_of, names))
+    made_by = keys.index(MADE_BY) if MADE_BY in keys else None
     to_keep = [(names[n] or f"column_{n}", n) for n in columns.kept]
-    seen: set[Any] = set()  # The labels before the last row's.
-    line, cells, label = 0, list[Any](), None
+
+    earlier_labels: set[Any] = set()  # A last row that has one of them is no row of totals.
+    line = 0
+    cells: list[Any] = []
+    label = None
     for line, cells in rows:
         if len(cells) != len(names):
-            if len(cells) < needed or is_filled(cells[len(names) :]):
+            if len(cells) < fewest_cells or is_filled(cells[len(names) :]):
                 raise UserError(
                     f"{path}:{line}: expected {len(names)} columns, found {len(cells)}. Add the "
                     "missing cell, or put quotes round a text that holds the separator."
                 )
-            cells += [None] * (len(names) - len(cells))
-        if labelled and len(seen) < labels.MAX_LABELS:
-            seen.add(label)
+            cells = cells + [None] * (len(names) - len(cells))
+        if labelled and len(earlier_labels) < labels.MAX_LABELS:
+            earlier_labels.add(label)
         try:
             for n in required:
                 if type(cells[n]) is not str:
-                    _check_cell(cells[n], names[n], n in columns.label)
+                    _check_cell(cells[n], names[n], n in columns.label, n in may_be_nested)
             has_label = labelled or all(_is_value(cells[n]) for n in columns.label)
             label = _label(cells, names, columns, labelled) if has_label else None
-            numbers = tuple([_number(exact(cells[n]), names[n]) for n in columns.numbers])
+            numbers: tuple[float, ...] = ()
+            if columns.numbers:
+                numbers = tuple(_number(exact(cells[n]), names[n]) for n in columns.numbers)
         except ValueError as error:
             raise UserError(f"{path}:{line}: {error}") from None
         pair = None if columns.pair is None else cells[columns.pair]
         is_made = made_by is not None and is_filled([cells[made_by]])
         kept = tuple([(name, cells[n] or "") for name, n in to_keep]) if to_keep else ()
         yield Example(cells[columns.text], pair, label, path, line, None, is_made, kept, numbers)
+
     if len(names) > 1 and _is_total(cells, columns):
         fault = f"{path}:{line}: this looks like a row of totals, not an example. Remove it."
-        if labelled and label not in seen:
+        if labelled and label not in earlier_labels:
             raise UserError(fault)
-        logging.warning("%s", fault)
+        logging.warning(fault)
 
 
 def _number(cell: str, name: str) -> float:
     with contextlib.suppress(ValueError):
-        if abs(value := float(cell)) < 3e38:  # Not NaN, and within float32.
+        value = float(cell)
+        if abs(value) < _LARGEST_NUMBER:  # This refuses NaN too.
             return value
     raise ValueError(f"{name} is {cell!r:.40}. Write a number such as 3.5, with a decimal point.")
 
@@ -193,16 +234,18 @@ def _is_value(cell: Any) -> bool:
     return cell is not None and not isinstance(cell, Formula)
 
 
-def _check_cell(cell: Any, name: str, is_label: bool) -> None:
+def _check_cell(cell: Any, name: str, is_label: bool, may_be_nested: bool) -> None:
     if cell is None:
-        remedy = f", or leave such rows out with --skip_labels={labels.EMPTY}" * is_label
-        raise ValueError(f"the record has no {name!r}. Add it{remedy}.")
+        remedy = "Add it"
+        if is_label:
+            remedy += f", or leave such rows out with --skip_labels={labels.EMPTY}"
+        raise ValueError(f"the record has no {name!r}. {remedy}.")
     if isinstance(cell, Formula):
         raise ValueError(cell.fault)
-    if isinstance(cell, Nested) and not is_label:
+    if isinstance(cell, Nested) and not may_be_nested:
         raise ValueError(
-            f"{name!r} holds a list or an object, not a text. Join it into one string, or name "
-            "another column in --text_column."
+            f"{name!r} holds a list or an object, not a text. Join it into one string; or give the "
+            f"flag, such as --text_column, another column or a part of this one: {name}.KEY."
         )
 
 
@@ -212,35 +255,3 @@ def _is_total(cells: list[Any], columns: Columns) -> bool:
     text = key_of(cells[columns.text])
     has_text = any(map(str.isalpha, text)) and not _TOTAL.fullmatch(text)
     return bool(filled and _TOTAL.fullmatch(filled[0])) and not has_text
-
-
-def _folder_examples(
-    folder: str, options: TableOptions, labelled: bool | None
-) -> Iterator[Example]:
-    """A file per text, in a folder per class. Texts to predict may lie in the folder itself."""
-
-    def entries(parent: str, folders: bool) -> list[str]:
-        names = [name for name in storage.names_in(parent) if name[0] != "."]
-        paths = [os.path.join(parent, n) for n in names if n.lower() not in _SYSTEM_FILES]
-        return [path for path in paths if storage.is_folder(path) == folders]
-
-    classes = entries(folder, folders=True)
-    if labelled and not classes:
-        raise UserError(f"{folder} has no folder per class in it. Name a file, or add them.")
-    if not labelled and list(options.keep_columns or ["file"]) not in (["file"], ["all"]):
-        raise UserError(f"{folder} is a folder. Its only column to keep is --keep_columns=file.")
-    for inner in (path for parent in classes for path in entries(parent, folders=True)):
-        raise UserError(
-            f"{inner} is a folder inside a class, so its texts would be left out. Name the folder "
-            f"that holds the classes, such as {os.path.dirname(inner)}, or move the texts up."
-        )
-    paths = [path for parent in classes or [folder] for path in entries(parent, folders=False)]
-    if not paths:
-        raise UserError(f"{folder} has no texts. Check that it is the right folder.")
-    announced: set[str] = set()
-    for path in paths:
-        lines = read_lines(path, options.encoding, announced=announced)
-        has_label = classes and labelled is not False
-        label = os.path.basename(os.path.dirname(path)) if has_label else None
-        kept = (("file", path),) if options.keep_columns and not labelled else ()
-        yield Example("\n".join(line for _, line in lines), None, label, path, kept=kept)

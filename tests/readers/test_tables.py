@@ -220,8 +220,18 @@ def test_fasttext_labels_anywhere_and_with_the_flags_for_a_table(write):
     flags = {"header": False, "label_column": "0", "text_column": "1", "column_separator": "space"}
     assert read(path, **flags)[1].text == "cold soup"
     (example,) = read(write("__label__a late box\n"), **flags)
-    assert (example.text, example.label) == ("late box", "__label__a")
+    assert (example.text, example.label) == ("late box", "a")
     assert labels.label_ids([example], ["b", "a"]) == [1]
+
+
+def test_a_model_whose_labels_have_fasttexts_prefix_is_still_scored_rightly(write):
+    stored = {"header": False, "label_column": "0", "text_column": "1", "column_separator": "space"}
+    path = str(write("__label__b late box\n__label__a cold soup\n"))
+    examples = texts.with_stored_columns(
+        lambda table: list(texts.read_examples(path, table, True)), TableOptions(), stored
+    )
+    assert [example.text for example in examples] == ["late box", "cold soup"]
+    assert labels.label_ids(examples, ["__label__a", "__label__b"]) == [1, 0]
 
 
 def task(text, *results):

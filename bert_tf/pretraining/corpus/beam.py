@@ -65,7 +65,8 @@ def generate(
 
 def _check_workers(runner: str, options: PipelineOptions) -> None:
     """Without bert-tf, Dataflow would start its machines and only then fail on every one."""
-    setup, image = options.view_as(SetupOptions), options.view_as(WorkerOptions).sdk_container_image
+    setup = options.view_as(SetupOptions)
+    image = options.view_as(WorkerOptions).sdk_container_image
     ways = setup.setup_file, setup.extra_packages, setup.requirements_file, image
     if "dataflow" in runner.lower() and not any(ways):
         raise UserError(

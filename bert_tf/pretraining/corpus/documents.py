@@ -24,7 +24,7 @@ _MAY_BE_CHINESE = re.compile("[\u3400-\ufaff]")
 
 
 def tokenize(texts: Iterable[str], tokenizer: Tokenizer, segmenter: str) -> list[Sentence]:
-    space = " " * isinstance(tokenizer.rules, ByteRules)
+    space = " " if isinstance(tokenizer.rules, ByteRules) else ""
 
     def tokens_of(text: str) -> list[int]:
         # Sentences are joined as ids, so a byte-level vocabulary must see the space between them.
@@ -53,7 +53,8 @@ def _write(sentences: Iterable[Sentence], *outputs: Callable[[array.array], Any]
     tokens = count = closed = 0
     for sentence in itertools.chain(sentences, [None]):
         if sentence:
-            tokens, count = tokens + len(sentence), count + 1
+            tokens += len(sentence)
+            count += 1
             add_tokens(sentence)
             add_sentence_end(array.array("q", [tokens]))
         elif sentence is None and count > closed:
@@ -70,7 +71,9 @@ class Documents:
         sentences: memoryview,
         documents: memoryview,
     ) -> None:
-        self.tokens, self._sentences, self._documents = tokens, sentences, documents
+        self.tokens = tokens
+        self._sentences = sentences
+        self._documents = documents
 
     @classmethod
     def in_memory(cls, sentences: Iterable[Sentence]) -> Self:

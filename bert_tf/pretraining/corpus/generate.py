@@ -26,9 +26,11 @@ def generate(
     paths = storage.matching(str(files.input_file))
     tokenizer = open_tokenizer(model)
     sentences = read_corpus(paths, files, as_original=options.original_order)
-    first = next(filter(tokenizer.encode, read_corpus(paths, files)), None)
+    sentences = itertools.dropwhile(lambda text: not tokenizer.encode(text), sentences)
+    first = next(sentences, None)
     if first is None:
         raise UserError(f"{files.input_file} holds no text. Check the files.")
+    sentences = itertools.chain([first], sentences)
 
     if shards.beam_runner:
         from bert_tf.pretraining.corpus import beam
@@ -61,15 +63,17 @@ def _in_original_order(
 
 
 def _report(tally: Tally, options: InstanceOptions) -> None:
-    instances, tokens = max(1, tally["instances"]), max(1, tally["tokens"])
+    instances = max(1, tally["instances"])
+    tokens = max(1, tally["tokens"])
     logging.info(
         f"{tally['documents']:,} documents, {tally['sentences']:,} sentences, "
-        f"{tally['instances']:,} instances of {tokens / instances:.0f} pieces on average; "
+        f"{tally['instances']:,} instances of {tokens / instances:.0f} tokens on average; "
         f"{tally['random'] / instances:.1%} random next sentences; "
         f"{tally['unknown'] / tokens:.2%} [UNK]."
     )
     warn_of_unknown_pieces("The corpus", tally["unknown"] / tokens)
-    is_whole, is_lines = tally["documents"] == 1, tally["sentences"] < 1.1 * tally["documents"]
+    is_whole = tally["documents"] == 1
+    is_lines = tally["sentences"] < 1.1 * tally["documents"]
     if options.sentence_objective == "next_sentence" and (is_whole or is_lines):
         what = "The corpus is one document" if is_whole else "The documents are single lines"
         logging.warning(

@@ -1,4 +1,4 @@
-"""Masks a pair of texts, and writes it as a record of the original's schema."""
+"""Masks a pair of texts, and writes it as a record in the schema of Google's BERT code."""
 
 import collections
 import random
@@ -22,13 +22,17 @@ class RecordMaker:
     def __init__(self, vocabulary: Vocabulary, options: InstanceOptions) -> None:
         if vocabulary.mask_id is None:
             raise UserError(f"The vocabulary has no {MASK}. Add it on a line of its own.")
-        self.vocabulary, self.options = vocabulary, options
-        self.mask_id, self.separators = vocabulary.mask_id, vocabulary.markers.separators
-        self.replacements, self.is_suffix = list(vocabulary.ids.values()), vocabulary.continues
+        self.vocabulary = vocabulary
+        self.options = options
+        self.mask_id = vocabulary.mask_id
+        self.separators = vocabulary.markers.separators
+        self.replacements = list(vocabulary.ids.values())
+        self.is_suffix = vocabulary.continues
 
     def make(self, documents: Documents, pair: Pair, rng: random.Random, tally: Tally) -> bytes:
         first, second = documents.tokens(*pair[:2]), documents.tokens(*pair[2:4])
-        vocabulary, markers = self.vocabulary, self.vocabulary.markers
+        vocabulary = self.vocabulary
+        markers = vocabulary.markers
         start, end = [2 * vocabulary.cls_id], [2 * vocabulary.sep_id]
         before, after = ([], start) if markers.cls_last else (start, [])
         tokens = [*before, *first, *end * (self.separators if second else 1)]
@@ -44,7 +48,8 @@ class RecordMaker:
         tally.update(instances=1, random=pair.is_random, tokens=len(ids))
         tally["unknown"] += ids.count(vocabulary.unk_id)
 
-        words, extra = None, {}
+        words = None
+        extra = {}
         if self.options.do_whole_word_mask:
             continues = [token & 1 or int(self.is_suffix[token >> 1]) for token in tokens]
             words = _words(candidates, continues)
@@ -99,7 +104,7 @@ class RecordMaker:
 def make_all(
     documents: Documents, maker: RecordMaker, rng: random.Random, tally: Tally
 ) -> list[bytes]:
-    """Every pass over a corpus that fits in memory, shuffled: the original's whole procedure."""
+    """Every pass over a corpus that fits in memory, shuffled, as Google's code makes them."""
     corpus = [documents[number] for number in range(len(documents))]
     rng.shuffle(corpus)
     records = [

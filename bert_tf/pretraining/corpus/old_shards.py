@@ -20,7 +20,8 @@ def replacing(shards: ShardOptions, inputs: Inputs) -> Iterator[None]:
         yield
         return
     parent, stem = os.path.split(shards.output_file.strip())
-    folder, new = SharedFolder(parent or ".", inputs), list(map(os.path.basename, shards.paths))
+    folder = SharedFolder(parent or ".", inputs)
+    new = list(map(os.path.basename, shards.paths))
     of_this_name = re.compile(re.escape(stem) + r"(-\d{5}-of-\d{5})?")
     old = [name for name in storage.names_in(folder.path) if of_this_name.fullmatch(name)]
     old = [name for name in old if name not in new]

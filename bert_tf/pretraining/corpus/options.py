@@ -10,15 +10,19 @@ SENTENCE_OBJECTIVES = ("next_sentence", "sentence_order", "none")
 class CorpusOptions(Options):
     """Corpus"""
 
-    input_file: str | None = option(None, "Comma-separated files or globs; .gz and .bz2 too.")
+    input_file: str | None = option(
+        None, "Comma-separated files or globs; .gz, .bz2, .xz and .zst too."
+    )
     input_format: str = option(
         "auto",
         "sentences: one on each line, a blank line between documents. paragraphs: the same, but "
         "lines are split into sentences. files: each file is a document of paragraphs. auto "
-        "recognises wikiextractor and jsonl, and otherwise means sentences.",
+        "recognises wikiextractor, JSON and tables, and otherwise means sentences.",
         choices=("auto", "sentences", "paragraphs", "files", "wikiextractor", "jsonl"),
     )
-    text_column: str = option("text", "The field of a JSON Lines record that holds its document.")
+    text_column: str | None = option(
+        None, "The column of a table or of JSON that holds the documents, unless it is named text."
+    )
     language: str = option("en", "The language whose abbreviations do not end a sentence.")
     encoding: str | None = encoding_option()
 
@@ -26,15 +30,15 @@ class CorpusOptions(Options):
 class InstanceOptions(Options):
     """Records"""
 
-    max_seq_length: int = option(128, "Word pieces in a record.", minimum=5, maximum=65_536)
-    max_predictions_per_seq: int = option(20, "The most masked pieces in a record.", minimum=1)
-    masked_lm_prob: float = option(0.15, "The share of pieces to mask.", minimum=0, maximum=1)
+    max_seq_length: int = option(128, "Tokens in a record.", minimum=5, maximum=65_536)
+    max_predictions_per_seq: int = option(20, "The most masked tokens in a record.", minimum=1)
+    masked_lm_prob: float = option(0.15, "The share of tokens to mask.", minimum=0, maximum=1)
     short_seq_prob: float = option(
         0.1, "The share of documents that are cut into shorter records.", minimum=0, maximum=1
     )
     dupe_factor: int = option(10, "Passes over the corpus, each masked afresh.", minimum=1)
     random_seed: int = option(12345, "Decides the pairs, the masks and the order.")
-    do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
+    do_whole_word_mask: bool = option(False, "Mask all the word pieces of a word together.")
     word_segmenter: str = option(
         "jieba",
         "What finds Chinese words for --do_whole_word_mask. spaces: the text is already segmented.",
@@ -47,7 +51,7 @@ class InstanceOptions(Options):
         choices=SENTENCE_OBJECTIVES,
     )
     original_order: bool = option(
-        False, "Make exactly the original's records: in one process, and all in memory."
+        False, "Make exactly the records of Google's BERT code: in one process, all in memory."
     )
 
     @property
@@ -69,7 +73,8 @@ class ShardOptions(Options):
 
     @property
     def paths(self) -> list[str]:
-        paths, count = [path.strip() for path in self.output_file.split(",")], self.num_shards
+        paths = [path.strip() for path in self.output_file.split(",")]
+        count = self.num_shards
         return [f"{paths[0]}-{n:05}-of-{count:05}" for n in range(count)] if count else paths
 
     def __post_init__(self) -> None:
@@ -84,7 +89,7 @@ class VocabularyOptions(Options):
     """Vocabulary"""
 
     output_file: str | None = option(None, "Learn a new vocabulary, and write it here.")
-    vocab_size: int = option(30_000, "The most pieces in a new vocabulary.", minimum=200)
+    vocab_size: int = option(30_000, "The most tokens in a new vocabulary.", minimum=200)
     output_dir: str | None = option(
         None, "Add words to --init_checkpoint, and write the new model here."
     )

@@ -1,6 +1,6 @@
 """Cuts documents into the two texts of each instance.
 
-Random numbers are drawn in the original's order, which `--original_order` relies on.
+Random numbers are drawn in the order of Google's BERT code, which `--original_order` relies on.
 """
 
 import bisect
@@ -33,7 +33,8 @@ def pairs_of(
     corpus: Corpus, number: int, options: InstanceOptions, rng: random.Random, separators: int = 1
 ) -> Iterator[Pair]:
     """One pass over one document."""
-    edges, objective = corpus[number], options.sentence_objective
+    edges = corpus[number]
+    objective = options.sentence_objective
     target = limit = options.max_seq_length - 2 - (0 if objective == "none" else separators)
     if rng.random() < options.short_seq_prob:
         target = rng.randint(min(2, limit), limit)
@@ -45,7 +46,8 @@ def pairs_of(
         is_random = objective == "next_sentence" and (stop - at == 1 or rng.random() < 0.5)
         if is_random:
             second = _random_text(corpus, number, target - (edges[middle] - start), rng)
-            pair, stop = Pair(start, edges[middle], *second, 1), middle  # The rest is read again.
+            pair = Pair(start, edges[middle], *second, 1)
+            stop = middle  # The rest is read again.
         elif objective == "none":
             pair = Pair(start, edges[stop], 0, 0, 0)
         else:  # A lone sentence can be put in order only by halves.
@@ -62,7 +64,8 @@ def _reach(edges: Sequence[int], start: int, length: int) -> int:
 
 def _random_text(corpus: Corpus, own: int, length: int, rng: random.Random) -> tuple[int, int]:
     for _ in range(10):
-        if (other := rng.randint(0, len(corpus) - 1)) != own:
+        other = rng.randint(0, len(corpus) - 1)
+        if other != own:
             break
     edges = corpus[other]
     start = rng.randint(0, len(edges) - 2)

@@ -1,24 +1,25 @@
-"""Reads a corpus as a stream of sentences."""
+"""Turns the rows of a corpus into a stream of sentences."""
 
+import dataclasses
 import html
-import itertools
 from collections.abc import Iterable, Iterator
 
 import sentencex
 
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus.options import CorpusOptions
-from bert_tf.readers import records
-from bert_tf.readers.lines import read_lines
+from bert_tf.readers import column_names, records
+from bert_tf.readers.options import TableOptions
+from bert_tf.readers.sources import Content, Source, open_source
+from bert_tf.readers.texts import peek_at_columns, read_examples
 
 END = ""  # In a stream of sentences, the end of a document.
-_SAMPLE_LINES = 100
 
 
 def read_corpus(
     paths: Iterable[str], options: CorpusOptions, as_original: bool = False
 ) -> Iterator[str]:
-    """In the original, a file's end does not end a document, and a lone CR ends no line."""
+    """In Google's BERT code, a file's end does not end a document, and a lone CR ends no line."""
     for path in paths:
         yield from read_sentences(path, options, as_original)
         if not as_original or options.input_format == "files":
@@ -26,40 +27,72 @@ def read_corpus(
 
 
 def read_sentences(path: str, options: CorpusOptions, as_original: bool = False) -> Iterator[str]:
-    numbered = read_lines(path, options.encoding, only_lf=as_original)
-    lines = itertools.dropwhile(
-        lambda line: not line[1], ((n, text.strip()) for n, text in numbered)
-    )
-    if (first := next(lines, None)) is None or first[0] > 1:
-        yield END
-    lines = itertools.chain([first] if first else [], lines)  # type: ignore[assignment]
-    kind = options.input_format
-    if kind == "auto":
-        sample = list(itertools.islice(lines, _SAMPLE_LINES))
-        lines = itertools.chain(sample, lines)  # type: ignore[assignment]
-        kind = "jsonl" if records.is_json(sample, path) else "sentences"
-        kind = "wikiextractor" if first and first[1].startswith("<doc ") else kind
-
-    if kind != "jsonl" and options.text_column != CorpusOptions.text_column:
+    file_format = "jsonl" if options.input_format == "jsonl" else None
+    source = open_source(path, file_format=file_format, only_lf=as_original)
+    layout = _layout_of(source, options)
+    if layout == "table":
+        paragraphs = _table_paragraphs(source, options)
+    elif options.text_column not in (None, "text"):
         raise UserError(
-            f"{path} is read as prose, so --text_column would do nothing. Save the documents as "
-            "JSON Lines, or drop the flag."
+            f"{path} is read as prose, so --text_column would do nothing. Save the documents as a "
+            "table or as JSON Lines, or drop the flag."
         )
-    texts: Iterable[str] = (text for _, text in lines)
-    if kind == "sentences":
-        yield from texts
+    else:
+        paragraphs = (line.strip() for _, line in source.rows(options.encoding))
+    if "sentences" in (layout, options.input_format):
+        yield from paragraphs
         return
-    if kind == "files":
-        texts = filter(None, texts)
-    elif kind == "wikiextractor":
-        texts = _wiki_paragraphs(texts)
-    elif kind == "jsonl":
-        texts = _json_paragraphs(lines, options.text_column, path)
-    for paragraph in texts:
+    if layout == "files":
+        paragraphs = filter(None, paragraphs)
+    elif layout == "wikiextractor":
+        paragraphs = _wiki_paragraphs(paragraphs)
+    for paragraph in paragraphs:
         if paragraph == END:
             yield END
         else:
             yield from filter(None, map(str.strip, sentencex.segment(options.language, paragraph)))
+
+
+def _layout_of(source: Source, options: CorpusOptions) -> str:
+    """A value of --input_format, or "table" for any source that has a document in each row."""
+    if source.content is not Content.LINE or options.input_format == "jsonl":
+        return "table"
+    if options.text_column:
+        names = peek_at_columns(source, _as_table(options), ())
+        if column_names.name_of(options.text_column, names) in names:
+            return "table"
+    if options.input_format != "auto":
+        return options.input_format
+    sample = source.first_rows(options.encoding)
+    first = next((line.strip() for _, line in sample if line.strip()), "")
+    if first.startswith("<doc "):
+        return "wikiextractor"
+    if records.is_json(sample, source.format):
+        return "table"
+    if source.format in ("csv", "tsv") and peek_at_columns(source, _as_table(options), ()) != [""]:
+        return "table"
+    return "sentences"
+
+
+def _as_table(options: CorpusOptions) -> TableOptions:
+    return TableOptions(options.text_column, pair_column="none", encoding=options.encoding)
+
+
+def _table_paragraphs(source: Source, options: CorpusOptions) -> Iterator[str]:
+    table = _as_table(options)
+    names = peek_at_columns(source, table, ())
+    if not names:  # One empty file among many is no fault.
+        return
+    column = options.text_column or column_names.first_of(column_names.TEXT, names)
+    if not column and names != [""]:
+        raise UserError(
+            f"{source} has no column named text. Name the documents' column in --text_column; or "
+            "if the file is no table, give --input_format=sentences or paragraphs."
+        )
+    for document in read_examples(source, dataclasses.replace(table, text_column=column), False):
+        text = document.text.encode(errors="ignore").decode()  # JSON may hold half a character.
+        yield from filter(str.strip, text.split("\n"))
+        yield END
 
 
 def _wiki_paragraphs(lines: Iterable[str]) -> Iterator[str]:
@@ -70,16 +103,3 @@ def _wiki_paragraphs(lines: Iterable[str]) -> Iterator[str]:
         elif not is_title and not line.startswith("<doc "):
             yield html.unescape(line)
         is_title = line.startswith("<doc ")
-
-
-def _json_paragraphs(lines: Iterable[tuple[int, str]], field: str, path: str) -> Iterator[str]:
-    key = field.strip().lower()
-    for number, record in records.read_records(lines, path, lambda r: isinstance(r.get(key), str)):
-        text = records.lower_keys(record).get(key) if isinstance(record, dict) else record
-        if not isinstance(text, str):
-            raise UserError(
-                f"{path}:{number}: the record has no text under {field!r}. Name its field "
-                "with --text_column."
-            )
-        yield from filter(str.strip, text.encode(errors="ignore").decode().split("\n"))
-        yield END

@@ -38,7 +38,9 @@ _PAIRS, _PAIR_SIZE = "pairs", len(Pair._fields)
 
 class _Worker:
     def __init__(self, scratch: str, tokenizer: Tokenizer, options: InstanceOptions) -> None:
-        self.scratch, self.tokenizer, self.options = scratch, tokenizer, options
+        self.scratch = scratch
+        self.tokenizer = tokenizer
+        self.options = options
         self.maker = RecordMaker(tokenizer.vocabulary, options)
 
     @functools.cached_property
@@ -60,7 +62,8 @@ class _Worker:
         return array.array("q", itertools.chain.from_iterable(pairs))
 
     def make(self, plans: list[int]) -> tuple[list[bytes], Tally]:
-        rng, tally = random.Random(f"{self.options.random_seed} masks {plans[0]}"), Tally()
+        rng = random.Random(f"{self.options.random_seed} masks {plans[0]}")
+        tally = Tally()
         read = functools.partial(corpus.read_array, self.pairs, "q")
         pairs = (Pair(*read(n * _PAIR_SIZE, (n + 1) * _PAIR_SIZE)) for n in plans)
         return [self.maker.make(self.documents, pair, rng, tally) for pair in pairs], tally
@@ -81,7 +84,8 @@ def generate(
         storage.remove_drafts(folder or ".", tuple(map(os.path.basename, shards.paths)))
     with pool_of(_Worker(scratch, tokenizer, options), shards.num_workers) as in_parallel:
         tally = _once(scratch, "corpus", lambda: _plan(sentences, scratch, options, in_parallel))
-        total, count = tally.pop("plans"), len(shards.paths)
+        total = tally.pop("plans")
+        count = len(shards.paths)
         with progress.bar("Writing", total, "records") as bar:
             for index, path in enumerate(shards.paths):
                 blocks = _shuffled_blocks(range(index, total, count), total, options.random_seed)
@@ -119,7 +123,8 @@ def _blocks(items: Iterable[Any], size_of: Callable[[Any], int], size: int) -> I
     block, filled = [], 0
     for item in items:
         block.append(item)
-        if (filled := filled + size_of(item)) >= size:
+        filled += size_of(item)
+        if filled >= size:
             yield block
             block, filled = [], 0
     if block:
