@@ -8,6 +8,7 @@ from typing import Any
 
 Row = tuple[int, list[Any]]  # A line number and its cells. A field that a record lacks is None.
 _ARRAY = re.compile(r"array\((\[.*?]),?\s*(dtype=\w+)?\)", re.DOTALL)
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class Nested(str):
@@ -77,7 +78,3 @@ def is_filled(cells: list[Any]) -> bool:
 def repeats_header(cells: list[Any], header: list[str]) -> bool:
     """Joined files repeat their header. But a text may equal the name of a table's only column."""
     return cells == header and sum(map(bool, header)) > 1
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)

@@ -11,6 +11,7 @@ from bert_tf.readers.lines import Lines
 
 MAX_DEPTH = 100
 ABSENT = object()  # What `value_at` gives where there is nothing. None is JSON's null.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 Records = Iterator[tuple[int, Any]]  # A line number, or a place in a list, and what is there.
 IsRecord = Callable[[dict[str, Any]], bool]
@@ -33,7 +34,7 @@ def is_json(sample: Lines, file_format: str) -> bool:
 
 def is_whole_value(line: str) -> bool:
     try:
-        json.loads(line, parse_int=str, strict=False)
+        _DECODER.decode(line)
     except (ValueError, RecursionError):
         return False
     return True
@@ -42,7 +43,7 @@ def is_whole_value(line: str) -> bool:
 def parse(text: str, name: str, line: int) -> Any:
     """Parses JSON that starts at `line` of the source `name`. Numbers stay as they were written."""
     try:
-        value = json.loads(text, parse_int=str, parse_float=str, strict=False)
+        value = _DECODER.decode(text)
         if text.count("[") + text.count("{") > MAX_DEPTH:
             _check_depth(value)
         return value

@@ -16,7 +16,7 @@ from bert_tf.readers.lines import BINARY_FORMATS, STANDARD_INPUT, format_of, rea
 from bert_tf.readers.sheets import read_sheet
 
 SAMPLE_ROWS = 100  # A layout is recognised from this many first rows.
-_PARQUET_BATCH = 4096
+_PARQUET_BATCH = 1024
 
 NumberedRow = tuple[int, Any]  # A row's line, or its place counted from 1; and its content.
 
