@@ -23,23 +23,26 @@ _BRAT_OTHERS = tuple("REAMN#*")  # Relations, events, attributes, links, notes a
 
 def read_texts(folder: str, options: TableOptions, labelled: bool | None) -> Iterator[Example]:
     """A text's label is the name of its folder. Texts to predict may lie in `folder` itself."""
-    classes = _entries(folder, are_folders=True)
+    entries = _entries(folder)
+    classes = {path: _files_under(path) for path in entries if storage.is_folder(path)}
     if labelled and not classes:
         raise UserError(f"{folder} has no folder per class in it. Name a file, or add them.")
     if not labelled and list(options.keep_columns or ["file"]) not in (["file"], ["all"]):
         raise UserError(f"{folder} is a folder. Its only column to keep is --keep_columns=file.")
-    paths = _files_under(folder)
-    if _has_annotations(paths):
-        if labelled:
-            raise UserError(f"{folder} holds brat's entities, and no classes. Use run_tagger.")
+    paths = [path for entry in entries for path in classes.get(entry, [entry])]
+    is_brat = _has_annotations(paths)
+    if is_brat and labelled:
+        raise UserError(f"{folder} holds brat's entities, and no classes. Use run_tagger.")
+    if is_brat:
         paths = _brat_texts(paths)
-        classes = []
     elif classes:
-        paths = [path for parent in classes for path in _files_of_class(parent)]
+        for parent, files in classes.items():
+            _refuse_inner_folders(parent, files)
+        paths = list(itertools.chain(*classes.values()))
     if not paths:
         raise UserError(f"{folder} has no texts. Check that it is the right folder.")
 
-    has_labels = bool(classes) and labelled is not False
+    has_labels = bool(classes) and not is_brat and labelled is not False
     keeps_path = bool(options.keep_columns) and not labelled
     announced: set[str] = set()
     for path in paths:
@@ -85,26 +88,27 @@ def read_brat(folder: str, options: TableOptions) -> list[Annotated]:
     return rows
 
 
-def _entries(folder: str, are_folders: bool) -> list[str]:
+def _entries(folder: str) -> list[str]:
     names = [name for name in storage.names_in(folder) if not name.startswith(".")]
-    paths = [os.path.join(folder, name) for name in names if name.lower() not in _SYSTEM_FILES]
-    return [path for path in paths if storage.is_folder(path) == are_folders]
+    return [os.path.join(folder, name) for name in names if name.lower() not in _SYSTEM_FILES]
 
 
 def _files_under(folder: str) -> list[str]:
-    paths = _entries(folder, are_folders=False)
-    for inner in _entries(folder, are_folders=True):
-        paths += _files_under(inner)
+    paths = []
+    for path in _entries(folder):
+        paths += _files_under(path) if storage.is_folder(path) else [path]
     return paths
 
 
-def _files_of_class(folder: str) -> list[str]:
-    if inner := _entries(folder, are_folders=True):
-        raise UserError(
-            f"{inner[0]} is a folder inside a class, so its texts would be left out. Name the "
-            f"folder that holds the classes, such as {folder}, or move the texts up."
-        )
-    return _entries(folder, are_folders=False)
+def _refuse_inner_folders(folder: str, paths: Sequence[str]) -> None:
+    """`paths` are all the files under a class's folder."""
+    for path in paths:
+        if os.path.dirname(path) != folder:
+            inner = os.path.join(folder, path[len(folder) + 1 :].split(os.sep)[0])
+            raise UserError(
+                f"{inner} is a folder inside a class, so its texts would be left out. Name the "
+                f"folder that holds the classes, such as {folder}, or move the texts up."
+            )
 
 
 def _has_annotations(paths: Sequence[str]) -> bool:
