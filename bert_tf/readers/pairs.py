@@ -3,14 +3,13 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from absl import logging
 
 from bert_tf.errors import UserError
-from bert_tf.readers import column_names, judgements, labels, questions, records
-from bert_tf.readers.cells import Formula, Nested, cell_of, key_of, parse_printed
+from bert_tf.readers import column_names, judgements, labels, passage_lists, questions
+from bert_tf.readers.cells import key_of
 from bert_tf.readers.column_names import PASSAGE, QUERY, first_of, name_of
 from bert_tf.readers.columns import ColumnError
 from bert_tf.readers.example import Example
@@ -21,7 +20,6 @@ from bert_tf.readers.spool import spooled
 from bert_tf.readers.texts import peek_at_columns, read_examples
 
 _MOST_CLASSES = 20
-_MOST_NEGATIVES = 8  # For each match, since every row of a batch is as wide as the widest.
 _SAMPLE_ROWS = 1000
 
 
@@ -114,7 +112,9 @@ def _read(
             "give --label_column=none."
         )
     table = dataclasses.replace(table, label_column=label)
-    rows = spooled(_each_scored_text(read_examples(source, table, True, pair_may_be_list=True)))
+    rows = spooled(
+        passage_lists.with_scores(read_examples(source, table, True, pair_may_be_list=True))
+    )
     return _scored(rows, str(name_of(label, names)), is_inference=name_of(text, names) == "premise")
 
 
@@ -147,117 +147,7 @@ def _unscored(source: Source, table: TableOptions, negatives: list[str]) -> Sequ
     sample = list(itertools.islice(rest, _SAMPLE_ROWS))
     if not is_sure:
         judgements.refuse_unread(sample, "label_column")
-    has_lists = _are_lists([row.pair or "" for row in sample])
-    listed_negatives = [
-        _are_lists([row.kept[n][1] for row in sample]) for n in range(len(sample[0].kept))
-    ]
-
-    def matches() -> Iterator[Example]:
-        unmatched = 0
-        unused = 0
-        for row in itertools.chain(sample, rest):
-            wrong = _negatives(row, listed_negatives) if negatives else ()
-            if not has_lists and not isinstance(row.pair, Nested):
-                yield dataclasses.replace(row, kept=(), negatives=wrong)
-                continue
-            right = list(filter(str.strip, _texts_in(row.pair or "", has_lists, row)))
-            if not right:
-                unmatched += 1
-                continue
-            unused += max(len(wrong) - _MOST_NEGATIVES * len(right), 0)
-            for number, text in enumerate(right):
-                own = _share_of(wrong, number)
-                yield dataclasses.replace(row, pair=text, kept=(), negatives=own)
-        if unmatched:
-            logging.warning(f"{source}: {unmatched:,} rows list no positive, and are left out.")
-        if unused:
-            logging.info(
-                f"{source}: a pair takes {_MOST_NEGATIVES} of its row's negatives at most, so "
-                f"{unused:,} are left out."
-            )
-
-    examples = spooled(matches())
-    first = examples[:_SAMPLE_ROWS] if has_lists else []
-    if first and all(str(example.pair).isdecimal() for example in first):
-        raise UserError(
-            f"{first[0].where}: the positives are numbers, such as {first[0].pair}. If they are "
-            "ids, put the passages' texts in their place."
-        )
-    return examples
-
-
-def _negatives(row: Example, are_lists: Sequence[bool]) -> tuple[str, ...]:
-    """The texts in the row's kept cells."""
-    cells = zip((cell for _, cell in row.kept), are_lists, strict=True)
-    texts = (text for cell, is_list in cells for text in _texts_in(cell, is_list, row))
-    return tuple(filter(str.strip, texts))
-
-
-def _share_of(negatives: tuple[str, ...], number: int) -> tuple[str, ...]:
-    """Where a row has too many negatives, each of its positives takes the next few."""
-    if len(negatives) <= _MOST_NEGATIVES:
-        return negatives
-    start = number * _MOST_NEGATIVES
-    return tuple(negatives[n % len(negatives)] for n in range(start, start + _MOST_NEGATIVES))
-
-
-def _each_scored_text(rows: Iterator[Example]) -> Iterator[Example]:
-    """A row may list several second texts, with a score for each."""
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    has_lists = _are_lists([row.pair or "" for row in sample])
-    for row in itertools.chain(sample, rows):
-        if not has_lists and not isinstance(row.pair, Nested):
-            yield row
-            continue
-        texts = _texts_in(row.pair or "", has_lists, row)
-        scores = labels.parts_of(row, ",")
-        if len(texts) != len(scores):
-            raise UserError(
-                f"{row.where}: the row lists {len(texts)} texts and {len(scores)} scores. Give "
-                "each text a score; or if all belong to the query, add --label_column=none."
-            )
-        for text, score in zip(texts, scores, strict=True):
-            yield dataclasses.replace(row, pair=text, label=score)
-
-
-def _are_lists(column: Sequence[str]) -> bool:
-    """Whether every cell is a list. A single text may just look like one."""
-    filled = [cell for cell in column if isinstance(cell, Nested) or cell.strip()]
-    return bool(filled) and all(_items_in(cell) is not None for cell in filled)
-
-
-def _items_in(cell: str) -> Sequence[Any] | None:
-    """Of a list in JSON, or of one that a program printed into a table's cell."""
-    if isinstance(cell, Nested):
-        return [cell.value] if isinstance(cell.value, dict) else cell.value
-    if cell.startswith("[{"):
-        try:
-            return parse_printed(cell)
-        except ValueError:
-            return None
-    return labels.quoted_items(cell) if cell.startswith("[") else None
-
-
-def _texts_in(cell: str, is_list: bool, row: Example) -> list[str]:
-    """A cell holds a text, or a list of texts or of objects that have one under a usual name."""
-    if isinstance(cell, Formula):
-        raise UserError(f"{row.where}: {cell.fault}")
-    items = _items_in(cell) if is_list or isinstance(cell, Nested) else None
-    if items is None:
-        return [cell]
-    texts = []
-    for item in items:
-        if isinstance(item, dict):
-            fields = records.lower_keys(item)
-            item = fields.get(first_of(column_names.TEXT_OF_PASSAGE, fields) or "", item)
-        text = cell_of(item)
-        if isinstance(text, Nested):
-            raise UserError(
-                f"{row.where}: a cell must hold a text, or a list of texts, not {text!r:.60}. To "
-                "take one field of each object, give a dotted name such as positives.body."
-            )
-        texts.append(text)
-    return texts
+    return spooled(passage_lists.with_negatives(itertools.chain(sample, rest), bool(negatives)))
 
 
 def _scored(rows: Sequence[Example], column: str, is_inference: bool) -> Sequence[Example]:
@@ -302,7 +192,7 @@ def _matches(rows: Sequence[Example]) -> Sequence[Example]:
         query = key_of(example.text)
         if judgements.grade(example.label):
             own = rejected[query][seen[query] :: counts[query]]
-            negatives = tuple(own[:_MOST_NEGATIVES])
+            negatives = tuple(own[: passage_lists.MOST_NEGATIVES])
             matches.append(dataclasses.replace(example, label=None, negatives=negatives))
             seen[query] += 1
     used = sum(len(match.negatives) for match in matches)
