@@ -11,8 +11,9 @@ import numpy as np
 
 from bert_tf import storage
 from bert_tf.checkpoints import default_models
-from bert_tf.checkpoints.folder import SavedWeights, open_tokenizer, open_weights
+from bert_tf.checkpoints.folder import open_tokenizer, open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.commands import run_classifier, run_embedder, run_squad, run_tagger
 from bert_tf.commands.flags import Flags
 from bert_tf.commands.inputs import inputs_of

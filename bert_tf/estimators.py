@@ -15,7 +15,7 @@ from sklearn.utils import multiclass, validation
 from bert_tf import api
 from bert_tf.checkpoints import folder
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.tensors import without_slots
 from bert_tf.errors import UserError
 from bert_tf.inference.interface import Predictor
 from bert_tf.loading import load
@@ -168,6 +168,6 @@ def _trained(train: Sequence[Example], flags: dict[str, Any]) -> dict[str, bytes
         run, kept = pathlib.Path(scratch, "run"), pathlib.Path(scratch, "kept")
         api.fine_tune(flags.pop("init_checkpoint", None), run, train=train, **flags)
         weights = folder.open_weights(ModelOptions(init_checkpoint=str(run)))
-        tensors = {name: weights.tensors[name] for name in bundle.without_slots(weights.tensors)}
+        tensors = {name: weights.tensors[name] for name in without_slots(weights.tensors)}
         folder.write_release(str(kept), dataclasses.replace(weights, tensors=tensors))
         return {path.name: path.read_bytes() for path in kept.iterdir()}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from bert_tf.text import characters
-from bert_tf.text.characters import MAX_WORD_LENGTH, Kind, Translation, kind_of
+from bert_tf.text.characters import MAX_WORD_LENGTH, CharacterClass, Translation, class_of
 from bert_tf.text.vocabulary import UNK, read_pieces
 from bert_tf.text.wordpiece import longest_first
 
@@ -25,10 +25,12 @@ _IS_LOWER_CASED = {
     **dict.fromkeys([f"multilingual{_BASE}", f"chinese{_BASE}"], True),
     **dict.fromkeys([f"cased{_BASE}", f"cased{_LARGE}", f"multi_cased{_BASE}"], False),
 }
-_CLEAN = Translation(lambda c: {Kind.DELETED: "", Kind.SPACE: " "}.get(kind_of(c), c))
+_CLEAN = Translation(
+    lambda c: {CharacterClass.DELETED: "", CharacterClass.SPACE: " "}.get(class_of(c), c)
+)
 _CHINESE_APART = Translation(lambda c: f" {c} " if characters.is_ideograph(c) else c)
 _PUNCTUATION_APART = Translation(lambda c: f" {c} " if characters.is_punctuation(c) else c)
-_UNACCENTED = Translation(lambda c: "" if kind_of(c) is Kind.ACCENT else c)
+_UNACCENTED = Translation(lambda c: "" if class_of(c) is CharacterClass.ACCENT else c)
 
 
 def validate_case_matches_checkpoint(do_lower_case: bool, init_checkpoint: str | None) -> None:

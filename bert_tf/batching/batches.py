@@ -9,11 +9,8 @@ import tensorflow as tf
 
 from bert_tf.batching import packing, packing_ops
 from bert_tf.batching.batch_types import WEIGHTS, Batch, BatchLayout, Host
-from bert_tf.text.windows import Features, pad
-
-
-def count(windows: Features) -> int:
-    return int(windows["input_ids"].nrows())
+from bert_tf.text.ragged import Ragged
+from bert_tf.text.windows import OFFSETS, Features
 
 
 def shuffled_plan(size: int, split: BatchLayout, steps: int, seed: int) -> np.ndarray:
@@ -35,7 +32,7 @@ def ordered_plan(size: int, split: BatchLayout) -> np.ndarray:
 
 def fixed_shape(windows: Features, plan: np.ndarray, width: int) -> tuple[int, int]:
     """The grid that holds every group of the plan, for devices that need static shapes."""
-    lengths = np.append(windows["input_ids"].row_lengths(), 0).astype(np.int32)
+    lengths = np.append(windows["input_ids"].lengths, 0).astype(np.int32)
     groups = lengths[plan].reshape(-1, plan.shape[-1])
     chunks = np.array_split(groups, -(-groups.size // (1 << 20)))
     return max(packing.rows_needed(chunk, width) for chunk in chunks), width
@@ -59,11 +56,11 @@ def planned_batches(
 ) -> tf.data.Dataset:
     """One host's share: for each step, one packed batch for each of its replicas."""
     groups, size = plan.shape[2:]
-    windows = {name: value for name, value in windows.items() if value.dtype != tf.string}
+    tensors = {name: _as_tensor(v) for name, v in windows.items() if name not in OFFSETS}
 
     def batch(numbers: tf.Tensor) -> Batch:
-        chosen = {name: tf.gather(v, tf.maximum(numbers, 0)) for name, v in windows.items()}
-        padded = without_fillers(pad(chosen, shape[1] if shape else None), numbers >= 0)
+        chosen = {name: tf.gather(v, tf.maximum(numbers, 0)) for name, v in tensors.items()}
+        padded = without_fillers(_padded(chosen, shape[1] if shape else None), numbers >= 0)
         return packing_ops.pack(
             {name: regroup(v, groups, size) for name, v in padded.items()}, shape
         )
@@ -71,6 +68,25 @@ def planned_batches(
     own = plan[:, own_replicas(context)].reshape(-1, groups * size)
     batches = tf.data.Dataset.from_tensor_slices(own).map(batch, replicas_per_host(context))
     return prefetched(batches, context)
+
+
+def _as_tensor(values: np.ndarray | Ragged) -> tf.Tensor | tf.RaggedTensor:
+    with tf.device("CPU:0"):
+        if isinstance(values, Ragged):
+            return tf.RaggedTensor.from_row_splits(values.values, values.row_splits, validate=False)
+        return tf.constant(values)
+
+
+def _padded(windows: dict[str, tf.Tensor | tf.RaggedTensor], width: int | None) -> Batch:
+    """As `text.windows.pad`, inside tf.data."""
+    batch = {
+        name: v.to_tensor(shape=[None, width]) if isinstance(v, tf.RaggedTensor) else v
+        for name, v in windows.items()
+    }
+    lengths = windows["input_ids"].row_lengths()
+    batch["input_mask"] = tf.sequence_mask(lengths, width, tf.int32)
+    batch["segment_ids"] = tf.cast(batch["segment_ids"], tf.int32)
+    return batch
 
 
 def prefetched(batches: tf.data.Dataset, context: Host) -> tf.data.Dataset:

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from bert_tf import storage
-from bert_tf.text.windows import Features, pad, tokens_of
+from bert_tf.text.windows import Features, count, model_inputs, pad, select
 
 _CHUNK = 1024
 
@@ -27,12 +28,12 @@ def writing(path: str) -> Iterator[Callable[[bytes], None]]:
         yield writer.write
 
 
-def write_windows(path: str, windows: Features, columns: Features, width: int) -> None:
-    """The original's `train.tf_record` and its kin: the tokens, and some further columns."""
-    features = tokens_of(windows) | columns
+def write_windows(path: str, windows: Features, columns: Mapping[str, Any], width: int) -> None:
+    """Google's `train.tf_record` and its kin: the tokens, and some further columns."""
+    features = {**model_inputs(windows), **columns}
     with writing(path) as write:
-        for start in range(0, int(windows["input_ids"].nrows()), _CHUNK):
-            batch = pad({name: v[start : start + _CHUNK] for name, v in features.items()}, width)
-            lists = [tf.reshape(v, [len(v), -1]).numpy().tolist() for v in batch.values()]
+        for start in range(0, count(windows), _CHUNK):
+            batch = pad(select(features, slice(start, start + _CHUNK)), width)
+            lists = [values.reshape(len(values), -1).tolist() for values in batch.values()]
             for row in zip(*lists, strict=True):
                 write(serialize(dict(zip(batch, row, strict=True))))

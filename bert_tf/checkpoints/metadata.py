@@ -18,6 +18,7 @@ from bert_tf.errors import UserError
 
 METADATA = "bert_tf.json"
 FORMAT_VERSION = 3  # The highest that this bert-tf reads.
+UNSUPPORTED = "unsupported"  # In place of the name of a task that we would compute wrongly.
 
 
 def stored_fields(value: Any) -> tuple[dict[str, Any], int]:
@@ -38,6 +39,11 @@ class TaskRecord:
     name: str
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     format_version: int = dataclasses.field(default=1, compare=False)
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the model's own answers cannot be given."""
+        return self.settings["reason"] if self.name == UNSUPPORTED else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +81,14 @@ class Metadata:
         """What is stored for this task: nothing, if the model was trained for another."""
         settings = self.task.settings if self.task and self.task.name == task_name else {}
         return {name: value for name, value in settings.items() if value is not None}
+
+    def as_encoder(self) -> Self:
+        """For those who ask for vectors. Under a head that we do not read, they are still whole."""
+        task = self.task
+        if not (task and task.refusal and "pooling" in task.settings):
+            return self
+        settings = {name: value for name, value in task.settings.items() if name != "reason"}
+        return dataclasses.replace(self, task=TaskRecord("embedding", settings))
 
     @classmethod
     def read(cls, folder: str) -> Self | None:

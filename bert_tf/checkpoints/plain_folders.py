@@ -7,14 +7,13 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints import folder
-from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.huggingface import model_folder
+from bert_tf.checkpoints.huggingface import writing as huggingface
 from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import TASK_HEADS, without_slots
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.names import POOLER, SENTENCE_DENSE, encoder_weights
 
-TASK_HEADS = ("output_", "head/", "cls/squad/")  # How the names of their weights start.
 _HEADS = (*TASK_HEADS, "cls/", SENTENCE_DENSE)
 _LAST_LAYER = ("output_weights", "output_bias")
 # Settings that only bert-tf applies, each with the value at which it changes nothing.
@@ -38,7 +37,7 @@ def write(form: str, weights: SavedWeights, encoder: Encoder, path: str, check: 
     has_pooler = weights.metadata.has_pooler is not False
     if not has_pooler:
         tensors = {name: value for name, value in tensors.items() if not name.startswith(POOLER)}
-    heads = (n for n in bundle.without_slots(weights.tensors) if n.startswith(_HEADS))
+    heads = (n for n in without_slots(weights.tensors) if n.startswith(_HEADS))
     tensors |= {name: weights.tensors[name] for name in heads if "/decoder/" not in name}
     weights.check_unused(tensors, trains=False)
     metadata = Metadata(
@@ -78,16 +77,16 @@ def _warn_of_our_settings(tool: str, metadata: Metadata) -> None:
 
 def _hugging_face(path: str, weights: SavedWeights) -> None:
     tokenizer, metadata = weights.require_tokenizer(), weights.metadata
-    model_folder.write(path, weights.config, weights.tensors, tokenizer, metadata.task)
-    model_folder.keep_settings(path, weights.config, tokenizer, metadata)
+    huggingface.write(path, weights.config, weights.tensors, tokenizer, metadata.task)
+    huggingface.keep_settings(path, weights.config, tokenizer, metadata)
     _warn_of_our_settings("transformers", metadata)
 
 
 def _keras_nlp(path: str, weights: SavedWeights) -> None:
-    from bert_tf.checkpoints.keras_nlp import presets
+    from bert_tf.checkpoints.keras_nlp import writing as keras_nlp  # It loads keras-nlp.
 
     tokenizer, metadata = weights.require_tokenizer(), weights.metadata
-    presets.write(path, weights.config, weights.tensors, tokenizer, metadata)
+    keras_nlp.write(path, weights.config, weights.tensors, tokenizer, metadata)
     _warn_of_our_settings("keras-nlp", metadata)
 
 

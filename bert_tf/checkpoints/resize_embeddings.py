@@ -12,7 +12,7 @@ from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from bert_tf.checkpoints.folder import SavedWeights
+    from bert_tf.checkpoints.saved_weights import SavedWeights
 
 _BY_PIECE = (WORD_EMBEDDINGS, "cls/predictions/output_bias")
 

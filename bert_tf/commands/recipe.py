@@ -61,7 +61,9 @@ def applies(kind: str) -> Callable[[BuildOptions], BuildOptions]:
 @contextlib.contextmanager
 def previewing(*paths: str | None) -> Iterator[None]:
     """For a look at files that training will read again, and will then report on."""
-    for path in filter(None, paths):
+    for path in paths:
+        if not isinstance(path, str):
+            continue
         if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
             raise UserError(
                 f"{path} is a pipe, and the auto recipe reads twice. Save it as a file."
@@ -83,7 +85,7 @@ def _explicit(
     from bert_tf.runtime.tensorflow import capacity
     from bert_tf.tasks import recorded
     from bert_tf.tasks.learned import learned_by
-    from bert_tf.tasks.table import TRAINABLE
+    from bert_tf.tasks.table import TRAINABLE, reading_of
     from bert_tf.training import held_out
 
     devices, task_type = connect_unannounced(options.devices, {}), TRAINABLE[options.task_name]
@@ -96,7 +98,9 @@ def _explicit(
                     f"{path} holds records, and the auto recipe needs texts. Give the file that "
                     f"they were made from, or use {kind.command} without --recipe."
                 )
-            examples |= task_type.read(split, files, options.training.table, options.task)
+            examples |= reading_of(task_type).read(
+                split, files, options.training.table, options.task
+            )
     train, has_accelerator = examples["train"], devices.has_accelerator
     sample = list(itertools.islice(train, 0, None, -(-len(train) // _SAMPLE_ROWS)))
 
@@ -127,7 +131,7 @@ def _explicit(
         lengths=[len(encode(e.text)) + len(encode(e.pair or "")) + 3 for e in sample],
         config=weights.config,
         metadata=weights.metadata,
-        has_head=task_type.has_head_in(weights, {}),
+        has_head=reading_of(task_type).has_head_in(weights, {}),
         has_accelerator=has_accelerator,
         replicas=devices.replicas,
         typed=typed,

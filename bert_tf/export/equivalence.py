@@ -4,12 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from bert_tf.errors import UserError
 from bert_tf.inference.interface import Arrays
 from bert_tf.model.layers import MASKED_SCORE
-from bert_tf.tasks.task import Tensors, to_arrays
 
 TOLERANCE = 1e-5
 _ROUNDING = 2e-6  # About how far two correct programs differ in a network's outputs.
@@ -19,19 +17,19 @@ _NUDGES = 32
 class Expected(NamedTuple):
     """The outputs of the model's network, and the step that turns them into answers."""
 
-    outputs: Tensors
-    decode: Callable[[Tensors], Arrays]
+    outputs: Arrays
+    decode: Callable[[Arrays], Arrays]
 
     def answers(self) -> Arrays:
         return self.decode(self.outputs)
 
     def nudged_answers(self) -> list[Arrays]:
         """What the model would answer if it rounded otherwise. Only a tie changes an answer."""
-        random, arrays = np.random.default_rng(0), to_arrays(self.outputs)
+        random, arrays = np.random.default_rng(0), self.outputs
 
-        def nudged(values: np.ndarray) -> tf.Tensor:
+        def nudged(values: np.ndarray) -> np.ndarray:
             noise = random.uniform(-1, 1, values.shape) * _ROUNDING * _scale_of(values)
-            return tf.constant(values + noise, tf.float32)
+            return (values + noise).astype(np.float32)
 
         draws = ({name: nudged(v) for name, v in arrays.items()} for _ in range(_NUDGES))
         return list(map(self.decode, draws))

@@ -9,9 +9,10 @@ from typing import Any
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
 from bert_tf.export import (
@@ -37,11 +38,12 @@ from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import read_to_predict, with_stored_columns
 from bert_tf.runtime.devices import connect, on_the_cpu
 from bert_tf.runtime.tensorflow.process import on_tensorflow
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.encoding import encode_split
-from bert_tf.tasks.table import trained_for
-from bert_tf.tasks.task import Examples, Given, Task, TextTask
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.settings import Given
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import has_scores, reading_of, trained_for
+from bert_tf.tasks.task import Examples, Task
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 _CALIBRATION_ROWS, _FEW_ROWS = 256, 20
 
@@ -54,7 +56,7 @@ def export(
     form: FormatOptions = FormatOptions(),  # noqa: B008  It cannot change.
     files: FileOptions = FileOptions(),  # noqa: B008
     table: TableOptions = TableOptions(),  # noqa: B008
-) -> tuple[str, TextTask]:
+) -> tuple[str, Task]:
     """Returns the new version's folder, and its task. It is scored on the dev rows of `files`."""
     wanted = versions.ONNX_MODEL if form.is_onnx else versions.SAVED_MODEL
     versions.check_folder(str(options.export_dir), wanted)
@@ -71,7 +73,7 @@ def export(
         if form.takes_text:
             logging.warning("Exporting for single texts. For pairs, add --takes_pairs.")
         task = task.of({**task.record().settings, "takes_pairs": False})
-    if dev and isinstance(task, Task):
+    if dev and has_scores(task):
         encode_split(task, weights.require_tokenizer(), dev, "dev")  # Checks the rows.
 
     rows = _calibration_rows(task, form, table, weights.metadata.columns)
@@ -91,7 +93,7 @@ def export_plain(
     """As a folder for another tool. The task's flags become settings of that folder."""
     weights = open_weights(model)
     task_type = Embedding if form.embedding_only else trained_for(weights, given)
-    has_head = form.embedding_only or task_type.has_head_in(weights, given)
+    has_head = form.embedding_only or reading_of(task_type).has_head_in(weights, given)
     if given and not has_head:
         raise UserError(
             f"--{min(given)} is a setting of a trained head, and {weights.origin} has none. Drop "
@@ -101,18 +103,18 @@ def export_plain(
     task = None
     if given or dev or form.embedding_only:
         task = resolve_served(task_type, weights, given, dev)
-    if dev and isinstance(task, Task):
+    if dev and task and has_scores(task):
         encode_split(task, weights.require_tokenizer(), dev, "dev")  # Checks the rows.
     plain_export.write(weights, task, path, form, dev)
 
 
-def after_training(model: ModelOptions, task: TextTask, options: ExportOptions) -> None:
+def after_training(model: ModelOptions, task: Task, options: ExportOptions) -> None:
     """`--export_dir` on a training command. The model is read back in float32, for one device."""
     on_tensorflow(_after_training, model, task, options)
 
 
 @on_the_cpu()
-def _after_training(model: ModelOptions, task: TextTask, options: ExportOptions) -> None:
+def _after_training(model: ModelOptions, task: Task, options: ExportOptions) -> None:
     predictor = build_predictor(open_weights(model), task, connect())
     _write_version(predictor, options, FormatOptions())
     explain(task, options)
@@ -123,7 +125,7 @@ def write_version(predictor: ModelPredictor, export_dir: str) -> str:
     return _write_version(predictor, ExportOptions(export_dir), FormatOptions())
 
 
-def explain(task: TextTask, options: ExportOptions, text_ops: bool = True) -> None:
+def explain(task: Task, options: ExportOptions, text_ops: bool = True) -> None:
     """Writes TF Serving's configs, and prints how to use them."""
     folder, name = str(options.export_dir), options.model_name
     instance: dict[str, Any] = {name: [0, 0] for name in TOKEN_INPUTS} | {"input_mask": [1, 1]}
@@ -137,7 +139,7 @@ def explain(task: TextTask, options: ExportOptions, text_ops: bool = True) -> No
 
 
 def _dev_rows(
-    task_type: type[TextTask],
+    task_type: type[Task],
     weights: SavedWeights,
     given: Given,
     files: FileOptions,
@@ -145,27 +147,27 @@ def _dev_rows(
 ) -> Examples:
     if not (files.dev_file or files.data_dir):
         return ()
-    if not issubclass(task_type, Task):
+    if not has_scores(task_type):
         raise UserError("Embeddings have no score to compare. Drop --dev_file and --data_dir.")
-    if unread := table.non_default().keys() & task_type.unread_options:
+    if unread := table.non_default().keys() & reading_of(task_type).unread_options:
         raise UserError(
             f"--{min(unread)} is not for the rows of a {task_type.head_name} head. Drop it."
         )
     label_type = weights.metadata.settings_of(task_type.name).get("label_type")
     layout = {"label_type": label_type, **given}  # It says which columns are labels.
-    read = functools.partial(task_type.read, "dev", files, given=layout)
+    read = functools.partial(reading_of(task_type).read, "dev", files, given=layout)
     return with_stored_columns(read, table, weights.metadata.columns)["dev"]
 
 
 def _calibration_rows(
-    task: TextTask, form: FormatOptions, table: TableOptions, columns: dict[str, Any] | None
+    task: Task, form: FormatOptions, table: TableOptions, columns: dict[str, Any] | None
 ) -> Examples:
     """From all over the file, which may be sorted. Their labels are not needed."""
     if not form.calibration_file:
         return ()
-    if isinstance(task, Task):
+    if has_scores(task):
         files, settings = FileOptions(test_file=form.calibration_file), task.record().settings
-        read = functools.partial(task.read, "test", files, given=settings)
+        read = functools.partial(reading_of(task).read, "test", files, given=settings)
         (rows,) = with_stored_columns(read, table, columns).values()
     else:
         rows = list(read_to_predict(form.calibration_file, table, columns))

@@ -7,9 +7,9 @@ from bert_tf.export import tf1_signatures
 from bert_tf.export.equivalence import Expected, require_same
 from bert_tf.export.old_signatures import OldModel, Signature, spec_of
 from bert_tf.export.verify import Exam
+from bert_tf.inference.engines.tf_tensors import to_arrays
 from bert_tf.inference.interface import Arrays
-from bert_tf.tasks.task import Tensors
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 
 def check(exam: Exam, path: str, old: OldModel) -> None:
@@ -98,15 +98,14 @@ def _expected(
 ) -> Expected:
     inputs = [tf.constant(tokens[name]) for name in TOKEN_INPUTS]
 
-    def decode(outputs: Tensors) -> Arrays:
-        ours = tf1_signatures.by_meaning(exam.model.task, outputs, inputs[1])
-        if "labels" in ours:  # Outside a graph, one row of names stands for all.
-            ours["labels"] = tf.broadcast_to(ours["labels"], ours["probabilities"].shape)
+    def decode(outputs: Arrays) -> Arrays:
+        tensors = {name: tf.constant(value) for name, value in outputs.items()}
+        ours = tf1_signatures.by_meaning(exam.model.task, tensors, inputs[1])
         answers = {name: ours[meaning or name] for name, meaning in old.outputs.items()}
         answers |= {name: values[source] for name, source in old.echoes.items()}
         return {name: _laid_out_as(found[name], np.asarray(v)) for name, v in answers.items()}
 
-    return Expected(tf1_signatures.network_outputs(exam.model, inputs, old), decode)
+    return Expected(to_arrays(tf1_signatures.network_outputs(exam.model, inputs, old)), decode)
 
 
 def _laid_out_as(found: np.ndarray, ours: np.ndarray) -> np.ndarray:

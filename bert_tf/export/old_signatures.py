@@ -10,7 +10,7 @@ import tensorflow as tf
 from bert_tf.checkpoints.locate import locate
 from bert_tf.checkpoints.tf1 import graphs
 from bert_tf.errors import UserError
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 IGNORED = "none"
 _BY_LAST_OP = {

@@ -18,15 +18,20 @@ from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.export.verify import Exam
 from bert_tf.inference.engines import network, runtimes
 from bert_tf.inference.engines.graph import BFloat16Graph, Graph, Int8Graph, MeasuringGraph
-from bert_tf.inference.engines.predictor import REFERENCE, OnnxPredictor, batches, sample_inputs
+from bert_tf.inference.engines.predictor import (
+    REFERENCE,
+    OnnxPredictor,
+    batches,
+    sample_inputs,
+    token_inputs,
+)
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.inference.versions import EXTRA_ASSETS, ONNX_MODEL
 from bert_tf.model.layout import unpacked
 from bert_tf.quiet import without_native_notices
 from bert_tf.readers.example import Example
-from bert_tf.tasks.plain import twin_of
-from bert_tf.text.plain_windows import pad
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.tasks.encoding import encode
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 _TRACED_OPSET, _BATCH_SIZE = 17, 32
 
@@ -38,7 +43,7 @@ def write_checked(predictor: ModelPredictor, path: str, engine: str) -> OnnxPred
     metadata.write(os.path.join(path, EXTRA_ASSETS))
     write(predictor, path)
     if network.can_write(predictor.model):
-        inputs = sample_inputs(twin_of(record), predictor.tokenizer)
+        inputs = sample_inputs(predictor.task, predictor.tokenizer)
         outputs = predictor.network(*(inputs[name] for name in TOKEN_INPUTS))
         with storage.writing(os.path.join(path, REFERENCE)) as file:
             arrays = io.BytesIO()
@@ -61,12 +66,12 @@ def to_bfloat16(predictor: ModelPredictor, path: str) -> None:
 
 def to_static_int8(predictor: ModelPredictor, path: str, examples: Sequence[Example]) -> None:
     """The scales are those that hold all the activations of these examples."""
-    graph, task = MeasuringGraph(), twin_of(predictor.task.record())
+    graph = MeasuringGraph()
     measure = runtimes.load(network.write(predictor.model, graph), runtimes.ONNXRUNTIME)
-    windows = [window for e in examples for window in task.windows(e, predictor.tokenizer)]
+    windows = encode(predictor.task, predictor.tokenizer, examples)
     measurements: dict[str, list[np.ndarray]] = {}
     for rows in batches(windows, _BATCH_SIZE, runtimes.ONNXRUNTIME):
-        found = measure(pad([windows[row] for row in rows]))
+        found = measure(token_inputs(windows, rows))
         for name, layer in graph.measured.items():
             measurements.setdefault(layer, []).append(found[name])
     del measure, graph

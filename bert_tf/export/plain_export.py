@@ -7,9 +7,10 @@ import numpy as np
 
 from bert_tf import storage
 from bert_tf.checkpoints import plain_folders
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.export.equivalence import mismatch
 from bert_tf.export.options import FormatOptions
@@ -19,15 +20,15 @@ from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.names import POOLER
 from bert_tf.runtime.devices import connect
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.table import resolve_trained, trained_for
-from bert_tf.tasks.task import Examples, TextTask
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.table import has_head, resolve_trained, trained_for
+from bert_tf.tasks.task import Examples, Task
 
 _MOST_PIECES = 128  # Of a text, where only the encoder is asked.
 
 
 def write(
-    weights: SavedWeights, chosen: TextTask | None, path: str, form: FormatOptions, dev: Examples
+    weights: SavedWeights, chosen: Task | None, path: str, form: FormatOptions, dev: Examples
 ) -> None:
     """`chosen` is the task as flags have settled it. Without it, the model stays as it is."""
     storage.require_empty(path)
@@ -68,7 +69,7 @@ def _with_task_of(model: ModelPredictor, weights: SavedWeights) -> SavedWeights:
 def _with_trained_length(weights: SavedWeights) -> SavedWeights:
     """A run of Google's code shows its length only in files that stay behind."""
     task_type = trained_for(weights, {})
-    if not (weights.trained_length and task_type.has_head_in(weights, {})):
+    if not (weights.trained_length and has_head(task_type, weights, {})):
         return weights
     task = weights.metadata.task or TaskRecord(task_type.name)
     settings = {"max_seq_length": weights.trained_length, **task.settings}
@@ -91,7 +92,7 @@ def _to_be_checked(opened: SavedWeights) -> SavedWeights:
     )
 
 
-def _task_of(weights: SavedWeights) -> TextTask:
+def _task_of(weights: SavedWeights) -> Task:
     """The one that the folder answers with, given no flags.
 
     Some heads cannot answer without flags, for their labels or their code. Then the encoder gives
@@ -103,7 +104,7 @@ def _task_of(weights: SavedWeights) -> TextTask:
         return Embedding(min(_MOST_PIECES, weights.config.max_position_embeddings))
 
 
-def _check_settings(found: TextTask, task: TextTask) -> None:
+def _check_settings(found: Task, task: Task) -> None:
     """Sample texts may not show that a threshold is lost."""
     if found.name != task.name:
         raise mismatch("the task")

@@ -9,21 +9,23 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from bert_tf.batching import records
 from bert_tf.batching.batch_types import Batch
+from bert_tf.export.ops.table import ops_of
+from bert_tf.export.ops.tokenizer import GraphTokenizer
+from bert_tf.export.ops.windows import TokenTensors, model_inputs, real_tokens
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.inference.versions import EXTRA_ASSETS
 from bert_tf.model.heads import TaskModel
 from bert_tf.server.signatures import as_classes, text_inputs
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.task import TextTask
-from bert_tf.text.graph_tokenizer import GraphTokenizer
-from bert_tf.text.pieces import Pieces
-from bert_tf.text.windows import TOKEN_INPUTS, pad, real_tokens, tokens_of
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.table import learning_of
+from bert_tf.tasks.task import Task
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 WARM_UP_FILE = os.path.join(EXTRA_ASSETS, "tf_serving_warmup_requests")
 _WINDOWS_AT_ONCE = 32
 
 
-def raw_inputs(task: TextTask) -> dict[str, tf.TensorSpec]:
+def raw_inputs(task: Task) -> dict[str, tf.TensorSpec]:
     """Those of `serving_default`."""
     specs = {name: tf.TensorSpec([None], tf.string, name) for name in text_inputs(task.takes_pairs)}
     if count := len(task.number_columns):
@@ -31,7 +33,7 @@ def raw_inputs(task: TextTask) -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def sample_row(task: TextTask, text: str) -> dict[str, Any]:
+def sample_row(task: Task, text: str) -> dict[str, Any]:
     numbers = [0.0] * len(task.number_columns)
     return {name: numbers if name == "numbers" else text for name in raw_inputs(task)}
 
@@ -41,7 +43,7 @@ def embedder_of(predictor: ModelPredictor) -> ModelPredictor:
     task, encoder = Embedding.beside(predictor.task), predictor.model.encoder
     if task is predictor.task:
         return predictor
-    model = TaskModel(encoder, task.build_head(encoder))
+    model = TaskModel(encoder, learning_of(task).build_head(encoder))
     return ModelPredictor(model, task, predictor.tokenizer, predictor.runner.devices)
 
 
@@ -70,7 +72,7 @@ class _IdSignature:
         ids, segments = tf.where(is_known, ids, 0), tf.where(is_known, segments, 0)
         outputs = self.run_model(ids, tf.cast(real, tf.int32), segments, *numbers.values())
         if not self.task.needs_offsets:  # Otherwise there is no text to point into.
-            outputs = self.task.decode(outputs, {"example": tf.range(tf.shape(ids)[0])})
+            outputs = ops_of(self.task).decode(outputs, {"example": tf.range(tf.shape(ids)[0])})
         is_good = tf.reduce_all(is_known | ~real, axis=1)
         return {name: _blank_unless(is_good, value) for name, value in outputs.items()}
 
@@ -103,23 +105,22 @@ class _Signatures(_IdSignature):
 
     def _answer(
         self,
-        task: TextTask,
+        task: Task,
         model: Callable[..., Batch],
         text: tf.Tensor,
         text_pair: tf.Tensor | None = None,
         numbers: tf.Tensor | None = None,
     ) -> Batch:
-        def pieces(texts: tf.Tensor) -> Pieces:
+        def tokens(texts: tf.Tensor) -> TokenTensors:
             with_offsets = self.tokenizer.with_offsets
-            return with_offsets(texts) if task.needs_offsets else Pieces(self.tokenize(texts))
+            return with_offsets(texts) if task.needs_offsets else TokenTensors(self.tokenize(texts))
 
-        first = pieces(text)
-        second = Pieces(first.ids[:, :0]) if text_pair is None else pieces(text_pair)
-        windows = task.windows(first, second, self.vocabulary)
-        batch = pad(tokens_of(windows))
-        inputs = [batch[name] for name in TOKEN_INPUTS]
+        first = tokens(text)
+        second = TokenTensors(first.ids[:, :0]) if text_pair is None else tokens(text_pair)
+        windows = ops_of(task).windows(first, second, self.vocabulary)
+        inputs = model_inputs(windows)
         inputs += [] if numbers is None else [tf.gather(numbers, windows["example"])]
-        return task.decode(
+        return ops_of(task).decode(
             model(*inputs) if task.max_input_length else _in_parts(model, inputs), windows
         )
 

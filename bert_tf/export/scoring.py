@@ -11,6 +11,7 @@ from bert_tf.errors import UserError
 from bert_tf.export.options import USUAL_DROP, FormatOptions
 from bert_tf.inference.interface import Predictor
 from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Examples
 
 _BATCH_SIZE, _TIMED_REQUESTS = 32, 30
@@ -26,7 +27,7 @@ def check_score(
     after = _measure("export", export, storage.size(path), task, dev)
     print(tabulate.tabulate([before, after], "keys", floatfmt=".4g"))
 
-    metric, given = task.metrics[0], form.max_score_drop
+    metric, given = scoring_of(task).metrics[0], form.max_score_drop
     drop, most = before[metric] - after[metric], USUAL_DROP if given is None else given
     print(f"The export changes {metric} by {0 - drop:+.4f} on {len(dev):,} dev rows.")
     if round(drop, 9) <= most:
@@ -48,4 +49,4 @@ def _measure(name: str, model: Predictor, size: int, task: Any, dev: Examples) -
     latency = statistics.median(timed([example])[0] for example in dev[:_TIMED_REQUESTS])
     seconds, answers = timed(dev)
     speed = {"ms for one text": 1000 * latency, "texts a second": len(dev) / seconds}
-    return {"": name, "MB": size / 1e6, **speed, **task.score(dev, answers)}
+    return {"": name, "MB": size / 1e6, **speed, **scoring_of(task).score(dev, answers)}

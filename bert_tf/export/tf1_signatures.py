@@ -12,20 +12,21 @@ from absl import logging
 from tensorflow.core.protobuf import saved_model_pb2
 
 from bert_tf import storage
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.locate import SAVED_MODEL
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.export import saved_model
 from bert_tf.export.old_signatures import IGNORED, OldModel, Signature, spec_of
+from bert_tf.export.ops.table import ops_of
 from bert_tf.inference.predictor import ModelPredictor
-from bert_tf.tasks.task import TextTask
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.tasks.task import Task
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 Tensors = dict[str, tf.Tensor]
 _ENCODED = ("pooled_output", "sequence_output")
 
 
-def fitted(task: TextTask, weights: SavedWeights, old: OldModel) -> TextTask:
+def fitted(task: Task, weights: SavedWeights, old: OldModel) -> Task:
     """The task, with room for the windows that old clients make, if it can answer them at all."""
     if task.record().settings.get("prompt"):
         raise UserError("Old clients do not put a prompt in their ids. Drop --like or --prompt.")
@@ -91,24 +92,10 @@ def network_outputs(predictor: ModelPredictor, inputs: list[tf.Tensor], old: Sig
     return outputs
 
 
-def by_meaning(task: TextTask, network: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Tensors:
+def by_meaning(task: Task, network: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Tensors:
     """All that an old output can stand for, from the `network_outputs`."""
-    outputs, count, length = dict(network), tf.shape(mask)[0], tf.shape(mask)[1]
-    if not task.needs_offsets:
-        outputs |= task.decode(outputs, {"example": tf.range(count)})
-        if "labels" in outputs and "chosen" not in outputs:
-            is_chosen = tf.cast(outputs["labels"] == outputs["label"][:, None], tf.int32)
-            outputs["label_ids"] = tf.argmax(is_chosen, axis=1)
-            outputs["log_probabilities"] = tf.nn.log_softmax(outputs["logits"])
-        return outputs
-    logits = outputs["logits"][:, :length]
-    if best_classes := getattr(task, "best_classes", None):
-        chosen, chances = best_classes(outputs, mask > 0)
-        outputs = {"label_ids": chosen * mask, "probabilities": chances}
-        outputs["log_probabilities"] = tf.math.log(chances)
-    else:
-        outputs = {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
-    return outputs | {"logits": logits} | {n: network[n] for n in _ENCODED if n in network}
+    encoded = {name: network[name] for name in _ENCODED if name in network}
+    return ops_of(task).decode_ids(network, mask) | encoded
 
 
 def _matching(ours: Tensors, name: str, key: str, old: Signature) -> tf.Tensor:

@@ -12,6 +12,7 @@ from bert_tf.export import saved_model
 from bert_tf.export.equivalence import Expected, mismatch, require_same, require_well_formed
 from bert_tf.inference.engines.predictor import OnnxPredictor
 from bert_tf.inference.engines.saved_model import SavedModelPredictor
+from bert_tf.inference.engines.tf_tensors import to_arrays
 from bert_tf.inference.interface import Arrays, Predictor
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.layers import MASKED_SCORE
@@ -19,9 +20,8 @@ from bert_tf.readers.example import Example
 from bert_tf.server import signatures
 from bert_tf.server.signatures import as_bytes, as_classes
 from bert_tf.tasks.encoding import encode, numbers_of
-from bert_tf.tasks.task import Tensors, to_arrays
 from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.text.windows import Features, pad, tokens_of
+from bert_tf.text.windows import Features, Window, model_inputs, pad, stack
 
 HARD_TEXTS = (
     "",
@@ -49,7 +49,7 @@ class Exam:
         rows = zip(self.texts, pairs, map(tuple, numbers), strict=True)
         self.examples = [Example(text, pair, numbers=row) for text, pair, row in rows]
         self.windows = encode(task, model.tokenizer, self.examples)
-        self.expected = _expected_of(model, self.windows)
+        self.expected = _expected_of(model, self.examples, self.windows)
 
     def check(self, export: Predictor) -> None:
         """Its tokenizer, and its answers to `predict`."""
@@ -73,11 +73,10 @@ class Exam:
 
     def check_rounded(self, export: OnnxPredictor, is_scored: bool) -> None:
         """Fewer bits change the answers. Unless dev rows judge that, they must stay near."""
-        windows = [export.task.windows(example, export.tokenizer) for example in self.examples]
-        outputs = export.outputs([window for own in windows for window in own], _BATCH_SIZE)
-        wanted = to_arrays(self.expected.outputs)
+        outputs = export.outputs(self.windows, _BATCH_SIZE)
+        wanted = self.expected.outputs
         require_well_formed(outputs, wanted, "with fewer bits")
-        answers = export.task.decode(outputs, windows, self.examples)
+        answers = export.task.decode(outputs, self.windows, self.examples)
         require_well_formed(answers, self.expected.answers(), "with fewer bits")
         error = max(_relative_error(outputs[name], values) for name, values in wanted.items())
         if is_scored:
@@ -93,7 +92,7 @@ class Exam:
     def token_inputs(self) -> Arrays:
         """The first window of each text, as a client that tokenizes would send them."""
         firsts = np.unique(self.windows["example"], return_index=True)[1]
-        batch = to_arrays(pad(tokens_of(self.windows)))
+        batch = pad(model_inputs(self.windows))
         return {name: batch[name][firsts] for name in self.model.model.inputs}
 
     def _raw_inputs(self) -> Arrays:
@@ -107,17 +106,19 @@ class Exam:
     def _for_token_ids(self) -> Question:
         inputs, task = self.token_inputs(), self.model.task
 
-        def decode(outputs: Tensors) -> Arrays:
+        def decode(outputs: Arrays) -> Arrays:
             if task.needs_offsets:  # There is no text to point into.
-                return to_arrays(outputs)
-            return to_arrays(task.decode(outputs, {"example": tf.range(len(self.examples))}))
+                return outputs
+            one_each = stack([Window([], [])] for _ in self.examples)
+            return dict(task.decode(outputs, one_each, self.examples))
 
-        return inputs, Expected(self.model.network(*inputs.values()), decode)
+        return inputs, Expected(to_arrays(self.model.network(*inputs.values())), decode)
 
     def _for_embed(self) -> Question:
         embedder = saved_model.embedder_of(self.model)
-        windows = encode(embedder.task, embedder.tokenizer, list(map(Example, self.texts)))
-        return {"text": _as_strings(self.texts)}, _expected_of(embedder, windows)
+        examples = list(map(Example, self.texts))
+        windows = encode(embedder.task, embedder.tokenizer, examples)
+        return {"text": _as_strings(self.texts)}, _expected_of(embedder, examples, windows)
 
     def _for_classify(self) -> Question:
         examples = [tf.train.Example() for _ in self.examples]
@@ -128,16 +129,16 @@ class Exam:
                 else:
                     example.features.feature[name].bytes_list.value.append(value)
 
-        def decode(outputs: Tensors) -> Arrays:
+        def decode(outputs: Arrays) -> Arrays:
             return as_classes(self.expected.decode(outputs))
 
         serialized = np.array([example.SerializeToString() for example in examples], object)
         return {"inputs": serialized}, Expected(self.expected.outputs, decode)
 
 
-def _expected_of(model: ModelPredictor, windows: Features) -> Expected:
-    def decode(outputs: Tensors) -> Arrays:
-        return to_arrays(model.task.decode(outputs, windows))
+def _expected_of(model: ModelPredictor, examples: Sequence[Example], windows: Features) -> Expected:
+    def decode(outputs: Arrays) -> Arrays:
+        return dict(model.task.decode(outputs, windows, examples))
 
     return Expected(model.outputs(windows, _BATCH_SIZE), decode)
 

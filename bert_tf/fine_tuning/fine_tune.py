@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.batching import records
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import versions
-from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.readers.splits import labelled_rows
 from bert_tf.reports import page
@@ -16,12 +17,14 @@ from bert_tf.reports.evaluation import ROW_SCORES, Evaluation
 from bert_tf.reports.facts import gather, score_sample
 from bert_tf.runtime.devices import Devices, connect
 from bert_tf.tasks import results
-from bert_tf.tasks.encoding import EncodedSplit
 from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.recorded import RecordedText
-from bert_tf.tasks.table import TRAINABLE, resolve_trained
-from bert_tf.tasks.task import Answered, Examples, Given, Task
+from bert_tf.tasks.settings import Given
+from bert_tf.tasks.splits import EncodedSplit
+from bert_tf.tasks.table import TRAINABLE, reading_of, resolve_trained, scoring_of, writing_of
+from bert_tf.tasks.task import Answered, Examples, Task
 from bert_tf.training import calibration, held_out, initial_scores, reading
+from bert_tf.training.evaluator import Evaluator, decoded_by
 from bert_tf.training.history import History
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.recipes import distillation
@@ -35,21 +38,34 @@ from bert_tf.tuning import folds, subruns
 def fine_tune(
     options: FineTuneOptions,
     in_memory: Mapping[str, Examples] = {},
-    *,
-    only_trains: bool = False,
-    watch: Callable[[History], None] | None = None,
 ) -> ModelPredictor:
-    """Examples `in_memory`, for "train" or "dev", stand in for files.
-
-    Folds and trials call this again, and it then `only_trains`. A trial watches the dev scores.
-    """
+    """Examples `in_memory`, for "train" or "dev", stand in for files."""
     subruns.check(options)
     devices = connect(options.devices, output_dir=options.run.output_dir)
     if options.export.export_dir:
         versions.check_folder(options.export.export_dir)
     changes = options.trains or any(calibration.asked_for(options))
     with RunFolder.open(options.run.output_dir, options.inputs, changes, devices.writes) as folder:
-        return _fine_tune(options, in_memory, folder, devices, only_trains, watch)
+        model, run = _fine_tune(options, in_memory, folder, devices, False, None)
+    predictor = ModelPredictor(model.model, model.task, run.weights.require_tokenizer(), devices)
+    predictor.learned = run.learned or LearnedRows()
+    predictor.columns = (
+        dataclasses.asdict(options.training.table)
+        if options.trains
+        else run.weights.metadata.columns
+    )
+    return predictor
+
+
+def _train_only(
+    options: FineTuneOptions,
+    in_memory: Mapping[str, Examples],
+    *,
+    watch: Callable[[History], None] | None = None,
+) -> Evaluator:
+    devices = connect(options.devices, output_dir=options.run.output_dir)
+    with RunFolder.open(options.run.output_dir, options.inputs, True, devices.writes) as folder:
+        return _fine_tune(options, in_memory, folder, devices, True, watch)[0]
 
 
 def _fine_tune(
@@ -59,7 +75,7 @@ def _fine_tune(
     devices: Devices,
     only_trains: bool,
     watch: Callable[[History], None] | None,
-) -> ModelPredictor:
+) -> tuple[Evaluator, Run]:
     task_type = TRAINABLE[options.task_name]
     recipes, trains, batch_size = options.recipes, options.trains, options.run.eval_batch_size
     run, teacher = _open(folder, options)
@@ -70,7 +86,7 @@ def _fine_tune(
     examples, given = reading.read(task_type, options.splits, files, table, given, run, trains)
     examples = {**options.examples, **in_memory, **examples}
     if trains:
-        task = task_type.resolve(run.weights, given, examples["train"])
+        task = reading_of(task_type).resolve(run.weights, given, examples["train"])
     else:
         task = resolve_trained(task_type, run.weights, given, next(iter(examples.values())))
     at_start = learned_by(run.initial, task, examples, files.dev_fraction)
@@ -90,51 +106,61 @@ def _fine_tune(
     if recipes.repeats.trials:
         from bert_tf.tuning import trials
 
-        options = trials.search(fine_tune, options, task, splits, run, devices)
+        options = trials.search(_train_only, options, task, splits, run, devices)
         run, teacher = _open(folder, options)
     run.watch, run.learned, run.learned_at_start = watch, learned, at_start
     answered: dict[str, Answered] = {}
     if trains:
-        predictor, answered, step = train(
+        model, answered, step = train(
             run, task, splits, teacher, options.training, recipes, devices, batch_size
         )
     else:
-        predictor, step = build_predictor(run.weights, task, devices), run.weights.step
-    predictor.learned, predictor.earlier_run = learned, None
+        model, step = Evaluator.of(run.weights, task, devices, batch_size), run.weights.step
     if only_trains:
-        return predictor
+        return model, run
     crossed = None
     if count:
-        in_folder = subruns.Parts(fine_tune, folder, devices)
-        crossed = folds.run(in_folder, options, task, splits, assigned, to_tune)
-    task = predictor.task  # type: ignore[assignment]
+        in_folder = subruns.Parts(_train_only, folder, devices)
+        crossed = folds.run(
+            in_folder, options, task, splits, run.weights.require_tokenizer(), assigned, to_tune
+        )
+    task = model.task
 
     # Evaluate, tune, and predict.
     if (dev := splits.get("dev")) and (options.evaluates or trains or any(to_tune)):
-        answered["dev"] = answered.get("dev") or predictor.run(dev, batch_size, "Evaluating")
+        answered["dev"] = answered.get("dev") or model.answer(dev)
     if any(to_tune):
         unseen = crossed.held_out if crossed else [answered["dev"]]
-        predictor.task = task = calibration.tune(task, unseen, to_tune, run, devices.writes)
-        answered = {name: predictor.decode(splits[name], a.outputs) for name, a in answered.items()}
+        task = calibration.tune(task, unseen, to_tune, run, devices.writes)
+        model = dataclasses.replace(model, task=task)
+        answered = {name: decoded_by(task, a) for name, a in answered.items()}
     on_dev = answered.get("dev")
-    scores = task.evaluate(on_dev, batch_size) if on_dev else {}
+    scores = model.scores(on_dev) if on_dev else {}
     before = initial_scores.scores(run, task, dev, devices, batch_size) if trains else {}
-    sample = score_sample(predictor, splits["train"], batch_size) if trains and on_dev else None
+    sample = (
+        score_sample(model, run.weights.require_tokenizer(), splits["train"])
+        if trains and on_dev
+        else None
+    )
     if test := splits.get("test"):
-        answered["test"] = predictor.run(test, options.predict_batch_size, "Predicting")
+        answered["test"] = dataclasses.replace(model, batch_size=options.predict_batch_size).answer(
+            test, "Predicting"
+        )
     if not devices.writes:
-        return predictor
+        return model, run
 
     # Write.
     if scores and options.evaluates:
         results.write_scores(folder, scores | initial_scores.as_lines(before), step)
-    task.write_outputs(folder, answered)
+    writing_of(task).write_outputs(folder, answered)
     if crossed:
         folds.write(folder, task, crossed)
     test_rows, test_scores = [], {}
     if test:
         test_rows = _rows_to_score(test.examples, task, learned)
-        test_scores = results.write_test_scores(folder, task, answered["test"], test_rows)
+        test_scores = results.write_test_scores(
+            folder, scoring_of(task), answered["test"], test_rows
+        )
     if folder.is_named:
         if options.writes_records:
             _write_records(folder, task, splits)
@@ -152,7 +178,7 @@ def _fine_tune(
         from bert_tf.export import exporting
 
         exporting.after_training(run.trained_model(options.model), task, options.export)
-    return predictor
+    return model, run
 
 
 def _open(folder: RunFolder, options: FineTuneOptions) -> tuple[Run, SavedWeights | None]:
@@ -196,7 +222,7 @@ def _hold_out(
     is_googles = options.scores_every_row or isinstance(whole[0].text, RecordedText)
     if not is_googles or any(calibration.asked_for(options)):
         examples["dev"] = held_out.unlearned(whole, task, learned)
-    if len(examples["dev"]) < len(whole) and task.output_names(["dev"]):
+    if len(examples["dev"]) < len(whole) and writing_of(task).output_names(["dev"]):
         examples.setdefault("test", whole)  # Every question still gets its answer.
     return examples, learned
 
@@ -214,7 +240,7 @@ def _result_names(
     options: FineTuneOptions, task: Task, examples: Mapping[str, Examples]
 ) -> list[str]:
     """The files and folders that the command will write, beside the model."""
-    names, count = task.output_names(examples), options.recipes.repeats.folds
+    names, count = writing_of(task).output_names(examples), options.recipes.repeats.folds
     if "dev" in examples and options.evaluates:
         names.append(results.SCORES)
     if "test" in examples and labelled_rows(examples["test"]):
@@ -239,7 +265,8 @@ def _rows_to_score(test: Examples, task: Task, learned: LearnedRows) -> list[int
 def _write_records(folder: RunFolder, task: Task, splits: Mapping[str, EncodedSplit]) -> None:
     """Google's own stay, since they show the length that its model was trained with."""
     for split_name, split in splits.items():
-        name = task.record_names.get(split_name)
+        name = writing_of(task).record_names.get(split_name)
         if name and folder.is_free(name) and not isinstance(split.examples[0].text, RecordedText):
             with folder.draft_of(name) as draft:
-                task.write_records(draft, split_name, split.examples, split.windows)
+                columns = writing_of(task).record_columns(split_name, split.examples, split.windows)
+                records.write_windows(draft, split.windows, columns, task.max_seq_length)

@@ -5,10 +5,11 @@ import base64
 import numpy as np
 
 from bert_tf import pages, storage
-from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.cloze import masked_window
 from bert_tf.outputs import SharedFolder
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 from bert_tf.text.windows import pad
 
 DEFAULT_PAGE = "attention.html"
@@ -18,12 +19,13 @@ MAX_TOKENS = 128  # The page holds a byte for every pair of tokens, in every hea
 def write_page(weights: SavedWeights, text: str, pair: str | None, path: str | None) -> str:
     """Returns the page's path. Without one, it replaces no file but an earlier page of ours."""
     tokenizer, limit = weights.require_tokenizer(), weights.config.max_position_embeddings
-    inputs = pad(masked_window(tokenizer, text, pair, min(limit, MAX_TOKENS)))
+    batch = pad(masked_window(tokenizer, text, pair, min(limit, MAX_TOKENS)))
+    inputs = {name: batch[name] for name in TOKEN_INPUTS}
     encoder = weights.build_encoder()
     if "attentions" not in (outputs := encoder(inputs, all_layers=True)):
         raise UserError("This model's attention is sparse at this length. Shorten the text.")
     attention = np.concatenate(outputs["attentions"])  # [layers, A, T, T]
-    ids, segments = (inputs[name][0].numpy().tolist() for name in ("input_ids", "segment_ids"))
+    ids, segments = (inputs[name][0].tolist() for name in ("input_ids", "segment_ids"))
     page = pages.render(
         "inference/attention.html",
         tokens=list(zip(map(tokenizer.vocabulary.shown, ids), ids, segments, strict=True)),

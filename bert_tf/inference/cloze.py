@@ -9,14 +9,14 @@ import tensorflow as tf
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_model
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.vocabulary import MASK
-from bert_tf.text.windows import TOKEN_INPUTS, Features, join, pad
+from bert_tf.text.vocabulary import MASK, TOKEN_INPUTS
+from bert_tf.text.windows import Features, join, pad, stack
 
 
 def masked_window(tokenizer: Tokenizer, text: str, pair: str | None, limit: int) -> Features:
@@ -24,18 +24,17 @@ def masked_window(tokenizer: Tokenizer, text: str, pair: str | None, limit: int)
 
     mask = tokenizer.vocabulary.mask_id
 
-    def encode(text: str) -> tf.RaggedTensor:
-        # The mask stands for a piece with any space that is before it.
+    def encode(text: str) -> list[int]:
+        # The mask stands for a token with any space that is before it.
         first, *rest = map(tokenizer.encode, re.split(r"\s*" + re.escape(MASK), text))
-        ids = [*first, *itertools.chain.from_iterable([mask, *part] for part in rest)]
-        return tf.RaggedTensor.from_row_lengths(tf.constant(ids, tf.int32), [len(ids)])
+        return [*first, *itertools.chain.from_iterable([mask or 0, *part] for part in rest)]
 
     if mask is None and MASK in text + (pair or ""):
         raise UserError(f"The model's vocabulary has no {MASK}. Use a pre-trained release.")
     window = join(encode(text), encode(pair or ""), tokenizer.vocabulary)
-    if (length := len(window["input_ids"].values)) > limit:
+    if (length := len(window.ids)) > limit:
         raise UserError(f"The text has {length:,} word pieces. Shorten it to {limit}.")
-    return window
+    return stack([[window]])
 
 
 class Cloze:
@@ -44,6 +43,7 @@ class Cloze:
         self.limit, mask = weights.config.max_position_embeddings, self.tokenizer.vocabulary.mask_id
         if "cls/predictions/output_bias" not in weights.tensors or mask is None:
             raise UserError(f"{weights.origin} has no masked-word head. Use a pre-trained release.")
+        self.mask_id = mask
         task = Pretraining.resolve(weights, weights.metadata.settings_of(Pretraining.name))
         has_head = "cls/seq_relationship/output_bias" in weights.tensors
         self.knows_next_sentence = has_head and task.sentence_objective == "next_sentence"
@@ -62,7 +62,8 @@ class Cloze:
 
     def probabilities(self, windows: Features) -> tuple[np.ndarray, np.ndarray]:
         """Of every piece at each [MASK] in turn, and of each window's second text coming next."""
-        words, follows = self._run(pad(windows))
+        batch = pad(windows)
+        words, follows = self._run({name: tf.constant(batch[name]) for name in TOKEN_INPUTS})
         return words.numpy(), follows.numpy()
 
     def fill(self, text: str, pair: str | None = None, top_k: int = 5) -> dict[str, Any]:

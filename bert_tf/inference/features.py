@@ -8,8 +8,9 @@ import numpy as np
 from absl import logging
 
 from bert_tf import progress
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import cuts
 from bert_tf.inference.loading import build_predictor
@@ -18,10 +19,11 @@ from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.readers.example import Example
 from bert_tf.readers.lines import read_lines
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.embedding import Embedding, Layers
+from bert_tf.tasks.embedding.task import Embedding, Layers
 from bert_tf.tasks.encoding import encode
-from bert_tf.tasks.resolving import check_length
+from bert_tf.tasks.reading import check_length
 from bert_tf.tasks.retrieval import unit
+from bert_tf.tasks.table import has_head, reading_of
 
 _BATCHES = 4  # Held in memory at a time: a line's tokens can take megabytes.
 
@@ -81,9 +83,9 @@ def _pooling_task(
 ) -> Embedding:
     """Unless flags say otherwise, a sentence model gives the vectors that `predict` gives."""
     given: dict[str, Any] = {"pooling": options.pooling} if options.pooling else {}
-    if "max_seq_length" in typed or not Embedding.has_head_in(weights, {}):
+    if "max_seq_length" in typed or not has_head(Embedding, weights, {}):
         given["max_seq_length"] = options.max_seq_length
-    task = Embedding.resolve(weights, given)
+    task = reading_of(Embedding).resolve(weights, given)
     numbers = _layer_numbers(weights, options) if "layers" in typed else [-1]
     if numbers in ([-1], [weights.config.num_hidden_layers - 1]):
         return task
@@ -112,9 +114,9 @@ def _token_vectors(
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """For each example its ids, and their vectors: [tokens, layers, hidden size]."""
     windows = encode(predictor.task, predictor.tokenizer, examples)
-    values = predictor.outputs(windows, batch_size)["layers"].numpy()
-    for row, ids in enumerate(windows["input_ids"].to_list()):
-        yield ids, values[row, : len(ids)]
+    values = predictor.outputs(windows, batch_size)["layers"]
+    for row, ids in enumerate(windows["input_ids"]):
+        yield ids.tolist(), values[row, : len(ids)]
 
 
 def _example(line: str) -> Example:

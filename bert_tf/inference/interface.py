@@ -5,22 +5,22 @@ import functools
 import itertools
 import json
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bert_tf.checkpoints.learned_rows import LearnedRows
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import cuts
 from bert_tf.inference.inputs import as_examples, as_numbers, as_texts
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import with_stored_columns
+from bert_tf.tasks.learned import learned_by
+from bert_tf.tasks.table import reading_of, scoring_of
+from bert_tf.tasks.task import Task
 from bert_tf.text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from bert_tf.checkpoints.folder import SavedWeights
-    from bert_tf.tasks.task import Task, TextTask
 
 Arrays = dict[str, np.ndarray]
 
@@ -42,11 +42,11 @@ def answer_rows(answers: dict[str, np.ndarray]) -> list[dict[str, Any]]:
 class Predictor:
     """Answers texts. Get one from `bert_tf.load` or `bert_tf.fine_tune`."""
 
-    task: "TextTask"
+    task: Task
     tokenizer: Tokenizer
     columns: dict[str, Any] | None = None  # That the model was trained on.
     learned: LearnedRows = LearnedRows()  # An export for serving does not know them.
-    earlier_run: "SavedWeights | None" = None  # It does not record them, but may have traces.
+    earlier_run: SavedWeights | None = None  # It does not record them, but may have traces.
 
     def predict(
         self,
@@ -78,25 +78,24 @@ class Predictor:
 
     def evaluate(self, data: Any, batch_size: int = 32, **columns: Any) -> dict[str, float]:
         """The scores on labelled rows: a file, or whatever `fine_tune` takes as `dev`."""
-        from bert_tf.tasks.task import Task
-
-        if not isinstance(task := getattr(self.task, "whole", self.task), Task):  # Not its twin.
-            raise UserError("This model gives vectors, which have no score.")
+        task, scoring = self.task, scoring_of(self.task)
         if unknown := columns.keys() - TableOptions.__dataclass_fields__.keys():
             raise UserError(f"Unknown option {min(unknown)}. Options have the names of the flags.")
         table = TableOptions(**columns)
         with as_examples(data, "data") as rows:
             if isinstance(rows, str):
                 files, settings = FileOptions(dev_file=rows), task.record().settings
-                read = functools.partial(task.read, "dev", files, given=settings)
+                read = functools.partial(reading_of(task).read, "dev", files, given=settings)
                 rows = with_stored_columns(read, table, self.columns)["dev"]
         rows = self.rows_to_score(rows, task)
         inputs = task.inputs(rows)
         task.check_pairs(inputs[0].file, inputs[0].pair is not None)
         cuts.report(self, cuts.count(self, inputs), len(inputs))
-        return {n: float(v) for n, v in task.score(rows, self.answer(inputs, batch_size)).items()}
+        return {
+            n: float(v) for n, v in scoring.score(rows, self.answer(inputs, batch_size)).items()
+        }
 
-    def rows_to_score(self, rows: Sequence[Example], task: "Task") -> list[Example]:
+    def rows_to_score(self, rows: Sequence[Example], task: Task) -> list[Example]:
         """Those that the model has not learned: see `LearnedRows.to_score`."""
         is_new = self.learned_among(rows).to_score(rows, task.what_is_learned)
         return list(itertools.compress(rows, is_new))
@@ -105,9 +104,7 @@ class Predictor:
         """The rows that it records, or those of `rows` that the traces of an older run show."""
         if self.earlier_run is None:
             return self.learned
-        from bert_tf.tasks.learned import learned_by
-
-        return self.learned | learned_by(self.earlier_run, self.task, {"dev": rows})  # type: ignore[arg-type]
+        return self.learned | learned_by(self.earlier_run, self.task, {"dev": rows})
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> dict[str, np.ndarray]:
         raise NotImplementedError

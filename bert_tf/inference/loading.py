@@ -4,21 +4,23 @@ import contextlib
 import random
 from collections.abc import Iterator, Sequence
 
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import restore
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices, connect
 from bert_tf.tasks.objective import Objective
-from bert_tf.tasks.task import Network, TextTask
+from bert_tf.tasks.table import learning_of
+from bert_tf.tasks.task import Task
 
 
 def build_model(
     weights: SavedWeights,
-    network: Network | Objective,
+    objective: Objective,
     devices: Devices,
     fresh: Sequence[str] = (),
     seed: int = 0,
@@ -30,12 +32,12 @@ def build_model(
         encoder = weights.build_encoder(
             skip_padding=not devices.static, recompute=recompute, dtype=devices.policy
         )
-        model = TaskModel(encoder, network.build_head(encoder))
+        model = TaskModel(encoder, objective.build_head(encoder))
     if not weights.tensors:
         return model
     weights.check_unused(model.named_weights(), trains)
     head = {n: w for n, w in model.head.named_weights().items() if not n.startswith(tuple(fresh))}
-    bundle.restore(head, weights.tensors, weights.origin)
+    restore(head, weights.tensors, weights.origin)
     return model
 
 
@@ -50,8 +52,8 @@ def _seeded(seed: int) -> Iterator[None]:
         random.setstate(state)
 
 
-def build_predictor(weights: SavedWeights, task: TextTask, devices: Devices) -> ModelPredictor:
-    model = build_model(weights, task, devices)
+def build_predictor(weights: SavedWeights, task: Task, devices: Devices) -> ModelPredictor:
+    model = build_model(weights, learning_of(task), devices)
     predictor = ModelPredictor(model, task, weights.require_tokenizer(), devices)
     predictor.columns = weights.metadata.columns
     if weights.metadata.run and weights.metadata.run.learned:

@@ -4,17 +4,19 @@ from typing import Any
 
 from absl import logging
 
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.engines.accelerated import on_engine
 from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.runtime.devices import Devices, connect
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.table import resolve_trained, trained_for
-from bert_tf.tasks.task import Examples, Given, TextTask
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.settings import Given
+from bert_tf.tasks.table import has_head, reading_of, resolve_trained, trained_for
+from bert_tf.tasks.task import Examples, Task
 
 
 def open_trained(
@@ -34,11 +36,11 @@ def open_to_serve(model_dir: str) -> ModelPredictor:
     return build_predictor(weights, task, devices)
 
 
-def served_as(weights: SavedWeights, given: Given) -> type[TextTask]:
+def served_as(weights: SavedWeights, given: Given) -> type[Task]:
     """A model that was only pre-trained gives vectors, unless the flags expect labels of it."""
     task_type = trained_for(weights, given)
     expects_labels = given.keys() & {"labels", "task_name", "label_type", "takes_pairs"}
-    if task_type.has_head_in(weights, given) or expects_labels or weights.unknown_head:
+    if has_head(task_type, weights, given) or expects_labels or weights.unknown_head:
         return task_type
     weights.check_supported()
     logging.info("%s has no trained head, so it will give sentence vectors.", weights.origin)
@@ -46,12 +48,12 @@ def served_as(weights: SavedWeights, given: Given) -> type[TextTask]:
 
 
 def resolve_served(
-    task_type: type[TextTask], weights: SavedWeights, given: Given, unseen: Examples = ()
-) -> TextTask:
+    task_type: type[Task], weights: SavedWeights, given: Given, unseen: Examples = ()
+) -> Task:
     """A flag that would change nothing for this model is refused."""
-    task: TextTask
+    task: Task
     if task_type is Embedding:
-        task = task_type.resolve(weights, given)
+        task = reading_of(task_type).resolve(weights, given)
     else:
         task = resolve_trained(task_type, weights, given, unseen)
     for name, value in sorted(given.items()):
@@ -60,7 +62,7 @@ def resolve_served(
     return task
 
 
-def _why_unused(task: TextTask, name: str, value: Any) -> str | None:
+def _why_unused(task: Task, name: str, value: Any) -> str | None:
     settings = vars(task)
     if name in ("task_name", "label_words") and task.classifies:  # They become other settings.
         return None

@@ -67,12 +67,6 @@ def marginals(logits: Any, transitions: Any, is_real: Any) -> Any:
     return ops.softmax(ops.swapaxes(before + after, 0, 1) - logits)
 
 
-@native.on_tf_tensors
-@native.traced  # Eager loops are slow.
-def decode(logits: Any, transitions: Any, is_real: Any) -> tuple[Any, Any]:
-    return best_path(logits, transitions, is_real), marginals(logits, transitions, is_real)
-
-
 def _forward(logits: Any, transitions: Any, is_real: Any, reduce: Callable[..., Any]) -> Any:
     """The sum or the best of the paths that end in each class at each token: [L, W, C]."""
     follows = ops.concatenate([ops.zeros_like(is_real[:, :1]), is_real[:, :-1]], axis=1)

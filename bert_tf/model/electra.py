@@ -11,8 +11,8 @@ from keras import ops
 from bert_tf.backends import Tensor, native
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head, Output, PretrainingHead, TaskModel, Tensors
-from bert_tf.model.layers import ACTIVATIONS, Dense, layer_weights, split_seed
-from bert_tf.model.names import DISCRIMINATOR, GENERATOR, encoder_weights
+from bert_tf.model.layers import ACTIVATIONS, Dense, split_seed
+from bert_tf.model.names import DISCRIMINATOR, GENERATOR, encoder_weights, layer_weights
 
 _SHRINK = 4  # The generator is so many times narrower.
 

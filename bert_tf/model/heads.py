@@ -19,11 +19,10 @@ from bert_tf.model.layers import (
     LayerNorm,
     PrebuiltLayer,
     dropout,
-    layer_weights,
     split_seed,
 )
 from bert_tf.model.layout import unpacked
-from bert_tf.model.names import SENTENCE_DENSE, encoder_weights
+from bert_tf.model.names import SENTENCE_DENSE, encoder_weights, layer_weights
 from bert_tf.model.pooling import Pooling
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 

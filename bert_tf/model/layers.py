@@ -1,7 +1,7 @@
 """The small parts that the encoder and the heads are made of."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -78,16 +78,6 @@ class LayerNorm(PrebuiltLayer):
         variance = ops.mean(centred**2, axis=-1, keepdims=True)
         normal = centred / ops.sqrt(variance + self.epsilon)
         return ops.cast(normal * self.gamma.value + self.beta.value, tokens.dtype)
-
-
-def layer_weights(layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Names the weights of each layer `SCOPE/kernel`, `SCOPE/gamma` and so on."""
-    return {
-        f"{scope}/{weight.name}": weight
-        for scope, layer in layers.items()
-        if layer is not None
-        for weight in layer.weights
-    }
 
 
 def split_seed(seed: Tensor | None, count: int) -> list[Tensor | None]:

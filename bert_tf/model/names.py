@@ -1,10 +1,12 @@
 """The one table between our weights and the original's variable names."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from bert_tf.model.config import BertConfig
-from bert_tf.model.encoder import Encoder
-from bert_tf.model.layers import layer_weights
+
+if TYPE_CHECKING:  # It loads Keras, and the names are needed without it.
+    from bert_tf.model.encoder import Encoder
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 SEGMENT_EMBEDDINGS = "bert/embeddings/token_type_embeddings"
@@ -26,7 +28,17 @@ def telling_shapes(config: BertConfig) -> dict[str, tuple[int, ...]]:
     }
 
 
-def encoder_weights(encoder: Encoder) -> dict[str, Any]:
+def layer_weights(layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Names the weights of each layer `SCOPE/kernel`, `SCOPE/gamma` and so on."""
+    return {
+        f"{scope}/{weight.name}": weight
+        for scope, layer in layers.items()
+        if layer is not None
+        for weight in layer.weights
+    }
+
+
+def encoder_weights(encoder: "Encoder") -> dict[str, Any]:
     embeddings = encoder.embeddings
     weights = {
         WORD_EMBEDDINGS: embeddings.words,

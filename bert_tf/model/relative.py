@@ -16,15 +16,9 @@ from keras import ops
 from bert_tf.backends import Tensor
 from bert_tf.model.block import Block
 from bert_tf.model.config import BertConfig
-from bert_tf.model.layers import (
-    ACTIVATIONS,
-    LayerNorm,
-    PrebuiltLayer,
-    dropout,
-    layer_weights,
-    split_seed,
-)
+from bert_tf.model.layers import ACTIVATIONS, LayerNorm, PrebuiltLayer, dropout, split_seed
 from bert_tf.model.layout import TokenLayout
+from bert_tf.model.names import layer_weights
 
 
 def _offsets(by_head: Tensor) -> Tensor:

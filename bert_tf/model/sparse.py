@@ -14,8 +14,9 @@ from keras import ops
 from bert_tf.backends import Tensor
 from bert_tf.model.block import Block
 from bert_tf.model.config import BertConfig
-from bert_tf.model.layers import MASKED_SCORE, layer_weights, split_seed
+from bert_tf.model.layers import MASKED_SCORE, split_seed
 from bert_tf.model.layout import TokenLayout
+from bert_tf.model.names import layer_weights
 
 
 class Globals(NamedTuple):

@@ -12,9 +12,9 @@ from bert_tf import storage
 from bert_tf.batching.batch_types import Batch
 from bert_tf.batching.bookmarks import Bookmarks
 from bert_tf.checkpoints.fingerprints import digest
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import versions
 from bert_tf.inference.loading import build_model
@@ -30,9 +30,10 @@ from bert_tf.reports.facts import Facts, Scored, is_of_training, name_of
 from bert_tf.runtime.devices import Devices, connect
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import results
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.resolving import check_length
+from bert_tf.tasks.reading import check_length
+from bert_tf.tasks.table import reading_of
 from bert_tf.training.history import History
 from bert_tf.training.options import RunOptions, Schedule
 from bert_tf.training.recipes.stopping import Stopping
@@ -125,7 +126,7 @@ def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> 
     if options.export.export_dir:
         from bert_tf.export import exporting
 
-        vectors = Embedding.resolve(weights, {})
+        vectors = reading_of(Embedding).resolve(weights, {})
         exporting.after_training(run.trained_model(options.model), vectors, options.export)
 
 

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from bert_tf.batching.batch_types import Batch
 from bert_tf.errors import UserError
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 _SAMPLED_RECORDS = 2000

@@ -9,11 +9,11 @@ from absl import logging
 
 from bert_tf import progress, storage
 from bert_tf.checkpoints import folder, resize_embeddings
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import without_slots
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus.options import CorpusOptions, VocabularyOptions
 from bert_tf.pretraining.corpus.reading import read_corpus
@@ -106,7 +106,7 @@ def add_words(weights: SavedWeights, words: list[str]) -> SavedWeights:
         weights, longer, {n: tokenizer.encode(word) for n, word in slots.items()}
     )
     counters = ("global_step", "loss_scale/")
-    names = [name for name in bundle.without_slots(grown.tensors) if not name.startswith(counters)]
+    names = [name for name in without_slots(grown.tensors) if not name.startswith(counters)]
     return dataclasses.replace(grown, tensors={name: grown.tensors[name] for name in names})
 
 

@@ -14,7 +14,7 @@ from bert_tf.readers.example import Example, Span
 from bert_tf.readers.labels import folded
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.records import lower_keys
-from bert_tf.text.characters import Kind, Translation, kind_of
+from bert_tf.text.characters import CharacterClass, Translation, class_of
 from bert_tf.text.scripts import is_inside_word
 
 _EDGES = (
@@ -32,7 +32,9 @@ _QUOTES = ("text", "word", "mention", "entity", "value")
 _SAMPLE_ENTITIES = 500
 # A text's shape has "a" for a letter, "." for what is a word by itself, and " " for a space.
 _WORD_IN_SHAPE = re.compile(r"a+|\.")
-_SHAPES = Translation(lambda c: {Kind.SPACE: " ", Kind.ALONE: "."}.get(kind_of(c), "a"))
+_SHAPES = Translation(
+    lambda c: {CharacterClass.SPACE: " ", CharacterClass.ALONE: "."}.get(class_of(c), "a")
+)
 
 
 class Entity(NamedTuple):

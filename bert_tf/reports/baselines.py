@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bert_tf.reports import noise
 from bert_tf.tasks.review import readable
+from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Arrays, Examples, Task
 
 MODEL = "This model"
@@ -67,9 +68,12 @@ def rank(
 ) -> Standings | None:
     if not baselines:
         return None
-    own, contenders = task.row_scores(examples, answers), {}
+    own, contenders = scoring_of(task).row_scores(examples, answers), {}
     for name, found in {MODEL: answers, **baselines}.items():
-        rows, scores = task.row_scores(examples, found), task.score(examples, found)
-        scores = {n: scores[n] for n in task.metrics if n != own.name}
+        rows, scores = (
+            scoring_of(task).row_scores(examples, found),
+            scoring_of(task).score(examples, found),
+        )
+        scores = {n: scores[n] for n in scoring_of(task).metrics if n != own.name}
         contenders[name] = Contender(noise.estimate(rows), scores, noise.difference(own, rows))
     return Standings(own.name, len(examples), contenders, learned_rows, knows_learned_rows)

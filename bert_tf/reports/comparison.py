@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import tabulate
 
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.predictor import Predictor
@@ -20,8 +21,7 @@ from bert_tf.reports import noise
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.runtime.devices import connect
 from bert_tf.tasks.learned import learned_by
-from bert_tf.tasks.table import resolve_trained, trained_for
-from bert_tf.tasks.task import Task
+from bert_tf.tasks.table import has_scores, reading_of, resolve_trained, trained_for
 from bert_tf.training import held_out
 
 _TIMED_TEXT = "The parcel was due on Monday, but it has still not come, and nobody can tell me why."
@@ -51,12 +51,12 @@ def _examine(
 ) -> Entry:
     devices = connect()
     task = resolve_trained(trained_for(weights, {}), weights, {})
-    if not isinstance(task, Task):
+    if not has_scores(task):
         raise UserError(f"{name} gives vectors, which have no score. Name trained runs.")
     model, settings = build_predictor(weights, task, devices), task.record().settings
     if files.dev_file:
         rows = with_stored_columns(
-            lambda t: task.read("dev", files, t, settings), table, model.columns
+            lambda t: reading_of(task).read("dev", files, t, settings), table, model.columns
         )["dev"]
         task.check_pairs(rows[0].file, rows[0].pair is not None)
         learned = LearnedRows()

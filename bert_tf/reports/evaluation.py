@@ -11,6 +11,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.outputs import Folder
 from bert_tf.tasks.review import RowScores
+from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Arrays, Examples, Task
 
 ROW_SCORES = "row_scores.json"
@@ -23,8 +24,10 @@ class Evaluation(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, examples: Examples, answers: Arrays) -> Self:
-        scores = {name: float(value) for name, value in task.score(examples, answers).items()}
-        return cls(digest_of(examples), scores, task.row_scores(examples, answers))
+        scores = {
+            name: float(value) for name, value in scoring_of(task).score(examples, answers).items()
+        }
+        return cls(digest_of(examples), scores, scoring_of(task).row_scores(examples, answers))
 
     def write(self, folder: Folder, step: int) -> None:
         rows = self.rows._asdict() | {"values": self.rows.values.round(6).tolist()}

@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.learned_rows import LearnedRows
-from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.model.config import BertConfig
 from bert_tf.reports import baselines
 from bert_tf.tasks import baseline
-from bert_tf.tasks.encoding import EncodedSplit, Sizes, encode
+from bert_tf.tasks.encoding import Sizes, encode
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.review import Review
+from bert_tf.tasks.splits import EncodedSplit
+from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Answered, Examples, Task
+from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training.command_line import CommandLine
+from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.history import History
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.run import Run, is_inside
@@ -73,15 +76,14 @@ class Facts:
     crossed: CrossValidation | None = None
 
 
-def score_sample(predictor: ModelPredictor, train: EncodedSplit, batch_size: int) -> Scored | None:
+def score_sample(model: Evaluator, tokenizer: Tokenizer, train: EncodedSplit) -> Scored | None:
     """These scores show whether the model has learned its own rows."""
-    task = predictor.task
-    if not isinstance(task, Task) or task.answers_untrained:  # A search among fewer rows is easier.
+    task = model.task
+    if scoring_of(task).answers_untrained:  # A search among fewer rows is easier.
         return None
     rows = baseline.sample(train.examples, _SAMPLE)
-    windows = encode(task, predictor.tokenizer, rows)
-    sample = train._replace(examples=rows, windows=windows | task.targets(rows, windows))
-    scores = task.score(rows, predictor.run(sample, batch_size, "Evaluating").answers)
+    sample = train._replace(examples=rows, windows=encode(task, tokenizer, rows))
+    scores = scoring_of(task).score(rows, model.answer(sample).answers)
     return _scored("Training sample", task, rows, scores)
 
 
@@ -112,11 +114,11 @@ def gather(
     if crossed:
         standings = baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
     elif dev and train:
-        rivals = task.baselines(train.examples, dev.examples)
+        rivals = scoring_of(task).baselines(train.examples, dev.examples)
         standings = baselines.rank(
             task, dev.examples, dev.answers, rivals, learned_in_dev or 0, learned.is_complete
         )
-    review = task.review(judged.examples, judged.answers) if judged else None
+    review = scoring_of(task).review(judged.examples, judged.answers) if judged else None
 
     training = None
     if train and options.trains:
@@ -124,7 +126,7 @@ def gather(
         training = Training(
             learning_rate=options.training.train.learning_rate,
             epochs=options.training.epochs.num_train_epochs,
-            class_counts=task.class_counts(train.windows),
+            class_counts=scoring_of(task).class_counts(train.windows),
             sample=sample,
             has_texts=not isinstance(train.examples[0].text, RecordedText),
             can_repeat=_can_repeat(command, run.folder),
@@ -148,8 +150,8 @@ def gather(
         evaluated=evaluated,
         config=run.weights.config,
         settings=task.record().settings,
-        metric=task.metrics[0],
-        unit=task.unit,
+        metric=scoring_of(task).metrics[0],
+        unit=scoring_of(task).unit,
         counts={name: len(split.examples) for name, split in splits.items()},
         sizes={name: split.sizes for name, split in splits.items()},
         max_input_length=task.max_input_length,
@@ -158,7 +160,7 @@ def gather(
         learned_dev_rows=learned_in_dev,
         knows_learned_rows=learned.is_complete,
         is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
-        tuning_notes=task.tuning_notes(),
+        tuning_notes=scoring_of(task).calibration_notes(),
         standings=standings,
         crossed=crossed,
     )
@@ -187,7 +189,7 @@ def _scored(
     role: str, task: Task, examples: Examples, scores: Mapping[str, float], learned: int = 0
 ) -> Scored:
     named = {name.removeprefix("eval_"): v for name, v in scores.items() if name != "loss"}
-    size = f"{len(examples):,} {task.unit}"
+    size = f"{len(examples):,} {scoring_of(task).unit}"
     if learned:
         size += f" ({learned:,} also in training)"
     return Scored(role, _source(examples), named, size)

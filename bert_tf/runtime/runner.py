@@ -13,7 +13,7 @@ from bert_tf.batching.batch_types import Batch, BatchLayout, Feed
 from bert_tf.batching.packing_ops import pack_one
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices
-from bert_tf.text.windows import Features, pad, tokens_of
+from bert_tf.text.windows import Features, count, model_inputs, pad, select
 
 
 def run_training(loop: Callable[[], None], steps: Any, model: TaskModel, devices: Devices) -> None:
@@ -58,7 +58,8 @@ class Runner:
     def run_windows(
         self, windows: Features, width: int, batch_size: int, title: str | None
     ) -> dict[str, np.ndarray]:
-        windows, rows, devices = tokens_of(windows), batches.count(windows), self.devices
+        windows = model_inputs(windows)
+        rows, devices = count(windows), self.devices
         if devices.replicas == 1 and not devices.static:
             return _gathered(self._without_pipeline(windows, batch_size), rows, title)
         layout = devices.layout(batch_size)
@@ -83,13 +84,14 @@ class Runner:
         """Each new shape is compiled, so an earlier one serves unless it is twice too large."""
         rows = batches.fixed_shape(windows, plan, width)[0]
         known = self._heights.setdefault((plan.shape[-1], width), set())
-        known.add(rows := min((n for n in known if rows <= n < 2 * rows), default=rows))
+        rows = min((n for n in known if rows <= n < 2 * rows), default=rows)
+        known.add(rows)
         return rows, width
 
     def _without_pipeline(self, windows: Features, batch_size: int) -> Iterator[Batch]:
         """One device needs no input pipeline, which would be traced anew for every call."""
-        for start in range(0, batches.count(windows), batch_size):
-            batch = pad({name: v[start : start + batch_size] for name, v in windows.items()})
+        for start in range(0, count(windows), batch_size):
+            batch = pad(select(windows, slice(start, start + batch_size)))
             yield self.network(*(batch[name] for name in self.model.inputs))
 
 

@@ -16,7 +16,7 @@ from bert_tf.search.embedder import Embedder, are_learned, for_texts
 from bert_tf.search.index import Hit, Index
 from bert_tf.search.options import NEAR_EQUAL, RankingOptions, SearchOptions
 from bert_tf.tasks import results
-from bert_tf.tasks.label_types import correlations
+from bert_tf.tasks.scoring import correlations
 
 _SIDES = ("first", "second")
 

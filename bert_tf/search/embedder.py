@@ -10,7 +10,6 @@ from bert_tf import progress
 from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.folder import open_weights, write_release
-from bert_tf.checkpoints.huggingface.sentence_models import as_encoder
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
@@ -22,9 +21,10 @@ from bert_tf.model.names import POOLER
 from bert_tf.readers.example import Example
 from bert_tf.runtime.devices import connect
 from bert_tf.search.passages import cut, fits
-from bert_tf.tasks.embedding import MOST_UNKNOWN, Embedding
+from bert_tf.tasks.embedding.task import MOST_UNKNOWN, Embedding
 from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.retrieval import unit
+from bert_tf.tasks.table import reading_of
 from bert_tf.tasks.task import Task
 from bert_tf.text.languages import require_readable
 
@@ -51,13 +51,13 @@ class Embedder:
     ) -> None:
         devices, name = connect(), options.init_checkpoint or default_models.SENTENCE_MODEL
         self._weights = open_weights(dataclasses.replace(options, init_checkpoint=name))
-        if not as_encoder(self._weights.metadata).settings_of(Embedding.name):
+        if not self._weights.metadata.as_encoder().settings_of(Embedding.name):
             logging.warning(
                 f"{name} was not trained to compare sentences. Its vectors are poor for that, and "
                 "raw [CLS] vectors most of all. Name no model, for one that was; or train it with "
                 "run_embedder."
             )
-        task = Embedding.resolve(self._weights, {"pooling": pooling} if pooling else {})
+        task = reading_of(Embedding).resolve(self._weights, {"pooling": pooling} if pooling else {})
         self._task = task = dataclasses.replace(task, score_range=None)  # An index needs none.
         self._predictor = on_engine(build_predictor(self._weights, task, devices), engine)
         last = self._predictor.model.encoder.blocks[-1].output_dense.kernel

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_tf.errors import UserError
+from bert_tf.inference.engines.tf_tensors import to_arrays
 from bert_tf.inference.interface import Arrays, Predictor
 from bert_tf.readers.example import Example
 
@@ -47,8 +48,6 @@ def text_inputs(takes_pairs: bool | None) -> tuple[str, ...]:
 def of_function(function: Any) -> Signature:
     """A signature of a SavedModel."""
     import tensorflow as tf
-
-    from bert_tf.tasks.task import to_arrays
 
     def spec_of(tensor: Any) -> Spec:
         shape = None if tensor.shape.rank is None else tuple(tensor.shape)

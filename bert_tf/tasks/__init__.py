@@ -1,1 +1,1 @@
-"""What is learned: each task is a head, a loss, a decoding and a score."""
+"""What is learned. Each task has a folder, and a row in `table.py`."""

@@ -15,14 +15,14 @@ import numpy as np
 
 from bert_tf import storage
 from bert_tf.checkpoints.fingerprints import digest_of
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.learned_rows import LearnedRows, TextsOf, keys_of
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.readers.example import Example
 from bert_tf.readers.spool import spooled
 from bert_tf.tasks import recorded
 from bert_tf.tasks.encoding import encode
-from bert_tf.tasks.table import rebuild, trained_for
+from bert_tf.tasks.table import has_head, reading_of, rebuild, trained_for
 from bert_tf.tasks.task import Examples, Task
 
 # What those versions recorded of a start from Tiny or a default model. Any other start may have
@@ -76,7 +76,8 @@ def _traced(
         if digest_of(rows) == data:
             return LearnedRows(keys_of(rows, texts_of))
         for fraction in {dev_fraction, *(() if has_records else _usual_fractions(len(rows)))}:
-            if split := split_behind(data, rows, fraction):
+            split = split_behind(data, rows, fraction)
+            if split:
                 return LearnedRows(keys_of(split[0], texts_of), keys_of(split[1], texts_of))
     if not has_records:
         return LearnedRows(is_complete=not data)
@@ -114,16 +115,17 @@ def _usual_fractions(rows: int) -> tuple[float, ...]:
 
 def _recorded(weights: SavedWeights, rows: Examples, windows: set[int]) -> Iterator[Example]:
     """The rows of which the model, in its own way of reading, makes a window that was recorded."""
-    task_type, stored = trained_for(weights, {}), weights.metadata.task
-    if not task_type.has_head_in(weights, {}):
+    task_type = trained_for(weights, {})
+    stored = weights.metadata.task
+    if not has_head(task_type, weights, {}):
         return
     if weights.metadata.run and stored:
         task = rebuild(stored)
     else:
-        task = task_type.resolve(weights, {"label_type": "regression"})  # It needs no labels.
+        task = reading_of(task_type).resolve(weights, {"label_type": "regression"})  # No labels.
     made = encode(task, weights.require_tokenizer(), rows)
-    is_recorded = [hash(tuple(ids.tolist())) in windows for ids in made["input_ids"].numpy()]
-    numbers = made["example"].numpy()[is_recorded]
+    is_recorded = [hash(tuple(ids.tolist())) in windows for ids in made["input_ids"]]
+    numbers = made["example"][is_recorded]
     yield from itertools.compress(rows, np.isin(np.arange(len(rows)), numbers))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from bert_tf.backends import Tensor
+from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head
 
@@ -17,6 +18,10 @@ class Objective(abc.ABC):
     # Whether a window's loss depends on all the others, on any replica. Such `losses` get the
     # whole batch, but only its features that start with `label_`.
     spans_batch: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def record(self) -> TaskRecord:
+        """What a model folder stores of it."""
 
     @abc.abstractmethod
     def build_head(self, encoder: Encoder) -> Head: ...

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from keras import ops
 
 from bert_tf.backends import Tensor, native
 from bert_tf.checkpoints import families
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.model.electra import ElectraHead
 from bert_tf.model.encoder import Encoder
@@ -16,9 +17,6 @@ from bert_tf.model.heads import Head, PretrainingHead
 from bert_tf.model.names import DISCRIMINATOR, GENERATOR
 from bert_tf.tasks.objective import Objective, Tensors
 from bert_tf.tasks.settings import Given, Settings
-
-if TYPE_CHECKING:  # It needs TensorFlow, which the losses must do without.
-    from bert_tf.checkpoints.folder import SavedWeights
 
 _DISCRIMINATOR_WEIGHT = 50.0  # Its loss is far smaller than the generator's.
 
@@ -30,7 +28,7 @@ class Pretraining(Settings, Objective):
     objective: str = dataclasses.field(default="masked_lm", metadata={"since": 2})
 
     @classmethod
-    def resolve(cls, weights: "SavedWeights", settings: Given) -> Self:
+    def resolve(cls, weights: SavedWeights, settings: Given) -> Self:
         """By default, the sentence objective is the one of the model's family."""
         usual = families.sentence_objective(weights.config)
         if settings.get("objective") == "electra":

@@ -1,14 +1,12 @@
 """The result files that people and their scripts read."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from absl import logging
@@ -17,24 +15,26 @@ from bert_tf.errors import UserError
 from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example
 from bert_tf.tasks.review import Review
+from bert_tf.tasks.scoring import Scoring
+from bert_tf.tasks.task import Answered, Arrays, Examples, Task
 
-if TYPE_CHECKING:  # An ONNX export writes its answers without TensorFlow.
-    from bert_tf.tasks.task import Answered, Arrays, Examples, Task, TextTask
-
-SCORES, TEST_SCORES, FOLD_SCORES = "eval_results.txt", "test_scores.txt", "fold_results.txt"
-PREDICTIONS, SUSPECTS = "predictions.tsv", "suspects.tsv"
+SCORES = "eval_results.txt"
+TEST_SCORES = "test_scores.txt"
+FOLD_SCORES = "fold_results.txt"
+PREDICTIONS = "predictions.tsv"
+SUSPECTS = "suspects.tsv"
 
 
 def write_scores(folder: Folder, scores: Mapping[str, float], step: int) -> None:
-    """`eval_results.txt`, as the original writes it."""
+    """`eval_results.txt`, as Google's BERT code writes it."""
     write_lines(folder, SCORES, scores, global_step=step)
 
 
 def write_test_scores(
-    folder: Folder, task: Task, test: Answered, rows: Sequence[int]
+    folder: Folder, scoring: Scoring, test: Answered, rows: Sequence[int]
 ) -> dict[str, float]:
     """Of the `rows` of these numbers. The answers are already written, so a fault is a warning."""
-    folder.remove(TEST_SCORES)  # Of another file.
+    folder.remove(TEST_SCORES)  # Those of an earlier test file would mislead.
     if rows:
         wanted = set(rows)
         examples = [example for number, example in enumerate(test.examples) if number in wanted]
@@ -42,7 +42,7 @@ def write_test_scores(
         if len(rows) < len(test.examples):
             answers = {name: values[rows] for name, values in answers.items()}
         try:
-            scores = task.score(examples, answers)
+            scores = scoring.score(examples, answers)
             write_lines(
                 folder, TEST_SCORES, {f"test_{name}": value for name, value in scores.items()}
             )
@@ -59,7 +59,7 @@ def write_lines(folder: Folder, name: str, scores: Mapping[str, float], **counts
     logging.info("Wrote %s:\n%s", folder.path_of(name), text.rstrip())
 
 
-def write_predictions(folder: Folder, task: TextTask, examples: Examples, answers: Arrays) -> None:
+def write_predictions(folder: Folder, task: Task, examples: Examples, answers: Arrays) -> None:
     folder.write_text(PREDICTIONS, as_tsv(answer_table(task, examples, answers)))
     logging.info("Wrote %s", os.path.abspath(folder.path_of(PREDICTIONS)))
 
@@ -72,11 +72,12 @@ def write_suspects(folder: Folder, review: Review) -> None:
         [e.line or e.file, label, suggested, np.float32(value), e.text, e.pair]
         for e, label, suggested, value, _ in sorted(review.mistakes, key=lambda m: -m.confidence)
     ]
-    folder.write_text(SUSPECTS, as_tsv(row[: 5 + has_pairs] for row in (header, *rows)))
+    width = len(header) if has_pairs else len(header) - 1
+    folder.write_text(SUSPECTS, as_tsv(row[:width] for row in (header, *rows)))
     logging.info("Wrote %s: check the labels of its first rows.", folder.path_of(SUSPECTS))
 
 
-def answer_table(task: TextTask, examples: Examples, answers: Arrays) -> list[list[Any]]:
+def answer_table(task: Task, examples: Examples, answers: Arrays) -> list[list[Any]]:
     """A header, then each answer beside its text and its kept columns."""
     names, rows = task.table(answers)
     if "explanation_json" in answers:
@@ -95,7 +96,8 @@ def answer_table(task: TextTask, examples: Examples, answers: Arrays) -> list[li
 
 def _as_words(explanation: str) -> str:
     def shown(text: str, start: int, end: int, weight: float, in_pair: bool = False) -> str:
-        return f"{text} [{weight:+.2f} {'pair ' * in_pair}{start}:{end}]"
+        place = f"pair {start}:{end}" if in_pair else f"{start}:{end}"
+        return f"{text} [{weight:+.2f} {place}]"
 
     return "; ".join(shown(**word) for word in json.loads(explanation))
 

@@ -1,62 +1,149 @@
 """The one table of tasks, and the way from a stored model to its task."""
 
-from typing import TypeVar
+import pkgutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from absl import logging
 
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import TaskRecord
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import listed
 from bert_tf.errors import UserError
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.own_classification import OwnClassification
-from bert_tf.tasks.similarity import Similarity
-from bert_tf.tasks.tagging import Tagging
-from bert_tf.tasks.task import Examples, Given, Task, TextTask
+from bert_tf.tasks.answering.reading import AnsweringReading
+from bert_tf.tasks.answering.scoring import AnsweringScoring
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.answering.writing import AnsweringWriting
+from bert_tf.tasks.classification.custom_head import CustomClassification, CustomReading
+from bert_tf.tasks.classification.reading import ClassificationReading
+from bert_tf.tasks.classification.scoring import ClassificationScoring
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.classification.writing import ClassificationWriting
+from bert_tf.tasks.embedding.reading import EmbeddingReading, SimilarityReading
+from bert_tf.tasks.embedding.scoring import similarity_scoring
+from bert_tf.tasks.embedding.task import Embedding, Similarity
+from bert_tf.tasks.reading import Reading
+from bert_tf.tasks.scoring import Scoring
+from bert_tf.tasks.settings import Given
+from bert_tf.tasks.tagging.reading import TaggingReading
+from bert_tf.tasks.tagging.scoring import TaggingScoring
+from bert_tf.tasks.tagging.task import Tagging
+from bert_tf.tasks.tagging.writing import TaggingWriting
+from bert_tf.tasks.task import Examples, Task
+from bert_tf.tasks.writing import Writing
 
-TRAINABLE: dict[str, type[Task]] = {
-    "own_classification": OwnClassification,
-    "tagging": Tagging,  # First, since a fork's tagger has the names of the original's classifier.
-    "classification": Classification,
-    "answering": Answering,
-    # It resolves to one of its subclasses, and what it trains is stored as an Embedding.
-    "embedding": Similarity,  # type: ignore[type-abstract]
+if TYPE_CHECKING:  # It loads Keras.
+    from bert_tf.tasks.learning import Learning
+
+T = TypeVar("T", bound=Task)
+
+
+class Parts(NamedTuple):
+    reading: type[Reading]
+    learning: str  # Named rather than imported, since it loads Keras.
+    scoring: Callable[[Any], Scoring] | None = None  # None if there are no labels to score.
+    writing: type[Writing] = Writing
+
+
+# In the order in which a model is searched for their heads. A fork's tagger has the weight names
+# of Google's classifier, so the tagger comes before that.
+PARTS: dict[type[Task], Parts] = {
+    CustomClassification: Parts(
+        CustomReading,
+        "classification.learning:CustomLearning",
+        ClassificationScoring,
+        ClassificationWriting,
+    ),
+    Tagging: Parts(
+        TaggingReading, "tagging.learning:TaggingLearning", TaggingScoring, TaggingWriting
+    ),
+    Classification: Parts(
+        ClassificationReading,
+        "classification.learning:ClassificationLearning",
+        ClassificationScoring,
+        ClassificationWriting,
+    ),
+    Answering: Parts(
+        AnsweringReading, "answering.learning:AnsweringLearning", AnsweringScoring, AnsweringWriting
+    ),
+    Similarity: Parts(
+        SimilarityReading, "embedding.learning:similarity_learning", similarity_scoring
+    ),
+    Embedding: Parts(EmbeddingReading, "embedding.learning:EmbeddingLearning"),
 }
-TASKS: dict[str, type[TextTask]] = {**TRAINABLE, "embedding": Embedding}
-T = TypeVar("T", bound=TextTask)
+# By the name in a model folder. What a Similarity has trained is stored as an Embedding.
+TASKS = {task_type.name: task_type for task_type in PARTS}
+TRAINABLE = {task_type.name: task_type for task_type, parts in PARTS.items() if parts.scoring}
 
 
-def rebuild(record: TaskRecord) -> TextTask:
+def _parts_of(task: Task | type[Task]) -> Parts:
+    task_type = task if isinstance(task, type) else type(task)
+    return next(PARTS[base] for base in task_type.__mro__ if base in PARTS)
+
+
+def reading_of(task: T | type[T]) -> Reading[T]:
+    return _parts_of(task).reading(task if isinstance(task, type) else type(task))
+
+
+def learning_of(task: T) -> "Learning[T]":
+    return pkgutil.resolve_name(f"bert_tf.tasks.{_parts_of(task).learning}")(task)
+
+
+def has_scores(task: Task | type[Task]) -> bool:
+    return _parts_of(task).scoring is not None
+
+
+def scoring_of(task: T) -> Scoring[T]:
+    scoring = _parts_of(task).scoring
+    if scoring is None:
+        raise UserError("This model gives vectors, which have no score.")
+    return scoring(task)
+
+
+def writing_of(task: T) -> Writing[T]:
+    return _parts_of(task).writing(task)
+
+
+def rebuild(record: TaskRecord) -> Task:
     if record.name not in TASKS:
         raise UserError(f"This bert-tf does not know the model's task, {record.name}. Upgrade it.")
     return TASKS[record.name].of(record.settings)
 
 
-def trained_for(weights: SavedWeights, given: Given) -> type[TextTask]:
-    return next((t for t in TASKS.values() if t.has_head_in(weights, given)), Classification)
+def has_head(task_type: type[Task], weights: SavedWeights, given: Given) -> bool:
+    return reading_of(task_type).has_head_in(weights, given)
+
+
+def trained_for(weights: SavedWeights, given: Given) -> type[Task]:
+    found = (task_type for task_type in TASKS.values() if has_head(task_type, weights, given))
+    return next(found, Classification)
 
 
 def resolve_trained(
     task_type: type[T], weights: SavedWeights, given: Given, unseen: Examples = ()
 ) -> T:
     """The task with which the model's own head answers. A model without that head is refused."""
-    if not task_type.has_head_in(weights, given):
+    if not has_head(task_type, weights, given):
         weights.check_supported()
-        others = (t.head_name for t in TASKS.values() if t.has_head_in(weights, {}))
-        found = "".join(f" It has a {name} head." for name in others)
-        if unknown := weights.unknown_head:
-            found += f" It has weights that bert-tf does not use: {bundle.listed(unknown)}."
+        others = [other for other in TASKS.values() if has_head(other, weights, {})]
+        found = "".join(f" It has a {other.head_name} head." for other in others)
+        if weights.unknown_head:
+            found += f" It has weights that bert-tf does not use: {listed(weights.unknown_head)}."
         raise UserError(
             f"{weights.origin} has no trained {task_type.head_name} head, so its answers would be "
             f"random.{found} Train it first with --do_train, or name the folder of a run that did."
         )
-    return with_fitting_head(task_type.resolve(weights, given, unseen=unseen), weights)
+    return with_fitting_head(reading_of(task_type).resolve(weights, given, unseen=unseen), weights)
+
+
+def head_mismatch(task: Task, weights: SavedWeights) -> str | None:
+    """Why the stored head cannot serve the task, if it cannot."""
+    return reading_of(task).head_mismatch(task, weights)
 
 
 def with_fitting_head(task: T, weights: SavedWeights) -> T:
-    if mismatch := task.head_mismatch(weights):
+    mismatch = head_mismatch(task, weights)
+    if mismatch:
         raise UserError(
             f"{weights.origin} {mismatch}. Use the options that it was trained with, or train it."
         )
@@ -65,10 +152,12 @@ def with_fitting_head(task: T, weights: SavedWeights) -> T:
 
 def new_weights(task: Task, weights: SavedWeights) -> tuple[str, ...]:
     """How the names of the weights start that training must make anew."""
-    if mismatch := task.head_mismatch(weights):
+    mismatch = head_mismatch(task, weights)
+    if mismatch:
         logging.info("%s %s: training a new head.", weights.origin, mismatch)
-        return task.head_scopes
-    wanted, stored = task.record().settings, weights.metadata.settings_of(task.name)
+        return learning_of(task).head_scopes
+    wanted = task.record().settings
+    stored = weights.metadata.settings_of(task.name)
     if wanted.get("labels") and not (wanted.get("prompt") or stored.get("labels")):
         logging.warning("Keeping the head of %s, which stores no label names.", weights.origin)
     return ()

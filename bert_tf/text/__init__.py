@@ -1,1 +1,1 @@
-"""Text to word pieces, and word pieces to model-sized windows."""
+"""Text to tokens, and tokens to model-sized windows, in Python and NumPy."""

@@ -25,7 +25,7 @@ _PLANES = (range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xF0000))
 K = TypeVar("K", bound=Hashable)
 
 
-class Kind(enum.Enum):
+class CharacterClass(enum.Enum):
     DELETED = enum.auto()
     SPACE = enum.auto()
     ALONE = enum.auto()  # Punctuation and Chinese characters are words by themselves.
@@ -41,16 +41,16 @@ def is_punctuation(character: str) -> bool:
     return unicodedata.category(character)[0] == "P" or character in string.punctuation
 
 
-def kind_of(character: str, split_chinese: bool = True) -> Kind:
+def class_of(character: str, split_chinese: bool = True) -> CharacterClass:
     category = unicodedata.category(character)
     if character in "\t\n\r" or category[0] == "Z":
-        return Kind.SPACE
+        return CharacterClass.SPACE
     # A lone surrogate is an invalid byte of the source, which the original drops.
     if character == "\ufffd" or category in ("Cc", "Cf", "Cs"):
-        return Kind.DELETED
+        return CharacterClass.DELETED
     if is_punctuation(character) or (split_chinese and is_ideograph(character)):
-        return Kind.ALONE
-    return Kind.ACCENT if category == "Mn" else Kind.LETTER
+        return CharacterClass.ALONE
+    return CharacterClass.ACCENT if category == "Mn" else CharacterClass.LETTER
 
 
 def ranges(classify: Callable[[str], K]) -> dict[K, str]:

@@ -16,10 +16,10 @@ import sentencepiece
 
 from bert_tf.text.characters import (
     SPACES,
-    Kind,
+    CharacterClass,
     Translation,
+    class_of,
     is_ideograph,
-    kind_of,
     literal,
     ranges,
 )
@@ -196,12 +196,18 @@ def _in_words(text: str, spans: Iterable[tuple[int, int, int]]) -> Iterator[Span
     """Leaves the spaces out of the pieces' spans, and takes words to start where BERT's do."""
     reached = 0
     for number, start, end in spans:
-        while start < end and kind_of(text[start]) in (Kind.SPACE, Kind.DELETED):
+        while start < end and class_of(text[start]) in (
+            CharacterClass.SPACE,
+            CharacterClass.DELETED,
+        ):
             start += 1
         opens = reached <= start < end
-        if opens and kind_of(text[start]) is not Kind.ALONE:
-            before = (kind_of(text[place]) for place in reversed(range(start)))
-            last = next((kind for kind in before if kind is not Kind.DELETED), Kind.SPACE)
-            opens = last in (Kind.SPACE, Kind.ALONE)
+        if opens and class_of(text[start]) is not CharacterClass.ALONE:
+            before = (class_of(text[place]) for place in reversed(range(start)))
+            last = next(
+                (kind for kind in before if kind is not CharacterClass.DELETED),
+                CharacterClass.SPACE,
+            )
+            opens = last in (CharacterClass.SPACE, CharacterClass.ALONE)
         yield number, start, end, opens
         reached = end

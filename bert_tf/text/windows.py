@@ -1,131 +1,196 @@
-"""Word pieces to model-sized windows. These are TensorFlow ops, so an export runs them too."""
+"""Tokens to model-sized windows, and windows to padded batches.
 
-import tensorflow as tf
+A window is what the model reads at once: a text or a pair of texts, or a part of a long one, with
+its markers such as [CLS] and [SEP].
+"""
 
-from bert_tf.text.vocabulary import TOKEN_INPUTS as TOKEN_INPUTS
+import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf.text.ragged import Ragged
 from bert_tf.text.vocabulary import Vocabulary
 
-# Named tensors that share their first axis. Ragged ones are padded when they become a batch.
-Features = dict[str, tf.Tensor | tf.RaggedTensor]
+# Many windows: named arrays, or `Ragged` rows of tokens, with one row for each window. There are
+# always `input_ids`, `segment_ids`, and `example`, the number of the example that a window is from.
+Features = dict[str, Any]
+
+# What a passage's window knows of each token: its characters in the raw text, whether it opens a
+# word, and whether this is the one window that answers for it. All are 0 outside the passage.
+OFFSETS = ("starts", "ends", "opens", "owned")
 
 
-def kept_lengths(
-    first: tf.Tensor, second: tf.Tensor, limit: int, separators: int = 1
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """What is left of two texts when the longer (the second on a tie) is cut until both fit."""
-    room = limit - 2 - separators * tf.cast(second > 0, first.dtype)  # 2: [CLS] and the last [SEP].
-    first = tf.minimum(first, tf.maximum((room + 1) // 2, room - second))
-    return first, tf.minimum(second, room - first)
+class Tokens(NamedTuple):
+    """A tokenized text."""
+
+    ids: list[int]
+    offsets: np.ndarray | None = (
+        None  # [tokens, 3]: the first three of OFFSETS, if they are needed.
+    )
 
 
-def take(ids: tf.RaggedTensor, starts: tf.Tensor, lengths: tf.Tensor) -> tf.RaggedTensor:
-    """Stretches of the flat values of `ids`, one for each start."""
-    places = tf.ragged.range(starts, starts + lengths)
-    return places.with_values(tf.gather(ids.values, places.values))
+class Window(NamedTuple):
+    ids: list[int]
+    segments: list[int]
+    offsets: np.ndarray | None = None  # [tokens, 4]: OFFSETS.
 
 
-def repeated(ids: list[int], times: tf.Tensor) -> tf.RaggedTensor:
-    """A row for each of `times`, which holds the ids that many times."""
-    values = tf.tile(tf.constant(ids, tf.int32), [tf.reduce_sum(times)])
-    return tf.RaggedTensor.from_row_lengths(values, times * len(ids), validate=False)
-
-
-def join(first: tf.RaggedTensor, second: tf.RaggedTensor, vocabulary: Vocabulary) -> Features:
+def join(first: list[int], second: list[int], vocabulary: Vocabulary) -> Window:
     """Lays out `[CLS] first [SEP] second [SEP]`, or what the vocabulary's markers ask for instead.
 
     An empty second text has no [SEP] of its own.
     """
-    markers, one = vocabulary.markers, tf.ones_like(first.row_lengths())
-    has_second, end = tf.minimum(second.row_lengths(), one), [vocabulary.sep_id]
-    between = one + has_second * (markers.separators - 1)
-    start = repeated([vocabulary.cls_id], one)
-    texts = [first, repeated(end, between), second, repeated(end, has_second)]
-    ids = tf.concat([*texts, start] if markers.cls_last else [start, *texts], 1)
-    first_length = first.row_lengths() + between + int(not markers.cls_last)  # Of segment 0.
-    first_length = tf.cast(first_length if markers.second_segment else ids.row_lengths(), tf.int32)
-    last = {"last_segment": tf.fill(tf.shape(one), 2)} if markers.cls_last else {}
-    return {"input_ids": ids, "first_length": first_length, **last}
-
-
-def strides_needed(lengths: tf.Tensor, room: tf.Tensor, stride: tf.Tensor) -> tf.Tensor:
-    """How often a window must advance until it reaches the end of each text."""
-    return (tf.maximum(lengths - room, 0) + stride - 1) // stride
+    markers = vocabulary.markers
+    if second:
+        first = first + [vocabulary.sep_id] * markers.separators
+        second = [*second, vocabulary.sep_id]
+    else:
+        first = [*first, vocabulary.sep_id]
+    segments = [0] * len(first) + [markers.second_segment] * len(second)
+    if markers.cls_last:
+        return Window([*first, *second, vocabulary.cls_id], [*segments, 2])
+    return Window([vocabulary.cls_id, *first, *second], [0, *segments])
 
 
 def cut(
-    first: tf.RaggedTensor,
-    second: tf.RaggedTensor,
-    limit: int,
-    truncation: str = "head",
-    separators: int = 1,
-) -> tuple[tf.RaggedTensor, tf.RaggedTensor, tf.Tensor]:
-    """The two texts of each window, and the number of the example that it is from."""
-    texts = first, second
-    rooms = kept_lengths(first.row_lengths(), second.row_lengths(), limit, separators)
+    first: list[int], second: list[int], limit: int, truncation: str = "head", separators: int = 1
+) -> list[tuple[list[int], list[int]]]:
+    """The two texts of each window.
+
+    As in Google's BERT code, the longer text, or the second on a tie, is cut until both fit.
+    """
+    room = limit - 2 - (separators if second else 0)  # 2: [CLS] and the last [SEP].
+    if len(first) + len(second) <= room:
+        return [(first, second)]
+    first_room = min(len(first), max((room + 1) // 2, room - len(second)))
+    second_room = min(len(second), room - first_room)
     if truncation != "sliding":
-        first, second = (_kept(*text, truncation) for text in zip(texts, rooms, strict=True))
-        return first, second, tf.range(tf.size(rooms[0]))
-
-    strides = [tf.maximum(room - room // 4, 1) for room in rooms]
-    needed = list(map(strides_needed, (ids.row_lengths() for ids in texts), rooms, strides))
-    numbers = tf.ragged.range(tf.maximum(*needed) + 1)
-    example = numbers.value_rowids()
-
-    def slid(ids: tf.RaggedTensor, room: tf.Tensor, stride: tf.Tensor) -> tf.RaggedTensor:
-        """The last window ends with the text, so none is short."""
-        start, end, room, stride = (
-            tf.gather(v, example) for v in (ids.row_starts(), ids.row_limits(), room, stride)
-        )
-        return take(ids, tf.minimum(start + numbers.values * stride, end - room), room)
-
-    first, second = map(slid, texts, rooms, strides)
-    return first, second, tf.cast(example, tf.int32)
+        return [(_kept(first, first_room, truncation), _kept(second, second_room, truncation))]
+    strides = max(
+        _strides_needed(len(first), first_room, _stride(first_room)),
+        _strides_needed(len(second), second_room, _stride(second_room)),
+    )
+    return [
+        (_slid(first, first_room, number), _slid(second, second_room, number))
+        for number in range(strides + 1)
+    ]
 
 
-def _kept(ids: tf.RaggedTensor, room: tf.Tensor, truncation: str) -> tf.RaggedTensor:
-    if truncation == "head":
-        return take(ids, ids.row_starts(), room)
-    head = room // 4 if truncation == "head_tail" else room * 0
-    tail = take(ids, ids.row_limits() - (room - head), room - head)
-    return tf.concat([take(ids, ids.row_starts(), head), tail], axis=1)
+def _kept(ids: list[int], room: int, truncation: str) -> list[int]:
+    head = {"head": room, "head_tail": room // 4, "tail": 0}[truncation]
+    return ids[:head] + ids[len(ids) - (room - head) :]
 
 
-def truncate(
-    first: tf.RaggedTensor, second: tf.RaggedTensor, limit: int, vocabulary: Vocabulary
-) -> Features:
-    first, second, example = cut(first, second, limit, separators=vocabulary.markers.separators)
-    return join(first, second, vocabulary) | {"example": example}
+def _stride(room: int) -> int:
+    return max(room - room // 4, 1)
 
 
-def example_count(windows: Features) -> tf.Tensor:
-    """Every example has at least one window."""
-    return tf.maximum(tf.reduce_max(windows["example"]) + 1, 0)
+def _strides_needed(length: int, room: int, stride: int) -> int:
+    """How often a window must advance until it reaches the end of the text."""
+    return (max(length - room, 0) + stride - 1) // stride
 
 
-def tokens_of(windows: Features) -> Features:
-    """The features that the model's inputs are made from."""
-    names = "input_ids", "first_length", "last_segment", "numbers"
-    return {name: windows[name] for name in names if name in windows}
+def _slid(ids: list[int], room: int, number: int) -> list[int]:
+    """The last window ends with the text, so none is short."""
+    start = min(number * _stride(room), len(ids) - room)
+    return ids[start : start + room]
 
 
-def pad(windows: Features, width: int | None = None) -> dict[str, tf.Tensor]:
-    """The original's `input_ids`, `input_mask` and `segment_ids`, and the other features."""
-    batch = {
-        name: value.to_tensor(shape=[None, width]) if isinstance(value, tf.RaggedTensor) else value
-        for name, value in windows.items()
+def slide(
+    question: list[int] | None, passage: Tokens, limit: int, stride: int, vocabulary: Vocabulary
+) -> list[Window]:
+    """The windows of Google's SQuAD script, which remember where each token is in the raw text."""
+    assert passage.offsets is not None
+    markers = vocabulary.markers
+    question_size = 0 if question is None else len(question) + markers.separators
+    before = question_size if markers.cls_last else question_size + 1
+    room = limit - 2 - question_size
+    stride = min(room, stride)
+    size = len(passage.ids)
+    firsts = range(0, stride * _strides_needed(size, room, stride) + 1, stride)
+    parts = [slice(first, min(size, first + room)) for first in firsts]
+    owners = _owners(parts, size)
+
+    windows = []
+    for number, part in enumerate(parts):
+        ids = passage.ids[part]
+        window = join(ids, [], vocabulary) if question is None else join(question, ids, vocabulary)
+        offsets = np.zeros((len(window.ids), len(OFFSETS)), np.int32)
+        offsets[before : before + len(ids), :3] = passage.offsets[part]
+        offsets[before : before + len(ids), 3] = owners[part] == number
+        windows.append(window._replace(offsets=offsets))
+    return windows
+
+
+def _owners(parts: Sequence[slice], size: int) -> np.ndarray:
+    """Each token's window: of most context on its shorter side, then longest, then first."""
+    owners = np.zeros(size, int)
+    if len(parts) == 1:
+        return owners
+    best = np.full(size, -1)
+    for number, part in enumerate(parts):
+        length = part.stop - part.start
+        places = np.arange(length)
+        context = 100 * np.minimum(places, length - 1 - places) + length
+        owners[part][context > best[part]] = number
+        best[part] = np.maximum(best[part], context)
+    return owners
+
+
+def stack(windows_by_example: Iterable[Sequence[Window]]) -> Features:
+    """Keeps no Python object for a window, so that millions fit in memory."""
+    ids, offsets, examples = array.array("i"), array.array("i"), array.array("i")
+    segments = array.array("b")
+    row_splits = array.array("q", [0])
+    for number, windows in enumerate(windows_by_example):
+        for window in windows:
+            ids.fromlist(window.ids)
+            segments.fromlist(window.segments)
+            row_splits.append(len(ids))
+            examples.append(number)
+            if window.offsets is not None:
+                offsets.frombytes(window.offsets.tobytes())
+    tokens = Ragged(np.asarray(ids), np.asarray(row_splits))
+    features = {
+        "input_ids": tokens,
+        "segment_ids": tokens.with_values(np.asarray(segments)),
+        "example": np.asarray(examples),
     }
-    columns = tf.range(tf.shape(batch["input_ids"])[1])
-    lengths = tf.cast(windows["input_ids"].row_lengths(), tf.int32)[:, None]
-    real = columns < lengths
-    segments = tf.cast(real & (columns >= batch.pop("first_length")[:, None]), tf.int32)
-    if "last_segment" in batch:
-        segments = tf.where(columns == lengths - 1, batch.pop("last_segment")[:, None], segments)
-    return batch | {"input_mask": tf.cast(real, tf.int32), "segment_ids": segments}
+    if offsets:
+        columns = np.asarray(offsets).reshape(-1, len(OFFSETS)).T
+        features |= dict(zip(OFFSETS, map(tokens.with_values, columns), strict=True))
+    return features
 
 
-def real_tokens(ids: tf.Tensor, mask: tf.Tensor, vocabulary: Vocabulary) -> tf.Tensor:
-    """The mask of a served batch, which TF Serving pads with each request's own first value."""
-    is_cls = ids == vocabulary.cls_id
-    if vocabulary.markers.cls_last:
-        return (mask > 0) & (tf.cumsum(tf.cast(is_cls, tf.int32), axis=1, exclusive=True) == 0)
-    return (tf.range(tf.shape(ids)[1]) == 0) | ((mask > 0) & ~is_cls)
+def count(windows: Features) -> int:
+    return len(windows["input_ids"])
+
+
+def select(windows: Features, rows: slice | Sequence[int] | np.ndarray) -> Features:
+    return {name: values[rows] for name, values in windows.items()}
+
+
+def by_example(windows: Features) -> list[slice]:
+    """The rows of each example's windows. Every example has at least one."""
+    firsts = np.flatnonzero(np.diff(windows["example"], prepend=-1)).tolist()
+    return list(map(slice, firsts, [*firsts[1:], count(windows)]))
+
+
+def model_inputs(windows: Features) -> Features:
+    """Without labels and offsets."""
+    return {
+        name: windows[name] for name in ("input_ids", "segment_ids", "numbers") if name in windows
+    }
+
+
+def pad(windows: Features, width: int | None = None) -> dict[str, np.ndarray]:
+    """Google's `input_ids`, `input_mask` and `segment_ids`, and the other features."""
+    batch = {
+        name: values.padded(width) if isinstance(values, Ragged) else values
+        for name, values in windows.items()
+    }
+    batch["input_mask"] = windows["input_ids"].mask(width).astype(np.int32)
+    batch["segment_ids"] = batch["segment_ids"].astype(np.int32)
+    return batch

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 
-from bert_tf.text.characters import MAX_WORD_LENGTH, Kind, Translation, kind_of
+from bert_tf.text.characters import MAX_WORD_LENGTH, CharacterClass, Translation, class_of
 from bert_tf.text.vocabulary import Vocabulary
 
 CACHED_WORDS = 1 << 16
@@ -68,10 +68,12 @@ class WordPiece:
             return ""
         if self.rules.like_transformers and self.do_lower_case and character == "Σ":
             return "σ"
-        return {Kind.DELETED: "", Kind.SPACE: " "}.get(kind_of(character), character)
+        return {CharacterClass.DELETED: "", CharacterClass.SPACE: " "}.get(
+            class_of(character), character
+        )
 
     def _spaced(self, character: str) -> str:
-        if kind_of(character, self.rules.split_chinese) is Kind.ALONE:
+        if class_of(character, self.rules.split_chinese) is CharacterClass.ALONE:
             return f" {character} "
         return "" if self.is_dropped_accent(character) else character
 

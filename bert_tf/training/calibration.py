@@ -8,20 +8,24 @@ from absl import logging
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.metadata import RunRecord
 from bert_tf.errors import UserError
-from bert_tf.tasks.encoding import EncodedSplit
-from bert_tf.tasks.task import Answered, Task, Tuning
+from bert_tf.tasks.scoring import Calibration
+from bert_tf.tasks.splits import EncodedSplit
+from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.task import Answered, Task
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.run import Run
 
 
-def asked_for(options: FineTuneOptions) -> Tuning:
+def asked_for(options: FineTuneOptions) -> Calibration:
     recipes = options.recipes
-    return Tuning(tune_thresholds=recipes.imbalance.tune_thresholds, **vars(recipes.confidence))
+    return Calibration(
+        tune_thresholds=recipes.imbalance.tune_thresholds, **vars(recipes.confidence)
+    )
 
 
 def wanted(
     options: FineTuneOptions, task: Task, dev: EncodedSplit | None, learned_in_dev: int, run: Run
-) -> Tuning:
+) -> Calibration:
     """Checks, before training, that it can be done."""
     recipes, tuning = options.recipes, asked_for(options)
     for flag in (f"--{name}" for name, value in tuning._asdict().items() if value):
@@ -39,10 +43,12 @@ def wanted(
     return tuning
 
 
-def tune(task: Task, held_out: Sequence[Answered], tuning: Tuning, run: Run, stores: bool) -> Task:
-    task = task.tuned(held_out, tuning)
+def tune(
+    task: Task, held_out: Sequence[Answered], tuning: Calibration, run: Run, stores: bool
+) -> Task:
+    task = scoring_of(task).calibrated(held_out, tuning)
     if stores:
-        for line in task.tuning_notes():
+        for line in scoring_of(task).calibration_notes():
             logging.info("%s", line)
         rows = digest_of(example for part in held_out for example in part.examples)
         record = dataclasses.replace(run.metadata.run or RunRecord(), tuned_on=rows)

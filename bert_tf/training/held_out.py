@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.learned_rows import KEYS, LearnedRows, keys_of
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.readers.example import Example
 from bert_tf.readers.spool import spooled

@@ -9,8 +9,10 @@ from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import require_split
 from bert_tf.readers.texts import with_stored_columns
 from bert_tf.tasks import recorded
-from bert_tf.tasks.encoding import EncodedSplit, encode_split
-from bert_tf.tasks.task import Examples, Given, Task
+from bert_tf.tasks.settings import Given
+from bert_tf.tasks.splits import EncodedSplit, encode_split
+from bert_tf.tasks.table import reading_of
+from bert_tf.tasks.task import Examples, Task
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training.run import Run
 
@@ -32,11 +34,13 @@ def read(
     layout = {"label_type": stored.get("label_type"), **given}  # It says which columns are labels.
     for split in splits:
         if recorded.is_records(path := require_split(split, files)):
-            records = recorded.read(path, run.weights.require_tokenizer().vocabulary)
-            examples[split], own = task_type.from_records(split, records, {**stored, **given})
+            records = recorded.read(str(path), run.weights.require_tokenizer().vocabulary)
+            examples[split], own = reading_of(task_type).from_records(
+                split, records, {**stored, **given}
+            )
             given = {**own, **given}
         else:
-            reader = functools.partial(task_type.read, split, files, given=layout)
+            reader = functools.partial(reading_of(task_type).read, split, files, given=layout)
             examples |= with_stored_columns(reader, table, None if trains else metadata.columns)
     return examples, given
 
@@ -54,7 +58,7 @@ def encode(
 
 
 def _show_first(split: EncodedSplit, tokenizer: Tokenizer) -> None:
-    example, ids = split.examples[0], split.windows["input_ids"][0].numpy()
+    example, ids = split.examples[0], split.windows["input_ids"].row(0)
     pieces = [tokenizer.vocabulary.pieces[number].strip() for number in ids[:_SHOWN_PIECES]]
     label = example.label
     if label is None:

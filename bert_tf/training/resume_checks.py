@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_tf.checkpoints.metadata import Metadata
-from bert_tf.tasks.task import TUNED
+from bert_tf.tasks.scoring import CALIBRATED
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
@@ -22,7 +22,7 @@ def run_differences(stored: Metadata, wanted: Metadata) -> list[str]:
     if stored.task and wanted.task:
         if stored.task.name != wanted.task.name:
             return [f"task: {stored.task.name}, not {wanted.task.name}"]
-        ignored = dict.fromkeys(TUNED)
+        ignored = dict.fromkeys(CALIBRATED)
         if "score_range" not in stored.task.settings:  # Format versions 1 and 2 did not store it.
             ignored["score_range"] = None
         found += differences(*({**t.settings, **ignored} for t in (stored.task, wanted.task)))

@@ -10,11 +10,13 @@ from typing import Any, NoReturn, Self
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints.folder import SavedWeights, open_weights
+from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.locate import checkpoints_in, newest_checkpoint
 from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import restore
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
@@ -176,7 +178,7 @@ class Run:
             )
         if self.resumes:
             stored = self.weights.tensors
-            bundle.restore(trainer.state_to_resume(stored), stored, self.weights.origin)
+            restore(trainer.state_to_resume(stored), stored, self.weights.origin)
             logging.info("Resuming at step %d.", self.step)
         if devices.writes:
             if self.overwrites:

@@ -8,9 +8,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 
 from bert_tf import storage
-from bert_tf.checkpoints.folder import CONFIG, SavedWeights, write_metadata
+from bert_tf.checkpoints.config_files import CONFIG
+from bert_tf.checkpoints.folder import write_metadata
 from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.checkpoints.tokenizers.stored_tokenizers import VOCABULARY
 from bert_tf.errors import UserError

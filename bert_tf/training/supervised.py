@@ -9,16 +9,19 @@ from absl import logging
 
 from bert_tf.batching import batches
 from bert_tf.checkpoints.fingerprints import digest_of
-from bert_tf.checkpoints.folder import SavedWeights
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import restore
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.inference.loading import build_model
-from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.encoding import EncodedSplit
-from bert_tf.tasks.table import new_weights
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.splits import EncodedSplit
+from bert_tf.tasks.table import head_mismatch, learning_of, new_weights, scoring_of
 from bert_tf.tasks.task import Answered, Task
+from bert_tf.text.windows import count
 from bert_tf.training import initial_scores
+from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.options import Schedule, SupervisedOptions
 from bert_tf.training.recipes.compose import TrainingData, compose
 from bert_tf.training.recipes.options import RecipeOptions
@@ -38,12 +41,16 @@ def train(
     recipes: RecipeOptions,
     devices: Devices,
     eval_batch_size: int,
-) -> tuple[ModelPredictor, dict[str, Answered], int]:
+) -> tuple[Evaluator, dict[str, Answered], int]:
     """The model of the best step, or else the last; its answers, where it has run; and the step."""
     options, epochs, table = supervised
-    stopping, layout = Stopping.of(recipes.stopping, task.metrics), batch_layout(options, devices)
+    learning = learning_of(task)
+    stopping, layout = (
+        Stopping.of(recipes.stopping, scoring_of(task).metrics),
+        batch_layout(options, devices),
+    )
     data = TrainingData(task, splits["train"], run.weights, teacher, recipes, table, options.seed)
-    size = len(splits["train"].examples) if task.epochs_count_examples else len(data)
+    size = len(splits["train"].examples) if learning.epochs_count_examples else len(data)
     schedule = Schedule.of_epochs(size, options.train_batch_size, epochs)
     if recipes.stopping.eval_steps:
         schedule = dataclasses.replace(schedule, evaluation_steps=recipes.stopping.eval_steps)
@@ -65,7 +72,7 @@ def train(
         options=json.loads(json.dumps(resume_keys)),
     )
     run.check_resumable(Metadata(task.record(), record))
-    if run.resumes and (mismatch := task.head_mismatch(run.weights)):
+    if run.resumes and (mismatch := head_mismatch(task, run.weights)):
         run.refuse(f"that {mismatch}")
 
     fresh = () if run.resumes else new_weights(task, run.weights)
@@ -75,27 +82,26 @@ def train(
         logging.warning("LoRA learns little at this rate. Try --learning_rate=3e-4.")
     model = build_model(
         run.weights,
-        task,
+        learning,
         devices,
         fresh,
         options.seed,
         options.recompute_activations,
         trains=not run.resumes,
     )
-    predictor = ModelPredictor(model, task, run.weights.require_tokenizer(), devices)
-    predictor.columns = record.columns
+    evaluator = Evaluator(task, Runner(model, devices), eval_batch_size)
     answered: dict[str, Answered] = {}
 
     def score() -> dict[str, float]:
         answered.clear()  # The last outputs can be large.
-        answered["dev"] = predictor.run(splits["dev"], eval_batch_size, "Evaluating")
-        return task.evaluate(answered["dev"], eval_batch_size)
+        answered["dev"] = evaluator.answer(splits["dev"])
+        return evaluator.scores(answered["dev"])
 
     if run.resumes and stopping.metric:
         run.catch_up(schedule, score, stopping, devices.writes)
     if not stopping.is_over(run.history) and run.has_steps_left(schedule, "num_train_epochs"):
         windows = data.windows(devices, options.train_batch_size)
-        windows, width = task.training_rows(
+        windows, width = learning.training_rows(
             splits["train"].examples,
             windows,
             options.seed,
@@ -106,25 +112,25 @@ def train(
                 ).answers
             ),
         )
-        rows = batches.count(windows) // width
+        rows = count(windows) // width
         plan = batches.shuffled_plan(rows, layout, schedule.steps, options.seed)
         plan = batches.of_rows(plan, width)
         shape = batches.fixed_shape(windows, plan, task.max_seq_length) if devices.static else None
         feed = functools.partial(batches.planned_batches, windows, plan[run.step :], shape)
         with devices.scope():
-            changes = compose(task, model, teacher, schedule, recipes, options.seed)
+            changes = compose(learning, model, teacher, schedule, recipes, options.seed)
         used = used_rows(model, windows, run.weights.tensors if run.resumes else {}, devices)
         changes = changes._replace(used_rows=used)
-        trainer = Trainer(model, task, feed, schedule, options, devices, changes)
+        trainer = Trainer(model, learning, feed, schedule, options, devices, changes)
         run.train(trainer, record, score if "dev" in splits else None, stopping)
     elif run.metadata.task:  # A finished run may have tuned its thresholds since.
-        predictor.task = task.of(run.metadata.task.settings)
+        evaluator = dataclasses.replace(evaluator, task=task.of(run.metadata.task.settings))
 
     if stopping.is_over(run.history):
         logging.info("Stopped early at step %d: %s no longer improved.", run.step, stopping.metric)
     if (best := stopping.best(run.history)) and best != run.step:
         logging.info("Keeping the model of step %d, the best by %s.", best, stopping.metric)
         prefix = bundle.step_prefix(run.folder, best)
-        bundle.restore(model.named_weights(), bundle.Checkpoint(prefix), prefix)
-        return predictor, {}, best
-    return predictor, answered, run.step
+        restore(model.named_weights(), bundle.Checkpoint(prefix), prefix)
+        return evaluator, {}, best
+    return evaluator, answered, run.step

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bert_tf.checkpoints.tf1.bundle import Tensors
+from bert_tf.checkpoints.tensors import Tensors
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.runtime.devices import Devices
@@ -20,7 +20,7 @@ def used_rows(
     if predicts_words or devices.replicas > 1 or devices.has_accelerator:
         return {}
     is_used = np.zeros(table.shape[0], bool)
-    is_used[0] = is_used[windows["input_ids"].flat_values.numpy()] = True  # 0 fills the rows.
+    is_used[0] = is_used[windows["input_ids"].values] = True  # 0 fills the rows.
     if (slot := f"{WORD_EMBEDDINGS}/adam_m") in resumed:
         is_used |= resumed[slot].any(axis=1)
     return {WORD_EMBEDDINGS: np.flatnonzero(is_used)} if is_used.mean() <= _MOST else {}

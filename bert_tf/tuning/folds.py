@@ -11,12 +11,14 @@ from absl import logging
 
 from bert_tf.checkpoints.learned_rows import LearnedRows, TextsOf, keys_of
 from bert_tf.errors import UserError
-from bert_tf.inference.predictor import to_arrays
 from bert_tf.outputs import Folder
 from bert_tf.readers.spool import spooled
 from bert_tf.tasks import results
-from bert_tf.tasks.encoding import EncodedSplit, encode_split
-from bert_tf.tasks.task import Answered, Arrays, Examples, Task, Tuning
+from bert_tf.tasks.scoring import Calibration
+from bert_tf.tasks.splits import EncodedSplit, encode_split
+from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.task import Answered, Arrays, Examples, Task
+from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training.held_out import require_known
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.tuning import subruns
@@ -100,8 +102,9 @@ def run(
     options: FineTuneOptions,
     task: Task,
     splits: Mapping[str, EncodedSplit],
+    tokenizer: Tokenizer,
     assigned: np.ndarray,
-    tuning: Tuning,
+    tuning: Calibration,
 ) -> CrossValidation:
     """A fold's own rows never choose its step: early stopping goes by the dev rows."""
     count = options.recipes.repeats.folds or 0
@@ -111,28 +114,33 @@ def run(
         logging.info("Fold %d of %d.", number + 1, count)
         train, held = divide(splits["train"].examples, assigned, number)
         model = in_folder.train(names(count)[number], options, task, {"train": train, **dev})
-        split = encode_split(task, model.tokenizer, held, "held out")
-        answered = model.run(split, options.run.eval_batch_size, "Evaluating")
-        return Fold(answered, task.baselines(train, held))
+        split = encode_split(task, tokenizer, held, "held out")
+        answered = model.answer(split)
+        return Fold(answered, scoring_of(task).baselines(train, held))
 
     return pool(task, list(map(one, range(count))), tuning)
 
 
-def pool(task: Task, folds: Sequence[Fold], tuning: Tuning) -> CrossValidation:
+def pool(task: Task, folds: Sequence[Fold], tuning: Calibration) -> CrossValidation:
     """Whatever is tuned is tuned on the other folds, so that the scores are fair."""
     held_out, answers, scores = [fold.held_out for fold in folds], [], []
     for number, (examples, windows, outputs, _) in enumerate(held_out):
         others = held_out[:number] + held_out[number + 1 :]
-        own = task.tuned(others, tuning) if any(tuning) else task
-        answers.append(to_arrays(own.decode(outputs, windows)))
-        scores.append(own.score(examples, answers[-1]))
+        own = scoring_of(task).calibrated(others, tuning) if any(tuning) else task
+        answers.append(own.decode(outputs, windows, examples))
+        scores.append(scoring_of(own).score(examples, answers[-1]))
     examples = spooled(example for part in held_out for example in part.examples)
-    by_fold = {name: [float(one[name]) for one in scores] for name in task.metrics}
+    by_fold = {name: [float(one[name]) for one in scores] for name in scoring_of(task).metrics}
     means = {name: float(np.mean(values)) for name, values in by_fold.items()}
     baselines = {name: _joined([f.baselines[name] for f in folds]) for name in folds[0].baselines}
     joined = _joined(answers)
     return CrossValidation(
-        held_out, examples, joined, baselines, by_fold, own.score(examples, joined) | means
+        held_out,
+        examples,
+        joined,
+        baselines,
+        by_fold,
+        scoring_of(own).score(examples, joined) | means,
     )
 
 
@@ -141,7 +149,7 @@ def write(folder: Folder, task: Task, crossed: CrossValidation) -> None:
     lines = {f"cv_{name}": value for name, value in scores.items()}
     results.write_lines(folder, results.FOLD_SCORES, lines)
     results.write_suspects(
-        folder, task.suspects(crossed.examples, crossed.answers, crossed.baselines)
+        folder, scoring_of(task).suspects(crossed.examples, crossed.answers, crossed.baselines)
     )
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions
-from bert_tf.inference.predictor import ModelPredictor
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.task import Examples, Task
+from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.history import History
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.recipes.options import ConfidenceOptions, RepeatOptions
@@ -25,9 +25,8 @@ class FineTune(Protocol):
         options: FineTuneOptions,
         in_memory: Mapping[str, Examples],
         *,
-        only_trains: bool = ...,
         watch: Callable[[History], None] | None = ...,
-    ) -> ModelPredictor: ...
+    ) -> Evaluator: ...
 
 
 class Parts(NamedTuple):
@@ -44,10 +43,10 @@ class Parts(NamedTuple):
         task: Task,
         rows: Mapping[str, Examples],
         watch: Callable[[History], None] | None = None,
-    ) -> ModelPredictor:
+    ) -> Evaluator:
         if self.devices.writes:
             self.folder.claim_nested(name)
-        return self.fine_tune(options_of(name, whole, task), rows, only_trains=True, watch=watch)
+        return self.fine_tune(options_of(name, whole, task), rows, watch=watch)
 
 
 def check(options: FineTuneOptions) -> None:

@@ -12,7 +12,8 @@ from bert_tf import storage
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.errors import UserError
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.encoding import EncodedSplit
+from bert_tf.tasks.splits import EncodedSplit
+from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Task
 from bert_tf.training.command_line import as_flags
 from bert_tf.training.history import History
@@ -45,8 +46,8 @@ def search(
     """The options of the best trial. Any model of other options is gone from the folder."""
     if "dev" not in splits:
         raise UserError("--trials needs dev rows. Give --dev_file or --dev_fraction.")
-    stopping = Stopping.of(options.recipes.stopping, task.metrics)
-    metric = stopping.metric or f"eval_{task.metrics[0]}"
+    stopping = Stopping.of(options.recipes.stopping, scoring_of(task).metrics)
+    metric = stopping.metric or f"eval_{scoring_of(task).metrics[0]}"
     rows = {name: splits[name].examples for name in ("train", "dev")}
     names = [f"trial-{number + 1}" for number in range(options.recipes.repeats.trials or 0)]
     run.files.require_free(TRIALS, *names)
@@ -60,7 +61,7 @@ def search(
     devices.anyone(False)  # The other workers wait for the chief.
 
     def attempt(trial: Any, name: str) -> Record:
-        curve, batch_size = list[float](), options.run.eval_batch_size
+        curve: list[float] = []
         record: Record = {"flags": trial.params, "curve": curve, "score": None}
 
         def watch(history: History) -> None:
@@ -78,9 +79,7 @@ def search(
                 raise
             logging.info("%s %s.", name, "diverged" if isinstance(stop, Diverged) else "is pruned")
             return record
-        score = task.evaluate(model.run(splits["dev"], batch_size, "Evaluating"), batch_size)[
-            metric
-        ]
+        score = model.scores(model.answer(splits["dev"]))[metric]
         logging.info("%s: %s = %.4f", name, metric, score)
         return record | {"score": score}
 

@@ -13,7 +13,7 @@ import bert_tf
 from bert_tf import UserError, storage
 from bert_tf.checkpoints import locate
 from bert_tf.checkpoints.folder import open_weights
-from bert_tf.checkpoints.huggingface import model_folder
+from bert_tf.checkpoints.huggingface import weight_files
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.model.names import encoder_weights
@@ -100,13 +100,13 @@ def test_safetensors_of_any_precision_are_read_from_a_disk_or_a_bucket(tmp_path,
     path, data = f"{scheme}{tmp_path}/model.safetensors", safetensors.numpy.save(stored)
     with storage.writing(path) as file:
         file.write(data)
-    weights = model_folder.Weights(f"{scheme}{tmp_path}")
+    weights = weight_files.Weights(f"{scheme}{tmp_path}")
     assert_same_tensors(weights, {"bert/pooler/dense/kernel": [[1], [2.5]]})
     assert weights["bert/pooler/dense/kernel"].dtype == np.float32
     with storage.writing(path) as file:
         file.write(data[:-1])
     with pytest.raises(UserError, match=f"{re.escape(path)} is missing, truncated or corrupt"):
-        model_folder.Weights(f"{scheme}{tmp_path}")
+        weight_files.Weights(f"{scheme}{tmp_path}")
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
@@ -123,7 +123,7 @@ def test_a_vocabulary_may_be_shorter_than_the_table_but_not_longer(folder):
     (folder / "vocab.txt").write_text("\n".join(pieces[:50]))
     assert len(bert_tf.load_tokenizer(folder).vocabulary) == 50
     (folder / "vocab.txt").write_text("\n".join([*pieces, "extra"]))
-    with pytest.raises(UserError, match=r"100 pieces.*vocab_size is 99.*build_vocab"):
+    with pytest.raises(UserError, match=r"100 tokens.*vocab_size is 99.*build_vocab"):
         bert_tf.load_tokenizer(folder)
 
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 import bert_tf
 from bert_tf.batching import packing
 from bert_tf.checkpoints.folder import open_weights
-from bert_tf.checkpoints.huggingface import config_json, model_folder
+from bert_tf.checkpoints.huggingface import config_json, writing
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
@@ -22,10 +22,11 @@ from bert_tf.inference.loading import build_model
 from bert_tf.model.layout import unpacked
 from bert_tf.model.names import encoder_weights
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.tagging import Tagging
+from bert_tf.tasks.table import learning_of
+from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Markers, Vocabulary
 from tests.support import needs_torch
@@ -36,9 +37,9 @@ CASES = [
     *("mpnet", "deberta", "deberta-v2", "deberta-v3", "xlnet", "longformer", "big_bird"),
 ]
 TASKS = {
-    "classifier": lambda length: Classification(("a", "b", "c")),
-    "tagger": lambda length: Tagging(("a", "b", "c"), length),
-    "answers": lambda length: Answering(length, max_query_length=6),
+    "classifier": lambda length: learning_of(Classification(("a", "b", "c"))),
+    "tagger": lambda length: learning_of(Tagging(("a", "b", "c"), length)),
+    "answers": lambda length: learning_of(Answering(length, max_query_length=6)),
     "words": lambda length: Pretraining("none"),
 }
 LACKING = [("xlnet", "words"), ("big_bird", "answers")]
@@ -99,9 +100,7 @@ def test_an_export_gives_back_the_weights_and_settings(
     pad = json.loads((source / "config.json").read_text())["pad_token_id"]
     markers = Markers(pad=micro_tokenizer.vocabulary.pieces[pad])
     tokenizer = Tokenizer(Vocabulary(micro_tokenizer.vocabulary.pieces, markers))
-    model_folder.write(
-        str(tmp_path), weights.config, weights.tensors, tokenizer, weights.metadata.task
-    )
+    writing.write(str(tmp_path), weights.config, weights.tensors, tokenizer, weights.metadata.task)
     before, after = (
         safetensors.numpy.load_file(f / "model.safetensors") for f in (source, tmp_path)
     )

@@ -12,8 +12,9 @@ from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.table import reading_of
 from tests.support import copy_model, run
 
 TEXT = "Ada lifted the red kettle."
@@ -94,7 +95,7 @@ def test_length_dropout_and_epsilon_are_honoured_also_in_exports(hub, tmp_path):
         run("export", model_dir=hub, export_dir=tmp_path / form, format=form)
     for folder in (hub, tmp_path / "huggingface", tmp_path / "release"):
         weights = weights_of(folder)
-        task = Classification.resolve(weights, {"labels": ["a", "b"]})
+        task = reading_of(Classification).resolve(weights, {"labels": ["a", "b"]})
         assert (task.max_seq_length, task.head_dropout) == (21, 0.3)
         assert weights.config.layer_norm_eps == 1e-3
     assert json.loads((tmp_path / "release/bert_tf.json").read_text())["format_version"] == 2
@@ -162,5 +163,5 @@ def test_a_sentence_model_that_we_do_not_compute_is_refused(hub, modules, poolin
         hub / "config_sentence_transformers.json", prompts={"q": prompt}, default_prompt_name="q"
     )
     with pytest.raises(UserError, match=f"{message}.*--pooling"):
-        Embedding.resolve(weights_of(hub), {})
-    assert Embedding.resolve(weights_of(hub), {"pooling": "max"}).pooling == "max"
+        reading_of(Embedding).resolve(weights_of(hub), {})
+    assert reading_of(Embedding).resolve(weights_of(hub), {"pooling": "max"}).pooling == "max"

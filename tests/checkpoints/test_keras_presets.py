@@ -8,7 +8,7 @@ import pytest
 from keras_hub.src.utils import preset_utils
 
 import bert_tf
-from bert_tf.checkpoints.keras_nlp import backbone, presets
+from bert_tf.checkpoints.keras_nlp import backbone, writing
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
@@ -72,7 +72,7 @@ def test_a_subword_tokenizer_gives_the_same_ids_there_and_back(classes, tmp_path
         getattr(keras_nlp.models, f"{classes}Backbone")(**SIZES, **arguments)
     )
     ours = hub_folders.read(hub_folders.make(tmp_path / "hub", config.family))
-    presets.write(str(tmp_path / "preset"), config, tensors, ours, Metadata())
+    writing.write(str(tmp_path / "preset"), config, tensors, ours, Metadata())
     in_ops = {"_allow_python_workflow": False} if classes == "Roberta" else {}
     theirs = keras_nlp.tokenizers.Tokenizer.from_preset(str(tmp_path / "preset"), **in_ops)
     text = "boris lifted the red kettle."

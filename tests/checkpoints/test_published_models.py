@@ -6,7 +6,7 @@ import bert_tf
 from bert_tf.readers import tagged
 from bert_tf.readers.options import TableOptions
 from bert_tf.tasks.encoding import encode
-from bert_tf.tasks.task import to_arrays
+from bert_tf.tasks.table import scoring_of
 from tests.support import SHARED, needs_shared, run, scores_in
 
 pytestmark = [needs_shared, pytest.mark.large]
@@ -28,11 +28,11 @@ def test_dslims_tagger_on_conll_2003(tmp_path):
     examples = tagged.read(str(dev_file), TableOptions(), True)
     windows = encode(model.task, model.tokenizer, examples)
     firsts = [{word.start for word in example.spans} for example in examples]
-    rows = zip(windows["example"].numpy(), windows["starts"].to_list(), strict=True)
+    rows = zip(windows["example"], windows["starts"], strict=True)
     opens = [int(start in firsts[number]) for number, starts in rows for start in starts]
     windows["opens"] = windows["opens"].with_values(windows["opens"].values * opens)
-    answers = to_arrays(model.task.decode(model.outputs(windows, 32), windows))
-    assert model.task.score(examples, answers)["f1"] == pytest.approx(0.913, abs=0.002)
+    answers = model.task.decode(model.outputs(windows, 32), windows, examples)
+    assert scoring_of(model.task).score(examples, answers)["f1"] == pytest.approx(0.913, abs=0.002)
 
 
 def test_minilm_on_sts_b(caplog):

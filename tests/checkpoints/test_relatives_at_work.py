@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import bert_tf
-from bert_tf.checkpoints.huggingface import config_json, model_folder
+from bert_tf.checkpoints.huggingface import config_json, writing
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.model.names import encoder_weights
 from tests.support import (
@@ -36,7 +36,7 @@ def hub_model(folder, family):
     tokenizer = hub_folders.read(hub_folders.make(folder / "tokenizer", family))
     config = config_json.to_config(SETTINGS[family] | {"model_type": family}, "")
     tensors = {name: w.numpy() for name, w in encoder_weights(bert_tf.Encoder(config)).items()}
-    model_folder.write(str(folder / "hub"), config, tensors, tokenizer, None)
+    writing.write(str(folder / "hub"), config, tensors, tokenizer, None)
     return folder / "hub"
 
 

@@ -136,7 +136,7 @@ def test_the_real_weights_of_five_relatives(tmp_path):
     for folder in folders:
         weights, result = open_weights(ModelOptions(init_checkpoint=folder)), results[folder]
         inputs = pad(masked_window(weights.tokenizer, TEXT, PAIR, 64))
-        assert inputs["input_ids"].numpy().tolist() == result["input_ids"]
+        assert inputs["input_ids"].tolist() == result["input_ids"]
         model = build_model(
             weights,
             Pretraining("none"),

@@ -5,15 +5,17 @@ import dataclasses
 import numpy as np
 
 import bert_tf
-from bert_tf.checkpoints.folder import SavedWeights, write_release
+from bert_tf.checkpoints.folder import write_release
 from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.model.heads import TaskModel
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.prompt import Prompt
-from bert_tf.tasks.tagging import Tagging
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.classification.prompt import Prompt
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.table import learning_of
+from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import Tokenizer
 from tests.text import hub_folders
 
@@ -81,7 +83,9 @@ def write(folder, family, task, change=lambda tensors: None):
     encoder, random = bert_tf.Encoder(config), np.random.default_rng(0)
     tensors = {
         name: random.normal(name.endswith("gamma"), 0.3, weight.shape).astype(np.float32)
-        for name, weight in TaskModel(encoder, task.build_head(encoder)).named_weights().items()
+        for name, weight in TaskModel(encoder, learning_of(task).build_head(encoder))
+        .named_weights()
+        .items()
     }
     change(tensors)
     write_release(

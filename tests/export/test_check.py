@@ -6,20 +6,18 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
-import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints import plain_folders
-from bert_tf.checkpoints.huggingface import model_folder
+from bert_tf.checkpoints.huggingface import writing
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.export import saved_model, tf1_signatures, verify
 from bert_tf.export.equivalence import Expected, require_same
 from bert_tf.inference.engines import graph
 from bert_tf.inference.engines.predictor import OnnxPredictor
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.plain import PlainAnswering
+from bert_tf.tasks.answering.task import Answering
 from tests.export import micro_models
 from tests.support import MICRO, MICRO_FILES, assert_same_answers, run
 from tests.tf1_forks import FORKS
@@ -32,7 +30,7 @@ def choosing(*logits):
         values = np.asarray(outputs["logits"])
         return {"label": NAMES[values.argmax(axis=1)], "best": values.max(axis=1)}
 
-    return Expected({"logits": tf.constant(logits, tf.float32)}, decode)
+    return Expected({"logits": np.float32(logits)}, decode)
 
 
 def answer(label, best=2.0):
@@ -140,16 +138,16 @@ def test_an_export_whose_answers_tie_is_kept(tied, tmp_path):
 
 
 def test_a_wrong_export_is_caught_though_its_answers_tie(tied, tmp_path, monkeypatch):
-    def shifted(self, *arguments, right=PlainAnswering.decode):
+    def shifted(self, *arguments, right=OnnxPredictor.answer):
         answers = right(self, *arguments)
         return answers | {"end": answers["end"] + 1}
 
-    monkeypatch.setattr(PlainAnswering, "decode", shifted)
+    monkeypatch.setattr(OnnxPredictor, "answer", shifted)
     refused(tmp_path, "disagree on end", model_dir=tied, format="onnx")
 
 
 def test_a_plain_folder_that_loses_a_setting_is_caught(pairs, tmp_path, monkeypatch):
-    monkeypatch.setattr(model_folder, "keep_settings", lambda *_: None)
+    monkeypatch.setattr(writing, "keep_settings", lambda *_: None)
     refused(tmp_path, "disagree on the setting", model_dir=pairs, format="huggingface")
 
 

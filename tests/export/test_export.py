@@ -22,8 +22,8 @@ from tensorflow_serving.config import model_server_config_pb2
 import bert_tf
 from bert_tf import UserError
 from bert_tf.export import saved_model
+from bert_tf.export.ops.tokenizer import GraphTokenizer
 from bert_tf.inference import versions
-from bert_tf.text.graph_tokenizer import GraphTokenizer
 from tests.support import MICRO, MICRO_FILES, TINY, needs_shared, release_folder, run
 
 TEXTS = ["Ada lifted the red kettle.", "", "我在北京，你在上海。", "the old ladder " * 40]

@@ -15,7 +15,7 @@ from bert_tf.checkpoints import families
 from bert_tf.export.options import ServerOptions
 from bert_tf.server.app import create_app
 from bert_tf.tasks.encoding import encode
-from bert_tf.text.windows import pad, tokens_of
+from bert_tf.text.windows import model_inputs, pad
 from tests.export import micro_models
 from tests.support import assert_same_answers, run
 
@@ -111,10 +111,10 @@ def assert_near(found, expected):
 def assert_same_from_token_ids(export, model, example):
     """Through the server, which takes NaN for an id that the model lacks."""
     windows = encode(model.task, model.tokenizer, [example])
-    inputs = pad(tokens_of(windows))
+    inputs = pad(model_inputs(windows))
     body = {
         "signature_name": "token_ids",
-        "inputs": {n: v.numpy().tolist() for n, v in inputs.items()},
+        "inputs": {n: v.tolist() for n, v in inputs.items()},
     }
     client = create_app(str(export / "1"), ServerOptions(str(export))).test_client()
     found = client.post("/v1/models/bert:predict", json=body).json["outputs"]

@@ -15,8 +15,8 @@ from bert_tf import Example, UserError
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.learned import _by_position, split_behind
 from bert_tf.training.held_out import hold_out
 from bert_tf.tuning import folds

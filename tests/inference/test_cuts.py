@@ -10,10 +10,10 @@ import bert_tf
 from bert_tf import Example
 from bert_tf.inference import cuts, streaming
 from bert_tf.inference.interface import Predictor
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.plain import twin_of
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.encoding import encode
 from tests.export import micro_models
 from tests.support import ROOT, run
 
@@ -41,7 +41,7 @@ def test_a_text_counts_as_cut_if_its_window_lacks_a_piece(tokenizer, task, longe
     model, example = Predictor(), Example(text, pair)
     model.task, model.tokenizer = task, tokenizer
     tasks = task, dataclasses.replace(task, **longer)
-    kept, whole = (twin_of(t.record()).windows(example, tokenizer)[0].ids for t in tasks)
+    kept, whole = (encode(t, tokenizer, [example])["input_ids"].row(0).tolist() for t in tasks)
     assert cuts.count(model, [example]) == (kept != whole)
 
 

@@ -16,6 +16,7 @@ from bert_tf.batching.packing import pack_one
 from bert_tf.inference.engines import accelerated, cache, graph, network, runtimes
 from bert_tf.model import heads
 from bert_tf.model.crf import CrfHead
+from bert_tf.tasks.table import scoring_of
 from tests.pin_release import CLASSIFIERS, TEXTS
 from tests.support import ROOT, assert_same_answers, environment, run
 
@@ -235,7 +236,7 @@ def test_dynamic_int8_is_refused_like_the_others(trained, colours, tmp_path, mon
         return {"accuracy": next(scores)}
 
     scores = iter([1.0, 0.98])  # Of the model, then of its export.
-    monkeypatch.setattr(type(bert_tf.load(trained).task), "score", score)
+    monkeypatch.setattr(type(scoring_of(bert_tf.load(trained).task)), "score", score)
     flags = {"model_dir": trained, "quantize": "int8", "dev_file": colours / "dev.tsv"}
     with pytest.raises(UserError, match=r"lowers accuracy by 0.0200.*nothing was exported"):
         run("export", export_dir=tmp_path / "out", **flags)

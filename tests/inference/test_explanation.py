@@ -9,8 +9,7 @@ from bert_tf.errors import UserError
 from bert_tf.inference.explanation import explain
 from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.task import to_arrays
+from bert_tf.tasks.classification.task import Classification
 from tests.support import ROOT, run
 
 RELEASED = ROOT / "tests/data/release_1"
@@ -26,7 +25,7 @@ class Counting(Predictor):
         logits = np.zeros((len(examples), len(self.task.labels) or 1), np.float32)
         texts = [f"{example.text} {example.pair}" for example in examples]
         logits[:, 0] = [2 * text.count("好") - text.count("bad") for text in texts]
-        return to_arrays(self.task.decode({"logits": logits}, {}))
+        return self.task.decode({"logits": logits}, {}, examples)
 
 
 def explained(model, *examples):

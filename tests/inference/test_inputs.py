@@ -5,11 +5,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 
 import bert_tf
-from bert_tf.inference.predictor import to_arrays
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.classification.task import Classification
 from tests.support import ROOT, environment
 
 TEXTS = ["Ada lifted the red kettle.", "the old ladder"]
@@ -70,6 +68,6 @@ def test_embed_keeps_its_model_until_the_files_change(tmp_path, caplog):
 
 def test_the_names_of_many_labels_are_not_copied_for_each_row():
     task = Classification([f"label {n}" for n in range(500)])
-    answers = to_arrays(task.decode({"logits": tf.eye(300, 500)}, {}))
+    answers = task.decode({"logits": np.eye(300, 500)}, {}, ())
     assert answers["labels"][299, 499] == "label 499"
     assert answers["labels"].strides[0] == 0

@@ -11,8 +11,7 @@ import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.inference import streaming, table_writers
 from bert_tf.tasks import results
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.plain import twin_of
+from bert_tf.tasks.embedding.task import Embedding
 from tests.support import run, run_process
 
 WORDS = {"red": "红", "old": "old", "shiny": "shiny"}
@@ -114,12 +113,11 @@ def test_a_format_that_cannot_be_written_is_refused(trained):
 
 
 @pytest.mark.parametrize(("kind", "separator"), [("csv", ","), ("tsv", "\t")])
-@pytest.mark.parametrize("task", [Embedding(), twin_of(Embedding().record())])
-def test_our_numbers_gain_no_apostrophe_and_a_users_text_does(kind, separator, task):
+def test_our_numbers_gain_no_apostrophe_and_a_users_text_does(kind, separator):
     examples = [Example(text) for text in ("-0.5,2", "-1e-05", "-1e5+A1")]
     answers = {"embedding": np.array([[-0.5, 2e-9]] * 3, np.float32)}
     file = io.BytesIO()
-    table_writers.write(kind, [results.answer_table(task, examples, answers)], file)
+    table_writers.write(kind, [results.answer_table(Embedding(), examples, answers)], file)
     _, *rows = csv.reader(file.getvalue().decode().splitlines(), delimiter=separator)
     assert rows == [["-0.5,2e-09", text] for text in ("'-0.5,2", "-1e-05", "'-1e5+A1")]
 

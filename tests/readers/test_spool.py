@@ -1,13 +1,12 @@
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.readers import spool
 from bert_tf.readers.example import Example
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.encoding import encode
 from bert_tf.training.held_out import hold_out
 
@@ -33,10 +32,7 @@ def test_pages_change_neither_the_windows_nor_the_held_out_rows(task, micro_toke
     def prepared():
         examples = spool.spooled(EXAMPLES)
         windows = encode(task, micro_tokenizer, examples)
-        lists = {
-            name: value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist()
-            for name, value in windows.items()
-        }
+        lists = {name: [row.tolist() for row in value] for name, value in windows.items()}
         return lists, list(map(list, hold_out(examples, 0.4, Classification(()), LearnedRows())))
 
     whole = prepared()

@@ -7,7 +7,8 @@ import pytest
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.readers.options import FileOptions, TableOptions
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.table import reading_of
 from tests.support import ROOT, run
 
 FAULTS = ROOT / "tests/data/faults"
@@ -28,12 +29,12 @@ MARKS = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 0]]
 def test_three_labels_are_found_and_counted(pretrained, caplog, name, given, labels):
     caplog.set_level(logging.INFO, "absl")
     files = FileOptions(train_file=str(FAULTS / name))
-    train = Classification.read("train", files, TableOptions(), given)["train"]
-    task = Classification.resolve(
+    train = reading_of(Classification).read("train", files, TableOptions(), given)["train"]
+    task = reading_of(Classification).resolve(
         open_weights(ModelOptions(init_checkpoint=str(pretrained))), given, train
     )
     assert (task.label_type, task.labels) == ("multi", labels)
-    assert task.kind.targets(train).tolist() == MARKS
+    assert task.labelling.targets(train).tolist() == MARKS
     assert "6 rows. Labels: {} 3, {} 3, {} 2".format(*labels) in caplog.text
 
 

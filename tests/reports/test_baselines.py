@@ -6,8 +6,9 @@ from bert_tf.readers.example import Example
 from bert_tf.reports import baselines, noise, page
 from bert_tf.reports.facts import Facts
 from bert_tf.tasks import baseline
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.review import RowScores
+from bert_tf.tasks.table import scoring_of
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.history import History
 
@@ -22,7 +23,7 @@ REVIEWS = labelled(
 
 
 def test_chinese_is_read_by_characters_and_a_class_may_be_missing():
-    found = Classification(["中", "好", "差"]).baselines(
+    found = scoring_of(Classification(["中", "好", "差"])).baselines(
         REVIEWS, labelled({"干净": "好", "两个小时": "差"})
     )
     assert list(found["TF-IDF"]["label"]) == ["好", "差"]
@@ -34,7 +35,7 @@ def test_chinese_is_read_by_characters_and_a_class_may_be_missing():
 def test_few_labels_and_many(label_type, unused):
     task = Classification(["a", "b", *map("c{}".format, range(unused))], label_type)
     train = labelled({"red kettle": "a", "red ladder": "a", "old violin": "b"})
-    found = task.baselines(train, train[::-2])
+    found = scoring_of(task).baselines(train, train[::-2])
     assert list(found["TF-IDF"]["label"]) == ["b", "a"]
     assert list(found["The majority class"]["label"]) == ["a", "a"]
 
@@ -43,15 +44,15 @@ def test_a_pair_is_judged_by_what_its_texts_share():
     words = [f"w{n}" for n in range(12)]
     rows = [Example(a, b, str(a == b)) for n, a in enumerate(words) for b in (a, words[n - 1])]
     task, new = Classification(["False", "True"]), [Example("w3", "w3"), Example("w3", "w7")]
-    assert list(task.baselines(rows, new)["TF-IDF"]["label"]) == ["True", "False"]
+    assert list(scoring_of(task).baselines(rows, new)["TF-IDF"]["label"]) == ["True", "False"]
 
 
 def test_numbers_and_texts_with_no_words():
     task, rows = Classification((), "regression"), labelled({"": "1", " ": "2", "😀": "9"})
-    found = task.baselines(rows, rows)
+    found = scoring_of(task).baselines(rows, rows)
     assert list(found["The median"]["score"]) == [2, 2, 2]
     assert found["TF-IDF"]["score"].argmax() == 2
-    assert task.row_scores(rows, found["The median"]).values.tolist() == [1, 0, 7]
+    assert scoring_of(task).row_scores(rows, found["The median"]).values.tolist() == [1, 0, 7]
 
 
 def test_a_sample_spans_a_sorted_file():

@@ -1,18 +1,18 @@
 import shutil
 
+import numpy as np
 import pytest
-import tensorflow as tf
 from selenium.webdriver.support.select import Select
 
 from bert_tf import Example
-from bert_tf.tasks.label_types import Hierarchical, Multi, Regression
-from bert_tf.tasks.task import to_arrays
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.table import scoring_of
 from tests.browsing import on_a_phone, texts_in
 from tests.support import MICRO, run, scores_in
 
 
-def answers_to(kind, logits):
-    return to_arrays(kind.decode(kind.evidence(tf.constant(logits, tf.float32))))
+def review_of(task, rows, logits):
+    return scoring_of(task).review(rows, task.decode({"logits": np.float32(logits)}, {}, rows))
 
 
 def test_the_page_in_a_browser(browser, pretrained, tmp_path):
@@ -81,23 +81,29 @@ def test_the_report_of_pre_training_vouches_for_nothing(pretrained, tmp_path):
 
 
 def test_a_hierarchy_is_confused_by_its_first_level():
-    kind = Hierarchical(["a/x", "a/y", "b/x"], "/")
-    rows = [Example("", label=label) for label in kind.labels]
-    confusion = kind.review(rows, answers_to(kind, [[9, 0, 9, 0, 0]] * 3)).confusion
+    task = Classification(["a/x", "a/y", "b/x"], "hierarchical", label_separator="/")
+    rows = [Example("", label=label) for label in task.labels]
+    confusion = review_of(task, rows, [[9, 0, 9, 0, 0]] * 3).confusion
     assert (confusion.rows, confusion.counts.tolist()) == (["a", "b"], [[2, 0], [1, 0]])
 
 
 def test_several_labels_are_counted_apart_from_rows():
-    kind, rows = Multi([*"abc"]), [Example("", label=label) for label in ("a,b", "c")]
-    review = kind.review(rows, answers_to(kind, [[9, -9, 9], [-9, -9, 9]]))
+    task, rows = (
+        Classification([*"abc"], "multi"),
+        [Example("", label=label) for label in ("a,b", "c")],
+    )
+    review = review_of(task, rows, [[9, -9, 9], [-9, -9, 9]])
     assert review.summary.startswith("The model finds 2 of 3 labels (66.7%), and gives 1 wrong")
     assert [mistake.classes for mistake in review.mistakes] == [["b", "c"]]
 
 
 @pytest.mark.parametrize(("found", "only"), [([7, 9], "about 8.000"), ([1e6, 3e6], "")])
 def test_a_constant_number_is_noticed(found, only):
-    kind, rows = Regression(()), [Example("", label=label) for label in ("1250000", "2999999")]
-    review = kind.review(rows, answers_to(kind, [[value] for value in found]))
+    task, rows = (
+        Classification((), "regression"),
+        [Example("", label=label) for label in ("1250000", "2999999")],
+    )
+    review = review_of(task, rows, [[value] for value in found])
     assert review.only_answer == only
     assert [mistake.expected for mistake in review.mistakes] == ["1250000", "2999999"]
     assert review.summary.endswith("from 1,250,000 to 2,999,999.")

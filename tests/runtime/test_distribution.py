@@ -14,8 +14,9 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.inference.loading import build_model
 from bert_tf.runtime.devices import connect
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.encoding import encode_split
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import learning_of
 from bert_tf.training.options import Schedule, TrainOptions
 from bert_tf.training.trainer import Trainer
 from tests.support import PRETRAINING, assert_same_tensors, run, tensors_in
@@ -69,14 +70,16 @@ def test_each_replica_and_each_step_gets_its_own_dropout(pretrained, micro_token
     monkeypatch.setattr(Trainer, "gradients", spy)
     devices, task = connect(DeviceOptions(num_cpu_devices=2)), Classification(("a", "b"))
     source = open_weights(ModelOptions(init_checkpoint=str(pretrained)))
-    model = build_model(source, task, devices, fresh=["output_"])
+    model = build_model(source, learning_of(task), devices, fresh=["output_"])
     windows = encode_split(
         task, micro_tokenizer, [bert_tf.Example("red", label="a")], "train"
     ).windows
     feed = functools.partial(
         batches.planned_batches, windows, np.zeros((2, 2, 1, 1), np.int32), None
     )
-    Trainer(model, task, feed, Schedule(2, 0), TrainOptions(), devices).train(tf.constant(2))
+    Trainer(model, learning_of(task), feed, Schedule(2, 0), TrainOptions(), devices).train(
+        tf.constant(2)
+    )
     assert len(set(seeds)) == 4
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from bert_tf.text.plain_windows import join, pad
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,7 +19,6 @@ from bert_tf.search.embedder import Embedder
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
 from bert_tf.server.app import create_app
-from bert_tf.text.plain_windows import join, pad
 from tests.support import ROOT, assert_same_answers, run
 
 FAQ = ROOT / "tests/data/faults/faq.csv"

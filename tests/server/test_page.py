@@ -21,7 +21,7 @@ from bert_tf.search.routes import search_routes
 from bert_tf.server import page
 from bert_tf.server.app import create_app
 from bert_tf.server.served import Served
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.classification.task import Classification
 from tests.browsing import on_a_phone, texts_in
 from tests.support import ROOT
 

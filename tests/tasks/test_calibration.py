@@ -2,16 +2,16 @@ import dataclasses
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from bert_tf.inference.predictor import to_arrays
 from bert_tf.readers.example import Example
-from bert_tf.tasks import calibration
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.task import Answered, Tuning
+from bert_tf.tasks.classification import calibration
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.scoring import Calibration
+from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.task import Answered
 
 
 def overconfident(label_type, rows, seed=0):
@@ -23,47 +23,55 @@ def overconfident(label_type, rows, seed=0):
     else:
         labels = [str(random.choice(names, p=p)) for p in special.softmax(logits, axis=1)]
     examples = [Example("", label=label) for label in labels]
-    return Answered(examples, {}, {"logits": tf.constant(3 * logits, tf.float32)}, {})
+    return Answered(examples, {}, {"logits": np.float32(3 * logits)}, {})
 
 
 def answers_of(task, rows):
-    return to_arrays(task.decode(rows.outputs, rows.windows))
+    return task.decode(rows.outputs, rows.windows, rows.examples)
 
 
 @pytest.mark.parametrize("label_type", ["single", "multi"])
 def test_tuning_holds_on_new_rows(label_type):
     raw, new = Classification("abc", label_type), overconfident(label_type, 3000, seed=1)
-    task = raw.tuned([overconfident(label_type, 3000)], Tuning(True, False, 0.9))
+    task = scoring_of(raw).calibrated(
+        [overconfident(label_type, 3000)], Calibration(True, False, 0.9)
+    )
     assert task.temperature == pytest.approx(3, rel=0.1)
     answers = answers_of(task, new)
     assert list(answers["label"]) == list(answers_of(raw, new)["label"])
-    scores, unscaled = task.score(new.examples, answers), dataclasses.replace(raw, temperature=1.0)
+    scores, unscaled = (
+        scoring_of(task).score(new.examples, answers),
+        dataclasses.replace(raw, temperature=1.0),
+    )
     assert scores["calibration_error"] < 0.03
-    assert unscaled.score(new.examples, answers_of(raw, new))["calibration_error"] > 0.1
+    assert scoring_of(unscaled).score(new.examples, answers_of(raw, new))["calibration_error"] > 0.1
     assert scores["sure_precision"] == pytest.approx(0.9, abs=0.04)
     assert scores["sure_share"] > 0.01
 
 
 def test_a_few_right_rows_do_not_make_it_certain():
-    logits = tf.constant([[2.0, 0.0]] * 5)
+    logits = np.float32([[2.0, 0.0]] * 5)
     rows = Answered([Example("", label="a")] * 5, {}, {"logits": logits}, {})
-    assert 0.6 < Classification("ab").tuned([rows], Tuning(True)).temperature < 1
+    assert (
+        0.6 < scoring_of(Classification("ab")).calibrated([rows], Calibration(True)).temperature < 1
+    )
 
 
 def test_a_target_out_of_reach_is_said_and_nothing_is_sure():
     rows = overconfident("single", 30)
-    task = Classification("abc").tuned([rows], Tuning(target_precision=0.99))
-    assert "out of reach" in task.tuning_notes()[0]
+    task = scoring_of(Classification("abc")).calibrated([rows], Calibration(target_precision=0.99))
+    assert "out of reach" in scoring_of(task).calibration_notes()[0]
     answers = answers_of(task, rows)
     assert {row[-1] for row in task.table(answers)[1]} == {"false"}
-    scores = task.score(rows.examples, answers)
+    scores = scoring_of(task).score(rows.examples, answers)
     assert (scores["sure_share"], "sure_precision" in scores) == (0, False)
 
 
 def test_calibrating_later_fits_again_what_rests_on_the_probabilities():
     rows, raw = [overconfident("multi", 600)], Classification("abc", "multi")
-    later = raw.tuned(rows, Tuning(False, True, 0.7)).tuned(rows, Tuning(True))
-    assert later == raw.tuned(rows, Tuning(True, True, 0.7))
+    first = scoring_of(raw).calibrated(rows, Calibration(False, True, 0.7))
+    later = scoring_of(first).calibrated(rows, Calibration(True))
+    assert later == scoring_of(raw).calibrated(rows, Calibration(True, True, 0.7))
 
 
 def test_only_a_tuned_model_needs_format_version_2():

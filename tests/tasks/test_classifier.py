@@ -9,7 +9,8 @@ import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.table import head_mismatch, reading_of
 from tests.support import (
     MICRO,
     MICRO_FILES,
@@ -110,7 +111,7 @@ def test_a_seed_repeats_a_run_and_few_rows_still_take_a_step(pretrained, tmp_pat
         tensors_in(tmp_path / "other")["output_weights"], first["output_weights"]
     )
     assert "1 of the texts are empty" in caplog.text
-    assert "50% of the pieces are [UNK]" in caplog.text
+    assert "50% of the tokens are [UNK]" in caplog.text
 
 
 def test_other_labels_get_a_new_head_and_regression_learns(trained, tmp_path, caplog):
@@ -142,14 +143,16 @@ def test_scaled_labels_are_answered_in_their_own_unit(trained, tmp_path):
 
     def goes_on(**given):
         others = [Example("", label="9")]
-        task = Classification.resolve(weights, {"label_type": "regression", **given}, others)
-        return task.label_scale, task.head_mismatch(weights)
+        task = reading_of(Classification).resolve(
+            weights, {"label_type": "regression", **given}, others
+        )
+        return task.label_scale, head_mismatch(task, weights)
 
     assert goes_on() == (stored["task"]["label_scale"], None)
     assert goes_on(scale_labels=True) == ((9, 1), "has its labels on another scale")
     assert goes_on(scale_labels=False) == (None, "has its labels on another scale")
     with pytest.raises(UserError, match="is for --label_type=regression"):
-        Classification.resolve(weights, {"scale_labels": True}, examples)
+        reading_of(Classification).resolve(weights, {"scale_labels": True}, examples)
 
 
 def test_an_untrained_or_mismatched_head_is_refused(pretrained, trained, theirs):

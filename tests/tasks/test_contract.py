@@ -7,7 +7,7 @@ import pytest
 
 import bert_tf
 from bert_tf.errors import Interrupted
-from bert_tf.tasks.table import TRAINABLE
+from bert_tf.tasks.table import TRAINABLE, scoring_of
 from tests.support import (
     assert_same_answers,
     assert_same_tensors,
@@ -100,9 +100,9 @@ def test_it_learns_resumes_reloads_and_exports(job, tmp_path, monkeypatch):
     run(command, output_dir=tmp_path / "run", export_dir=tmp_path / "served", **flags)
     predictor, scores = bert_tf.load(tmp_path / "run"), scores_in(tmp_path / "run")
     assert {name for name in scores if name.startswith("eval_")} == {
-        f"eval_{name}" for name in (*predictor.task.metrics, "loss")
+        f"eval_{name}" for name in (*scoring_of(predictor.task).metrics, "loss")
     }
-    assert scores[f"eval_{predictor.task.metrics[0]}"] > 0.97
+    assert scores[f"eval_{scoring_of(predictor.task).metrics[0]}"] > 0.97
     assert f"bert-tf {command} " in (tmp_path / "run/report.html").read_text()
     stored = json.loads((tmp_path / "run/bert_tf.json").read_text())["task"]
     assert all(stored[name] == flags[name] for name in set(flags) & set(stored) - {"prompt"})

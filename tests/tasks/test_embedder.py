@@ -18,9 +18,12 @@ from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.pairs import read_pairs
 from bert_tf.tasks import retrieval
-from bert_tf.tasks.related import Relations
-from bert_tf.tasks.similarity import SCALE, Ranking, Similarity
+from bert_tf.tasks.embedding.learning import SCALE
+from bert_tf.tasks.embedding.relations import Relations
+from bert_tf.tasks.embedding.task import Ranking, Similarity
+from bert_tf.tasks.table import learning_of, reading_of, scoring_of
 from bert_tf.tasks.task import Answered
+from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.whole_batch import TwoPasses
 from tests.support import (
     MICRO,
@@ -105,25 +108,26 @@ def scored(*scores):
 
 def test_all_splits_have_the_scale_of_the_training_rows(pretrained):
     weights = open_weights(ModelOptions(init_checkpoint=str(pretrained)))
-    task, dev = Similarity.resolve(weights, {}, scored(0, 2.5, 5)), scored(4, 5)
+    task, dev = reading_of(Similarity).resolve(weights, {}, scored(0, 2.5, 5)), scored(4, 5)
     vectors = np.array([[0, 1], [1, 0], [1, 0]], np.float32)  # The cosines are 0 and 1.
     answered = Answered(dev, {}, {"pooled": vectors}, {"embedding": vectors})
-    assert task.evaluate(answered, 8)["eval_loss"] == pytest.approx(0.8**2 / 2)
+    assert learning_of(task).mean_losses(answered, 8)["eval_loss"] == pytest.approx(0.8**2 / 2)
 
     stored = dataclasses.replace(weights, metadata=Metadata(task.record()))
-    assert Similarity.resolve(stored, {}, unseen=dev) == task
-    assert Similarity.resolve(stored, {}, scored(0.5, 1)).score_range == [0.5, 1]
+    assert reading_of(Similarity).resolve(stored, {}, unseen=dev) == task
+    assert reading_of(Similarity).resolve(stored, {}, scored(0.5, 1)).score_range == [0.5, 1]
     with pytest.raises(UserError, match=r"scores from 4 to 5. Widen --score_range"):
-        Similarity.resolve(weights, {"score_range": ["0", "4"]}, dev)
+        reading_of(Similarity).resolve(weights, {"score_range": ["0", "4"]}, dev)
 
 
 def test_a_range_that_falls_puts_entailments_closest(pretrained):
     files = FileOptions(train_file=str(ROOT / "tests/data/faults/nli_numbers.csv"))
     rows = read_pairs("train", files, TableOptions())[:3]
     weights = open_weights(ModelOptions(init_checkpoint=str(pretrained)))
-    task = Similarity.resolve(weights, {"score_range": ["2", "0"]}, rows)
+    task = reading_of(Similarity).resolve(weights, {"score_range": ["2", "0"]}, rows)
     vectors = np.array([[1, 0], [1, 0], [0.5, 0.75**0.5], [0, 1]], np.float32)
-    scores = task.evaluate(Answered(rows, {}, {"pooled": vectors}, {"embedding": vectors}), 8)
+    answered = Answered(rows, {}, {"pooled": vectors}, {"embedding": vectors})
+    scores = Evaluator(task, None, 8).scores(answered)
     assert (scores["eval_spearman"], scores["eval_loss"]) == pytest.approx((1, 0), abs=1e-6)
 
 
@@ -147,11 +151,13 @@ def related_to(example, examples):
 @settings(max_examples=40)
 @given(_ROWS)
 def test_the_loss_and_the_mining_take_no_related_text_for_a_negative(examples):
-    relations, task = Relations(examples), Ranking()
+    relations, task = Relations(examples), learning_of(Ranking())
     texts = [e.text for e in relations.texts]
     vectors = retrieval.unit(np.random.default_rng(0).normal(size=(len(texts), 4)).astype("f"))
     rows = relations.with_partners(0)
-    batch = {n: tf.constant(v) for n, v in task._by_window(examples, relations, rows).items()}
+    batch = {
+        n: tf.constant(v) for n, v in task._labels_by_window(examples, relations, rows).items()
+    }
     losses = task.losses({"pooled": tf.constant(vectors[rows.ravel()])}, batch)["label"]
     has_one_class_each = len({(e.text, e.label) for e in examples}) == len(
         {e.text for e in examples}
@@ -182,7 +188,7 @@ def test_the_scores_of_a_ranking():
 def test_a_text_never_counts_as_its_own_neighbour():
     examples = [Example(text, label=label) for text, label in zip("abcd", "xxyz", strict=True)]
     vectors = np.array([[1, 0], [0, 1], [1, 0.1], [-0.1, -1]], "f")
-    scores = Ranking().score(examples, {"embedding": vectors})
+    scores = scoring_of(Ranking()).score(examples, {"embedding": vectors})
     assert (scores["recall_at_1"], scores["mrr_at_10"]) == (0, 0.5)
 
 

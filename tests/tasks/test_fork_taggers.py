@@ -15,11 +15,12 @@ from bert_tf.readers import tagged
 from bert_tf.readers.label_lists import read_label_list
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.tags import to_bio
-from bert_tf.tasks import special_tags
-from bert_tf.tasks.encoding import encode, encode_split
+from bert_tf.tasks.encoding import encode
 from bert_tf.tasks.options import LabelOptions
-from bert_tf.tasks.tagging import Tagging
-from bert_tf.tasks.task import to_arrays
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.tagging import special_tags
+from bert_tf.tasks.tagging.task import Tagging
 from tests.support import copy_model, run, scores_in, tensors_in
 from tests.tf1_forks import INPUTS, TOKENS, freeze, session, weight
 
@@ -68,13 +69,13 @@ def test_targets_are_the_forks_own_and_decode_to_the_entities(micro_tokenizer, t
     expected = ["[CLS]"]
     for word, tag in map(str.split, (tmp_path / "a.txt").read_text().splitlines()):
         expected += [tag] + ["X"] * (len(micro_tokenizer.encode(word)) - 1)
-    assert [labels[n] for n in windows["label_ids"][0]] == [*expected, "[SEP]"]
-    assert windows["label_weights"].values.numpy().all()
+    assert [labels[n] for n in windows["label_ids"].row(0)] == [*expected, "[SEP]"]
+    assert windows["label_weights"].values.all()
 
-    outputs = {"logits": 9 * tf.one_hot(windows["label_ids"].to_tensor(shape=[1, 32]), 9)}
-    assert task.score(examples, to_arrays(task.decode(outputs, windows)))["f1"] == 1
+    outputs = {"logits": 9 * np.eye(9, dtype="f")[windows["label_ids"].padded(32)]}
+    assert scoring_of(task).score(examples, task.decode(outputs, windows, examples))["f1"] == 1
     raw = encode(task, micro_tokenizer, [Example(examples[0].text)])
-    (answer,) = answer_rows(to_arrays(task.decode(outputs, raw)))
+    (answer,) = answer_rows(task.decode(outputs, raw, examples))
     assert [entity["text"] for entity in answer["entities"]] == ["Ada Chen Ada-b", "Dana"]
 
 

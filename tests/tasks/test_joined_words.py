@@ -4,19 +4,20 @@ import json
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.inference.interface import answer_rows
 from bert_tf.readers import conll, tagged, tags
 from bert_tf.readers.options import TableOptions
-from bert_tf.tasks import joined_words, plain
-from bert_tf.tasks.encoding import encode, encode_split
-from bert_tf.tasks.tagging import Tagging
-from bert_tf.tasks.task import to_arrays
+from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.tagging import joined_words
+from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
+from tests.export.in_ops import decoded_in_ops
 from tests.support import MICRO, SHARED, needs_shared, run, scores_in
 from tests.text import hub_folders
 
@@ -60,24 +61,23 @@ def test_what_is_learned_from_words_is_found_in_raw_text(kind, crf, tmp_path):
     assert all(joined_words.are_usual([example], tokenizer) for example in examples)
     task = Tagging(LABELS, max_seq_length=16, crf=crf, splits_words=True)
     learned = encode_split(task, tokenizer, examples, "train").windows["label_ids"]
-    logits = 9 * tf.one_hot(learned.to_tensor(shape=[None, 16]), len(LABELS))
-    outputs = {"logits": logits, "transitions": tf.zeros([len(logits), 5, 5])}
+    logits = 9 * np.eye(len(LABELS), dtype="f")[learned.padded(16)]
+    outputs = {"logits": logits, "transitions": np.zeros((len(logits), 5, 5), "f")}
 
-    raw, twin = list(map(Example, SENTENCES)), plain.twin_of(task.record())
-    in_ops = to_arrays(task.decode(outputs, encode(task, tokenizer, raw)))
-    in_numpy = twin.decode(to_arrays(outputs), [twin.windows(e, tokenizer) for e in raw], raw)
-    for answers in (in_ops, in_numpy):
+    raw = list(map(Example, SENTENCES))
+    in_numpy = task.decode(outputs, encode(task, tokenizer, raw), raw)
+    for answers in (decoded_in_ops(task, tokenizer, raw, outputs), in_numpy):
         found = [row["entities"] for row in answer_rows(answers)]
         assert [tuple(entity["text"] for entity in row) for row in found] == NAMES
-        assert task.score(examples, answers)["f1"] == 1
+        assert scoring_of(task).score(examples, answers)["f1"] == 1
 
 
 def test_part_of_a_name_is_no_match():
     task, example = Tagging(LABELS, splits_words=True), sentence(next(iter(SENTENCES.values())))
     spans = [{"label": "PER", "start": 0, "end": 2}, {"label": "LOC", "start": 4, "end": 7}]
     answers = {"entities_json": [json.dumps(spans)], "probability": np.ones(1)}
-    assert task.score([example], answers)["f1"] == 0.5
-    (mistake,) = task.review([example], answers).mistakes
+    assert scoring_of(task).score([example], answers)["f1"] == 0.5
+    (mistake,) = scoring_of(task).review([example], answers).mistakes
     assert (mistake.example, mistake.found) == (example, "アキ [PER]; オスロ [LOC]")
 
 
@@ -93,7 +93,7 @@ def test_dev_has_the_words_of_raw_text(micro_tokenizer):
     task, examples = Tagging(LABELS), [sentence("Ada-b/B-PER left/O")]
     raw = encode(task, micro_tokenizer, [Example(examples[0].text)])
     dev = encode_split(task, micro_tokenizer, examples, "dev").windows
-    assert dev["opens"].to_list() == raw["opens"].to_list()
+    assert dev["opens"].values.tolist() == raw["opens"].values.tolist()
 
 
 @pytest.mark.slow
@@ -117,9 +117,9 @@ def test_a_run_its_export_and_evaluate_agree(pretrained, tmp_path):
 
 
 def test_names_that_share_a_piece_are_counted(micro_tokenizer, caplog):
-    joined_words.warn_of_shared_pieces([sentence("Ada/B-PER アキラ/B-PER は/O")], micro_tokenizer)
+    joined_words.warn_of_shared_tokens([sentence("Ada/B-PER アキラ/B-PER は/O")], micro_tokenizer)
     assert "100% of the entities" in caplog.text
-    joined_words.warn_of_shared_pieces(
+    joined_words.warn_of_shared_tokens(
         [sentence("Ada/B-PER left/O 北/B-LOC 京/O")], micro_tokenizer
     )
     assert len(caplog.records) == 1

@@ -3,18 +3,20 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import Example, UserError
-from bert_tf.inference.predictor import to_arrays
 from bert_tf.model.heads import ClassifierHead
 from bert_tf.model.pooling import Pooling
 from bert_tf.readers.labels import find_labels, path_separator
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.texts import read_examples
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.label_types import Hierarchical, Multi, Single
+from bert_tf.tasks.classification import calibration
+from bert_tf.tasks.classification.label_scores import HierarchicalScores, MultiScores
+from bert_tf.tasks.classification.label_types import Hierarchical, Multi, Single
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.text.windows import Window, stack
 
 
 def answers_to(kind, logits):
-    return to_arrays(kind.decode(kind.evidence(tf.constant(logits, tf.float32))))
+    return kind.decode(kind.evidence(np.float32(logits)))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_a_hierarchy_answers_a_valid_path_when_its_levels_disagree():
     np.testing.assert_allclose(
         answers["probabilities"][1], np.array([0.5, 0.5, np.e]) / (1 + np.e), rtol=1e-6
     )
-    scores = kind.score(np.array([1, 2]), answers)
+    scores = HierarchicalScores(kind).score(np.array([1, 2]), answers)
     assert [scores[n] for n in ("accuracy", "level_1_accuracy", "level_2_accuracy")] == [
         0.5,
         1,
@@ -99,17 +101,17 @@ def test_pooling_ignores_padding(kind, expected):
 @pytest.mark.parametrize(("merge", "label"), [("mean", ""), ("max", "b")])
 def test_windows_are_merged_by_mean_or_max(merge, label):
     task = Classification(("a", "b"), "multi", truncation="sliding", window_merge=merge)
-    logits = tf.constant([[-1.0, -3], [-1, 2], [-1, -3], [1, 1]])
-    answers = to_arrays(task.decode({"logits": logits}, {"example": tf.constant([0, 0, 0, 1])}))
+    logits = np.float32([[-1.0, -3], [-1, 2], [-1, -3], [1, 1]])
+    answers = task.decode({"logits": logits}, stack([[Window([], [])] * 3, [Window([], [])]]), ())
     assert answers["label"].tolist() == [label, "a,b"]
 
 
 def test_thresholds_recover_a_label_that_is_never_likely():
     chances, true = np.array([0.05, 0.1, 0.3, 0.4]), np.array([0, 0, 1, 1])
-    thresholds = Multi("ab").tune(np.stack([true, true * 0], 1), np.stack([chances] * 2, 1))
+    thresholds = calibration.thresholds(np.stack([true, true * 0], 1), np.stack([chances] * 2, 1))
     assert thresholds == pytest.approx([0.2, 0.5])
     probabilities = np.stack([1 - chances, chances], 1)
-    tuned = Single(["a", "b"], thresholds=Single("ab").tune(true, probabilities))
+    tuned = Single(["a", "b"], thresholds=calibration.thresholds(true, probabilities))
     assert answers_to(tuned, np.log(probabilities))["label"].tolist() == ["a", "a", "b", "b"]
 
 
@@ -118,7 +120,7 @@ def test_a_mistake_among_several_labels_shows_the_models_own_probability():
     chances = np.array([[0.018, 0.001, 0.1], [0.6, 0.01, 0.9]])
     answers = answers_to(kind, np.log(chances / (1 - chances)))
     examples = [Example("", label="a"), Example("", label="b,c")]
-    review = kind.review(examples, answers)
+    review = MultiScores(kind).review(examples, answers)
     assert [(m.expected, m.found) for m in review.mistakes] == [
         ("a (0.018)", ""),
         ("b,c", "a (0.600),b,c"),
@@ -126,5 +128,5 @@ def test_a_mistake_among_several_labels_shows_the_models_own_probability():
     # The second row's b is further from its label, but its threshold makes it right.
     assert [m.confidence for m in review.mistakes] == pytest.approx([0.982, 0.6])
     assert review.measure == "probability off by"
-    suspects = kind.suspects(examples, answers, answers).mistakes
+    suspects = MultiScores(kind).suspects(examples, answers, answers).mistakes
     assert [(m.expected, m.found) for m in suspects] == [("a", ""), ("b,c", "a,b,c")]

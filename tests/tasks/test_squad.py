@@ -3,15 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import bert_tf
 from bert_tf import Example, UserError
-from bert_tf.inference.predictor import to_arrays
 from bert_tf.readers import questions
 from bert_tf.readers.example import Span
-from bert_tf.tasks.answering import Answering
-from bert_tf.tasks.encoding import encode_split
+from bert_tf.tasks.answering.task import Answering
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import scoring_of
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
 from tests.support import MICRO, MICRO_FILES, SHARED, needs_shared, records_in, run, scores_in
@@ -99,15 +98,15 @@ def test_an_untrained_model_and_unmarked_version_2_data_are_refused(pretrained, 
 
 def test_chinese_is_scored_by_character():
     examples = [Example("", "", spans=[Span(0, 0, "北京大学。")])] * 2
-    scores = Answering().score(examples, {"answer": ["北京", "北京大学"]})
+    scores = scoring_of(Answering()).score(examples, {"answer": ["北京", "北京大学"]})
     assert scores == pytest.approx({"f1": (2 / 3 + 1) / 2, "exact_match": 0.5})
 
 
 def decoded_gold(task, tokenizer, examples):
     """The answers of a model that is sure of each window's targets."""
     windows = encode_split(task, tokenizer, examples, "train").windows
-    logits = tf.one_hot(windows["label_ids"], task.max_seq_length, axis=1)
-    return to_arrays(task.decode({"logits": logits}, windows))["answer"].tolist()
+    logits = np.eye(task.max_seq_length, dtype="f")[windows["label_ids"]].swapaxes(1, 2)
+    return task.decode({"logits": logits}, windows, examples)["answer"].tolist()
 
 
 def test_offsets_slice_the_raw_passage(micro_tokenizer):

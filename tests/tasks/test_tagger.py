@@ -1,16 +1,17 @@
 import json
 
+import numpy as np
 import pytest
-import tensorflow as tf
 
 import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.inference.interface import answer_rows
 from bert_tf.readers import tagged, tags
 from bert_tf.readers.options import TableOptions
-from bert_tf.tasks.encoding import encode, encode_split
-from bert_tf.tasks.tagging import Tagging
-from bert_tf.tasks.task import to_arrays
+from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.tagging.task import Tagging
 from tests.support import SHARED, TINY, needs_shared, release_folder, run, scores_in
 
 WORDS, BIO = ["Ada", "Chen", "Dana", "met", "北京"], ["B-PER", "I-PER", "B-PER", "O", "B-LOC"]
@@ -67,20 +68,23 @@ def test_a_bad_file_is_named_with_its_line(tmp_path, text, message):
         read(tmp_path / "a.txt", text)
 
 
-def answers_of(task, windows, label_ids):
-    logits = 9 * tf.one_hot(
-        label_ids.to_tensor(shape=[None, task.max_seq_length]), len(task.labels)
-    )
-    return to_arrays(task.decode({"logits": logits}, windows))
+def answers_of(task, examples, windows, label_ids):
+    logits = 9 * np.eye(len(task.labels), dtype="f")[label_ids.padded(task.max_seq_length)]
+    return task.decode({"logits": logits}, windows, examples)
 
 
 def test_targets_decode_to_the_entities_across_windows_and_punctuation(micro_tokenizer, tmp_path):
     text = '😀 O\nzzz O\nAda-b B-PER\n"Chen\\ I-PER\nlifted O\n' + columns(BIO) * 3
     examples, task = read(tmp_path / "a.txt", text), Tagging(LABELS, max_seq_length=8)
     windows = encode_split(task, micro_tokenizer, examples, "train").windows
-    assert task.score(examples, answers_of(task, windows, windows["label_ids"]))["f1"] == 1
+    assert (
+        scoring_of(task).score(examples, answers_of(task, examples, windows, windows["label_ids"]))[
+            "f1"
+        ]
+        == 1
+    )
     raw = encode(task, micro_tokenizer, [Example(examples[0].text)])
-    (answer,) = answer_rows(answers_of(task, raw, windows["label_ids"]))
+    (answer,) = answer_rows(answers_of(task, examples, raw, windows["label_ids"]))
     assert [span["text"] for span in answer["entities"]] == [
         'Ada-b "Chen\\',
         *["Ada Chen", "Dana", "北京"] * 3,
@@ -92,9 +96,11 @@ def test_parts_of_speech_are_one_word_each(micro_tokenizer, tmp_path):
     rows = "# text\n1-2\tx\t_\t_\n1\tred\t_\tADJ\n2\told\t_\tADJ\n3\tkettles\t_\tNOUN\n"
     examples, task = read(tmp_path / "a.conllu", rows), Tagging(("ADJ", "NOUN"))
     windows = encode_split(task, micro_tokenizer, examples, "train").windows
-    answers = answers_of(task, windows, windows["label_ids"] * 0)
+    answers = answers_of(
+        task, examples, windows, windows["label_ids"].with_values(windows["label_ids"].values * 0)
+    )
     assert task.word_tags(examples, answers) == [["ADJ"] * 3]
-    assert list(task.score(examples, answers).values()) == pytest.approx([2 / 3] * 4)
+    assert list(scoring_of(task).score(examples, answers).values()) == pytest.approx([2 / 3] * 4)
     assert not tags.are_entities(task.labels)
 
 

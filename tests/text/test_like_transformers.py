@@ -11,9 +11,8 @@ import pytest
 import tensorflow as tf
 
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
+from bert_tf.export.ops.tokenizer import GraphTokenizer
 from bert_tf.text import windows
-from bert_tf.text.graph_tokenizer import GraphTokenizer
-from bert_tf.text.pieces import encode_all
 from tests.support import needs_torch
 from tests.text.hub_folders import FAMILIES, HARD_TEXTS, make, read, write_json
 
@@ -75,11 +74,10 @@ def assert_same(tokenizer, expected, in_ops=False):
     if in_ops:
         assert GraphTokenizer(tokenizer).encode(tf.constant(TEXTS)).to_list() == found
     for texts, theirs in zip((PAIR, [PAIR[0], ""]), expected["windows"], strict=True):
-        first, second = (encode_all(tokenizer, [text]).ids for text in texts)
-        batch = windows.pad(windows.join(first, second, tokenizer.vocabulary))
-        assert batch["input_ids"][0].numpy().tolist() == theirs["input_ids"]
+        window = windows.join(*map(tokenizer.encode, texts), tokenizer.vocabulary)
+        assert window.ids == theirs["input_ids"]
         segments = theirs.get("token_type_ids", [0] * len(theirs["input_ids"]))
-        assert batch["segment_ids"][0].numpy().tolist() == segments
+        assert window.segments == segments
 
 
 @pytest.fixture(scope="module")

@@ -9,15 +9,18 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bert_tf.export.ops.tokenizer import GraphTokenizer
+from bert_tf.export.ops.windows import real_tokens
 from bert_tf.inference.cloze import masked_window
 from bert_tf.pretraining.corpus import documents
 from bert_tf.pretraining.corpus.instances import RecordMaker, Tally, make_all
 from bert_tf.pretraining.corpus.options import InstanceOptions
-from bert_tf.tasks.prompt import Prompt
-from bert_tf.text import passages, windows
-from bert_tf.text.graph_tokenizer import GraphTokenizer
-from bert_tf.text.pieces import encode_all, with_offsets
+from bert_tf.readers.example import Example
+from bert_tf.tasks.classification.prompt import Prompt
+from bert_tf.tasks.encoding import tokenize
+from bert_tf.text import windows
 from bert_tf.text.vocabulary import AddedToken
+from tests.export.in_ops import token_tensors
 from tests.text.hub_folders import CORPUS, HARD_TEXTS, make, read
 
 KINDS = {
@@ -56,7 +59,7 @@ def test_any_text_gets_the_same_ids_and_offsets_in_ops(kinds, family):
     in_ops = tf.function(GraphTokenizer(tokenizer).with_offsets, signature, autograph=False)
 
     def compare(texts):
-        expected, found = with_offsets(tokenizer, texts), in_ops(tf.constant(texts))
+        expected, found = token_tensors(tokenizer, texts), in_ops(tf.constant(texts))
         assert found.ids.to_list() == expected.ids.to_list() == list(map(tokenizer.encode, texts))
         for name, values in expected.offsets.items():
             assert found.offsets[name].numpy().tolist() == values.numpy().tolist(), name
@@ -110,32 +113,32 @@ def test_markers_are_plain_text_and_a_tokenizer_can_go_to_another_process(kinds,
 )
 def test_the_layout_of_a_window(kinds, family, pair, segments, single):
     vocabulary = kinds[family].vocabulary
-    first, second = tf.ragged.constant([[8], [8]]), tf.ragged.constant([[9], []])
-    window = windows.join(first, second, vocabulary)
+    window = windows.stack([windows.join([8], second, vocabulary)] for second in ([9], []))
     expected = [
         [int(n) if n.isdigit() else vocabulary.ids[n] for n in t.split()] for t in (pair, single)
     ]
-    assert window["input_ids"].to_list() == expected
-    batch = windows.pad(windows.tokens_of(window))
-    assert batch["segment_ids"][0].numpy().tolist() == segments
-    assert batch["input_mask"].numpy().sum(axis=1).tolist() == list(map(len, expected))
+    assert [row.tolist() for row in window["input_ids"]] == expected
+    batch = windows.pad(window)
+    assert batch["segment_ids"][0].tolist() == segments
+    assert batch["input_mask"].sum(axis=1).tolist() == list(map(len, expected))
     served = tf.constant([expected[0] + expected[0][:1] * 2])  # As TF Serving pads it.
-    real = windows.real_tokens(served, tf.ones_like(served), vocabulary)
+    real = real_tokens(served, tf.ones_like(served), vocabulary)
     assert real[0].numpy().tolist() == [True] * len(segments) + [False] * 2
 
 
 @pytest.mark.parametrize("family", ["roberta", "xlnet"])
 def test_windows_fill_the_limit_and_offsets_lie_beside_their_pieces(kinds, family):
     tokenizer, text = kinds[family], " ".join(CORPUS[:3])
-    passage, question = with_offsets(tokenizer, [text]), encode_all(tokenizer, ["Who?"]).ids
-    cut = windows.truncate(passage.ids, passage.ids, 16, tokenizer.vocabulary)
-    assert cut["input_ids"].row_lengths() == 16
-    for asked in (question, None):
-        found = passages.slide(asked, passage, 16, 5, tokenizer.vocabulary)
-        assert max(found["input_ids"].row_lengths()) == 16
+    ((question, passage),) = tokenize(tokenizer, [Example("Who?", text)], with_offsets=True)
+    vocabulary = tokenizer.vocabulary
+    (texts,) = windows.cut(passage.ids, passage.ids, 16, "head", vocabulary.markers.separators)
+    assert len(windows.join(*texts, vocabulary).ids) == 16
+    for asked in (question.ids, None):
+        found = windows.stack([windows.slide(asked, passage, 16, 5, vocabulary)])
+        assert max(found["input_ids"].lengths) == 16
         owned = found["owned"].values > 0
         beside = zip(
-            *(found[n].values[owned].numpy() for n in ("input_ids", "starts", "ends")), strict=True
+            *(found[n].values[owned] for n in ("input_ids", "starts", "ends")), strict=True
         )
         assert list(beside) == [token[1:] for token in tokenizer.tokenize(text)]
 
@@ -148,7 +151,7 @@ def test_a_mask_stands_for_a_piece_with_its_space(kinds):
         tokenizer.encode(" the"),
         tokenizer.encode(" red"),
     )
-    ids = masked_window(tokenizer, "Ada saw [MASK] red", None, 20)["input_ids"].to_list()[0]
+    ids = masked_window(tokenizer, "Ada saw [MASK] red", None, 20)["input_ids"].row(0).tolist()
     assert ids[1:-1] == [*before, vocabulary.mask_id, *after]
     prompt = Prompt.of("Ada saw [MASK] red{text}", ["the"], tokenizer)
     assert (prompt.parts, prompt.word_ids) == (
@@ -176,6 +179,6 @@ def test_pre_training_records_have_the_layout_of_windows(kinds, family):
         texts = [
             [int(n) for n in p if n not in (vocabulary.cls_id, vocabulary.sep_id)] for p in parts
         ]
-        first, second = (tf.ragged.constant([text]) for text in texts if text)
-        for name, values in windows.pad(windows.join(first, second, vocabulary), 24).items():
-            assert found[name].tolist() == values[0].numpy().tolist(), name
+        window = windows.stack([[windows.join(*filter(None, texts), vocabulary)]])
+        for name in ("input_ids", "input_mask", "segment_ids"):
+            assert found[name].tolist() == windows.pad(window, 24)[name][0].tolist(), name

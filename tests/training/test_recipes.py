@@ -5,14 +5,15 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import Example, UserError
-from bert_tf.batching import packing
+from bert_tf.batching import packing_ops
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.inference.loading import build_model
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.encoding import encode_split
-from bert_tf.tasks.task import divergence
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.learning import divergence
+from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.table import learning_of
 from bert_tf.text.windows import pad
 from bert_tf.training.history import History
 from bert_tf.training.recipes import adversarial, imbalance, rates
@@ -25,18 +26,21 @@ def test_the_adversarys_change_has_the_stated_norm_in_each_window_and_raises_the
     trained, micro_tokenizer
 ):
     task = Classification(("old", "shiny", "红"))
-    model = build_model(open_weights(ModelOptions(init_checkpoint=str(trained))), task, Devices())
+    model = build_model(
+        open_weights(ModelOptions(init_checkpoint=str(trained))), learning_of(task), Devices()
+    )
     examples = [
         Example(text, label="old")
         for text in ("old", "old kettle", "Ada lifted the old kettle at the market.")
     ]
-    batch = packing.pack_one(pad(encode_split(task, micro_tokenizer, examples, "train").windows))
+    padded = pad(encode_split(task, micro_tokenizer, examples, "train").windows)
+    batch = packing_ops.pack_one({name: tf.constant(value) for name, value in padded.items()})
     assert len(batch["input_ids"]) < len(examples)  # Windows share a row.
 
     def at(seen, offset):
         with tf.GradientTape() as tape:
             tape.watch(offset)
-            losses = task.losses(model(batch, offset=offset), batch)["label"]
+            losses = learning_of(task).losses(model(batch, offset=offset), batch)["label"]
         seen.append((offset.numpy(), losses.numpy()))
         slope = tf.convert_to_tensor(tape.gradient(losses, offset))
         return Gradients(losses, {"w": len(seen)}, slope)

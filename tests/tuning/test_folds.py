@@ -11,8 +11,9 @@ from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.outputs import Folder
 from bert_tf.readers.example import Example
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.task import Answered, Task, Tuning
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.scoring import Calibration
+from bert_tf.tasks.task import Answered, Task
 from bert_tf.tuning import folds
 from tests.support import ROOT, run, signal_at
 
@@ -50,13 +51,13 @@ def test_each_label_is_dealt_out_evenly():
     assert np.bincount(assigned).tolist() == [10] * 5
 
 
-def pooled(task, labels, logits, tuning=Tuning()):  # noqa: B008
+def pooled(task, labels, logits, tuning=Calibration()):  # noqa: B008
     """Two folds, in which TF-IDF gives the model's own answers."""
     rows = [Example(f"={n}", label=label, line=n + 2) for n, label in enumerate(labels)]
     halves = []
     for start in (0, 1):
         outputs = {"logits": np.float32(logits[start::2])}
-        second = {"TF-IDF": folds.to_arrays(task.decode(outputs, {}))}
+        second = {"TF-IDF": task.decode(outputs, {}, ())}
         halves.append(folds.Fold(Answered(rows[start::2], {}, outputs, {}), second))
     return folds.pool(task, halves, tuning)
 
@@ -88,7 +89,7 @@ def test_suspects_of_several_labels_and_of_numbers(tmp_path):
 
 def test_a_fold_is_not_scored_with_thresholds_from_its_own_rows():
     task, logits = Classification(["a"], "multi"), [[4], [-2], [2], [-4]]
-    crossed = pooled(task, ["a", "a", "", ""], logits, Tuning(tune_thresholds=True))
+    crossed = pooled(task, ["a", "a", "", ""], logits, Calibration(tune_thresholds=True))
     assert crossed.by_fold["accuracy"] == [0.5, 0.5]  # Each one's own threshold would give 1.
 
 

@@ -9,8 +9,8 @@ from bert_tf.commands.flags import Flags
 from bert_tf.errors import UserError
 from bert_tf.readers.example import Example
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.encoding import EncodedSplit
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.training.history import History
 from bert_tf.training.loop import Diverged
 from bert_tf.training.run import Run
@@ -21,11 +21,6 @@ pytest.importorskip("optuna")
 from bert_tf.tuning import trials
 
 
-class Scored(Classification):
-    def evaluate(self, answered, batch_size):
-        return answered
-
-
 def search(folder, count, killed_at=None, devices=None, **flags):
     """Training is replaced by a score that is best at a rate of 1e-4, and diverges above 3e-4."""
     flags |= {"output_dir": str(folder), "trials": count, "do_train": True}
@@ -34,7 +29,7 @@ def search(folder, count, killed_at=None, devices=None, **flags):
         [],
     )
 
-    def fine_tune(own, rows, only_trains, watch):
+    def fine_tune(own, rows, watch):
         assert (set(rows), own.splits) == ({"train", "dev"}, ())
         tried.append(rate := own.training.train.learning_rate)
         if len(tried) == killed_at:
@@ -44,13 +39,15 @@ def search(folder, count, killed_at=None, devices=None, **flags):
         scores = {"eval_accuracy": min(rate / 1e-4, 1e-4 / rate)}
         for epochs in range(1, 5):
             watch(History({}, dict.fromkeys(range(epochs), scores)))
-        return types.SimpleNamespace(run=lambda *_: scores)
+        return types.SimpleNamespace(answer=lambda _: scores, scores=lambda found: found)
 
     splits = dict.fromkeys(("train", "dev", "test"), EncodedSplit([Example("a")], {}, None))
     opened = Run(
         RunFolder(str(folder)), None, False, Metadata(), History(), 0, options.run.overwrite
     )
-    best = trials.search(fine_tune, options, Scored("ab"), splits, opened, devices or Devices())
+    best = trials.search(
+        fine_tune, options, Classification("ab"), splits, opened, devices or Devices()
+    )
     return best.training.train.learning_rate, tried
 
 

@@ -24,7 +24,7 @@ from bert_tf.commands import console, main
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.texts import read_examples
-from bert_tf.tasks.calibration import expected_error
+from bert_tf.tasks.classification.calibration import expected_error
 from tools.benchmarks.timing import seconds
 
 TINY = "--init_checkpoint=uncased_L-2_H-128_A-2"

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import bert_tf
-from bert_tf.tasks.calibration import expected_error
+from bert_tf.tasks.classification.calibration import expected_error
 
 ROWS, PLANTED, SHOWN = 300, 24, 30
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bert_tf.batching import batches, records
 from bert_tf.batching.batch_types import BatchLayout
@@ -13,8 +12,8 @@ from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.readers import glue, splits
 from bert_tf.readers.options import FileOptions, TableOptions
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.encoding import encode_split
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.splits import encode_split
 from bert_tf.text.windows import pad
 from bert_tf.training.options import TrainOptions
 
@@ -32,7 +31,7 @@ def fine_tuning(
     windows = encode_split(task, source.require_tokenizer(), examples, "train").windows
     split = BatchLayout(1, 1, options.train_batch_size)
     plan = batches.shuffled_plan(len(examples), split, steps + 1, options.seed)[:, 0, 0]
-    arrays = {name: tf.gather(value, plan).numpy() for name, value in pad(windows, length).items()}
+    arrays = {name: value[plan] for name, value in pad(windows, length).items()}
     np.savez(batches_file, **arrays)
     return {"config": source.config.to_dict(), "tokens": arrays["input_mask"][1:].sum(2).mean()}
 

@@ -1,6 +1,5 @@
 """The files that sentence-transformers adds to a Hugging Face folder."""
 
-import dataclasses
 import json
 import os
 import re
@@ -15,13 +14,12 @@ from bert_tf import storage
 from bert_tf.checkpoints.huggingface.config_json import read_settings, write_settings
 from bert_tf.checkpoints.huggingface.weight_files import File
 from bert_tf.checkpoints.locate import SAFETENSORS
-from bert_tf.checkpoints.metadata import Metadata, TaskRecord
+from bert_tf.checkpoints.metadata import UNSUPPORTED, TaskRecord
 from bert_tf.errors import UserError
 from bert_tf.model.config import check_settings
 from bert_tf.model.names import SENTENCE_DENSE
 from bert_tf.text.tokenizer import Tokenizer
 
-UNSUPPORTED = "unsupported"  # In place of a task that we would compute wrongly.
 _MODULES, _MODEL = "modules.json", "config_sentence_transformers.json"
 _SETFIT_FILES = ("config_setfit.json", "model_head.pkl")  # Early versions have only the second.
 _TRANSFORMER = "sentence_bert_config.json"
@@ -83,15 +81,6 @@ def read_task(folder: str, length: int, tokenizer: Tokenizer | None) -> TaskReco
         refusal = {"reason": "it is a SetFit classifier, and SetFit's head is not read"}
         return TaskRecord(UNSUPPORTED, settings | added | refusal, 2)
     return TaskRecord("embedding", settings | added, 2 if added else 1)
-
-
-def as_encoder(metadata: Metadata) -> Metadata:
-    """For those who ask for vectors. Under a head that we do not read, they are still whole."""
-    task = metadata.task
-    if not (task and task.name == UNSUPPORTED and "pooling" in task.settings):
-        return metadata
-    settings = {name: value for name, value in task.settings.items() if name != "reason"}
-    return dataclasses.replace(metadata, task=TaskRecord("embedding", settings))
 
 
 def ends_in_sigmoid(folder: str, config: Mapping[str, Any]) -> bool:

@@ -14,7 +14,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.families import Family, Values
 from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.checkpoints.locate import SAFETENSORS
-from bert_tf.checkpoints.tf1.bundle import LazyTensors, Tensors
+from bert_tf.checkpoints.tensors import LazyTensors, Tensors
 from bert_tf.errors import UserError
 from bert_tf.model.names import DISCRIMINATOR, POOLER, POSITION_EMBEDDINGS
 

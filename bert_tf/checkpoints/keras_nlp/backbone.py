@@ -9,7 +9,7 @@ import numpy as np
 
 from bert_tf.checkpoints.families import FAMILIES, family_named
 from bert_tf.checkpoints.huggingface.config_json import require_same
-from bert_tf.checkpoints.tf1.bundle import Tensors
+from bert_tf.checkpoints.tensors import Tensors
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.model.encoder import Encoder

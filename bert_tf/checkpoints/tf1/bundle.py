@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,32 +11,13 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints.locate import checkpoints_in
+from bert_tf.checkpoints.tensors import LazyTensors
 from bert_tf.errors import UserError
 from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.outputs import Folder
 
 KEPT_CHECKPOINTS = 5
-Tensors = Mapping[str, np.ndarray]
 _DAMAGE = (tf.errors.OpError, RuntimeError, ValueError, IndexError)
-_SLOT = re.compile(r"/((adam|lamb)_[mv]|(Adam\w*|LAMB\w*|Momentum|RMSProp|Adagrad)(_\d+)?)$")
-
-
-class LazyTensors(Tensors):
-    """Reads tensors when they are asked for, so that no second copy stays beside the model's."""
-
-    _names: dict[str, str]  # The stored name for each of ours.
-
-    def drop(self, name: str) -> None:
-        del self._names[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 class StoredTensors(LazyTensors):
@@ -109,45 +90,6 @@ def _is_whole(prefix: str) -> bool:
     except _DAMAGE:
         return False
     return True
-
-
-def without_slots(names: Iterable[str]) -> list[str]:
-    """An optimizer's slot has one of the usual endings, or else is named under its variable."""
-    known = dict.fromkeys(names)
-    return [n for n in known if not _SLOT.search(n) and n.rpartition("/")[0] not in known]
-
-
-def restore(variables: Mapping[str, Any], tensors: Tensors, origin: str) -> None:
-    """Fills every variable from the tensor of its name, or fails."""
-    shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
-    for name, value in fitting(shapes, tensors, origin):
-        variables[name].assign(value)
-
-
-def fitting(
-    shapes: Mapping[str, tuple[int, ...]], tensors: Tensors, origin: str
-) -> Iterator[tuple[str, np.ndarray]]:
-    """The tensors of these names, which must have these shapes."""
-    require(shapes, tensors, origin)
-    for name, shape in shapes.items():
-        if np.shape(value := tensors[name]) != shape:
-            raise UserError(
-                f"{origin}: {name} has shape {np.shape(value)}, but the config asks for {shape}. "
-                "Use the bert_config.json that came with the checkpoint."
-            )
-        yield name, value
-
-
-def require(names: Iterable[str], tensors: Tensors, origin: str) -> None:
-    if missing := [name for name in names if name not in tensors]:
-        raise UserError(
-            f"{origin} lacks {listed(missing)}. Its own names look like "
-            f"{min(tensors, default='nothing')}. Give a BERT checkpoint that matches the config."
-        )
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def write(prefix: str, tensors: Mapping[str, Any], run: Folder | None = None) -> None:

@@ -7,7 +7,8 @@ import dataclasses
 import re
 from typing import Any
 
-from bert_tf.checkpoints.tf1.bundle import StoredTensors, without_slots
+from bert_tf.checkpoints.tensors import without_slots
+from bert_tf.checkpoints.tf1.bundle import StoredTensors
 from bert_tf.model.config import BertConfig
 from bert_tf.model.names import (
     DISCRIMINATOR,

@@ -15,9 +15,10 @@ from bert_tf.inference.engines import runtimes
 from bert_tf.inference.engines.runtimes import ONNXRUNTIME, OPENVINO, Network
 from bert_tf.inference.interface import Arrays, Predictor
 from bert_tf.readers.example import Example
-from bert_tf.tasks.plain import twin_of
-from bert_tf.text.plain_windows import Window, pad
+from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.table import rebuild
 from bert_tf.text.vocabulary import TOKEN_INPUTS
+from bert_tf.text.windows import Features, by_example, count, model_inputs, pad, select
 
 # Some token ids, and TensorFlow's outputs for them. Only a graph of `network.py` has this file.
 REFERENCE = os.path.join(versions.EXTRA_ASSETS, "reference.npz")
@@ -39,7 +40,7 @@ class OnnxPredictor(Predictor):
             versions.require_metadata(path),
             engine == "auto",
         )
-        self.task: Any = twin_of(self.metadata.task)  # type: ignore[arg-type]
+        self.task = rebuild(self.metadata.task)  # type: ignore[arg-type]
         self.tokenizer = versions.tokenizer_in(path, self.metadata)
         self.columns = self.metadata.columns
         self.engine, self._for_few = self._fastest(one_job) if self._is_auto else (engine, engine)
@@ -49,21 +50,18 @@ class OnnxPredictor(Predictor):
             self._open(self._for_few)
 
     def answer(self, examples: Sequence[Example], batch_size: int) -> Arrays:
-        if bad := next((example for example in examples if example.numbers), None):
-            raise UserError(f"{bad.where} has numbers, but the model reads none.")
-        windows = [self.task.windows(example, self.tokenizer) for example in examples]
-        outputs = self.outputs([window for own in windows for window in own], batch_size)
-        return self.task.decode(outputs, windows, examples)
+        windows = encode(self.task, self.tokenizer, examples)
+        return dict(self.task.decode(self.outputs(windows, batch_size), windows, examples))
 
-    def outputs(self, flat: Sequence[Window], batch_size: int) -> Arrays:
+    def outputs(self, windows: Features, batch_size: int) -> Arrays:
         """Those of the network, with a row for each window."""
-        is_few = sum(len(window.ids) for window in flat) < _FEW_TOKENS
+        is_few = len(windows["input_ids"].values) < _FEW_TOKENS
         engine = self._open(self._for_few if is_few else self.engine, briefly=is_few)
         outputs: Arrays = {}
-        for rows in batches(flat, batch_size, engine):
-            for name, values in self._networks[engine](pad([flat[row] for row in rows])).items():
+        for rows in batches(windows, batch_size, engine):
+            for name, values in self._networks[engine](token_inputs(windows, rows)).items():
                 if name not in outputs:
-                    outputs[name] = np.empty((len(flat), *values.shape[1:]), values.dtype)
+                    outputs[name] = np.empty((count(windows), *values.shape[1:]), values.dtype)
                 outputs[name][rows] = values
         return outputs
 
@@ -138,15 +136,22 @@ class OnnxPredictor(Predictor):
 def sample_inputs(task: Any, tokenizer: Any) -> Arrays:
     """Two short windows, of which one is padded."""
     texts = ("The ferry left at six.", "Was it late?"), ("No.", "好")
-    examples = (Example(text, pair if task.takes_pairs else None) for text, pair in texts)
-    return pad([task.windows(example, tokenizer)[0] for example in examples])
+    examples = [Example(text, pair if task.takes_pairs else None) for text, pair in texts]
+    windows = encode(task, tokenizer, examples)
+    return token_inputs(windows, [rows.start for rows in by_example(windows)])
 
 
-def batches(windows: Sequence[Window], batch_size: int, engine: str) -> Iterator[list[int]]:
+def token_inputs(windows: Features, rows: Sequence[int]) -> Arrays:
+    batch = pad(select(model_inputs(windows), rows))
+    return {name: batch[name] for name in TOKEN_INPUTS}
+
+
+def batches(windows: Features, batch_size: int, engine: str) -> Iterator[list[int]]:
     """Windows of like length. The longest go first, so that an engine allocates its memory once."""
-    order = sorted(range(len(windows)), key=lambda row: -len(windows[row].ids))
+    lengths = windows["input_ids"].lengths
+    order = np.argsort(-lengths, kind="stable").tolist()
     start = 0
     while start < len(order):
-        size = min(batch_size, max(1, _BATCH_TOKENS[engine] // len(windows[order[start]].ids)))
+        size = min(batch_size, max(1, _BATCH_TOKENS[engine] // lengths[order[start]]))
         yield order[start : start + size]
         start += size

@@ -9,14 +9,16 @@ import tensorflow as tf
 import tensorflow_text  # noqa: F401  It registers the ops that a SavedModel's tokenizer uses.
 
 from bert_tf.inference import versions
+from bert_tf.inference.engines.tf_tensors import to_arrays
 from bert_tf.inference.interface import Predictor
 from bert_tf.readers.example import Example
 from bert_tf.server.signatures import as_bytes, text_inputs
 from bert_tf.tasks.encoding import encode, numbers_of
 from bert_tf.tasks.table import rebuild
-from bert_tf.tasks.task import TextTask, to_arrays
+from bert_tf.tasks.task import Task
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.windows import TOKEN_INPUTS, pad, tokens_of
+from bert_tf.text.vocabulary import TOKEN_INPUTS
+from bert_tf.text.windows import model_inputs, pad
 
 Arrays = dict[str, np.ndarray]
 
@@ -31,21 +33,20 @@ def _in_batches(run: Callable[[np.ndarray], Arrays], lengths: np.ndarray, size: 
 
 def _from_ids(
     network: Callable[[Arrays], Arrays],
-    task: TextTask,
+    task: Task,
     tokenizer: Tokenizer,
     examples: Sequence[Example],
     batch_size: int,
 ) -> Arrays:
     """The answers of an export that has no tokenizer of its own."""
     windows = encode(task, tokenizer, examples)
-    padded = to_arrays(pad(tokens_of(windows)))
+    padded = pad(model_inputs(windows))
     lengths = padded["input_mask"].sum(axis=1)
 
     def run(rows: np.ndarray) -> Arrays:
         return network({name: padded[name][rows, : lengths[rows].max()] for name in TOKEN_INPUTS})
 
-    outputs = {n: tf.constant(v) for n, v in _in_batches(run, lengths, batch_size).items()}
-    return to_arrays(task.decode(outputs, windows))
+    return dict(task.decode(_in_batches(run, lengths, batch_size), windows, examples))
 
 
 class SavedModelPredictor(Predictor):

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from bert_tf import progress
 from bert_tf.errors import UserError
 from bert_tf.inference.cloze import Cloze
 from bert_tf.text.characters import is_ideograph
 from bert_tf.text.tokenizer import Token
-from bert_tf.text.windows import join
+from bert_tf.text.windows import join, stack
 
 _CANDIDATES, _BATCH_SIZE = 5, 32
 T = TypeVar("T")
@@ -51,6 +50,7 @@ class ByModel:
     def __init__(self, cloze: Cloze, share: float, rng: random.Random) -> None:
         self.cloze, self.share, self.rng = cloze, share, rng
         self.vocabulary = cloze.tokenizer.vocabulary
+        self.mask_id = cloze.mask_id
         texts = map(self.vocabulary.text_of, range(len(self.vocabulary)))
         self.is_word = np.array([text.removeprefix(" ").isalpha() for text in texts])
         self.is_word &= ~np.array(self.vocabulary.continues)
@@ -66,15 +66,12 @@ class ByModel:
     def _changed(self, texts: Sequence[str]) -> list[str]:
         tokens = [self.cloze.tokenizer.tokenize(text)[: self.cloze.limit - 2] for text in texts]
         places = list(map(self._places, tokens))
-        ids = tf.ragged.constant(
-            [
-                [self.vocabulary.mask_id if n in own else token.id for n, token in enumerate(row)]
-                for row, own in zip(tokens, places, strict=True)
-            ],
-            tf.int32,
-            ragged_rank=1,
+        masked = (
+            [self.mask_id if n in own else token.id for n, token in enumerate(row)]
+            for row, own in zip(tokens, places, strict=True)
         )
-        rows = iter(self.cloze.probabilities(join(ids, ids[:, :0], self.vocabulary))[0])
+        windows = stack([join(ids, [], self.vocabulary)] for ids in masked)
+        rows = iter(self.cloze.probabilities(windows)[0])
         return [
             _swapped(text, [self._drawn(row[n], next(rows)) for n in own])
             for text, row, own in zip(texts, tokens, places, strict=True)

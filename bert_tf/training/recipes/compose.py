@@ -3,21 +3,21 @@
 import functools
 import itertools
 
-from bert_tf.batching import batches
 from bert_tf.checkpoints.fingerprints import digest_of
-from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
-from bert_tf.inference.loading import build_predictor
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import encoder_weights
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.spool import spooled
 from bert_tf.readers.texts import read_examples, with_stored_columns
 from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.encoding import EncodedSplit, encode_split
-from bert_tf.tasks.table import with_fitting_head
+from bert_tf.tasks.learning import Learning
+from bert_tf.tasks.splits import EncodedSplit, encode_split
+from bert_tf.tasks.table import learning_of, reading_of, with_fitting_head
 from bert_tf.tasks.task import Task
-from bert_tf.text.windows import Features
+from bert_tf.text.windows import Features, count
+from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.options import Schedule
 from bert_tf.training.recipes import (
     adversarial,
@@ -49,7 +49,8 @@ class TrainingData:
         tokenizer, examples, windows = student.require_tokenizer(), train.examples, train.windows
         self.sources: dict[str, str | None] = {}  # Fingerprints of what else the model learns from.
         if teacher:
-            self._teacher = teacher, with_fitting_head(task.of_teacher(teacher, tokenizer), teacher)
+            teachers_task = reading_of(task).of_teacher(task, teacher, tokenizer)
+            self._teacher = teacher, with_fitting_head(teachers_task, teacher)
             if options.distillation.distill_layers:
                 layer_matching.check(teacher, student, task.max_seq_length)
         if (options.rates.freeze_layers or 0) > (layers := student.config.num_blocks):
@@ -70,21 +71,22 @@ class TrainingData:
         self._examples, self._windows = examples, windows
 
     def __len__(self) -> int:
-        return batches.count(self._windows)
+        return count(self._windows)
 
     def windows(self, devices: Devices, batch_size: int) -> Features:
         """With the teacher's answers, if there is a teacher."""
         if not self._teacher:
             return self._windows
         weights, task = self._teacher
-        teacher = build_predictor(weights, task, devices)
-        run = functools.partial(teacher.outputs, batch_size=batch_size, title="Asking the teacher")
-        soft = task.soft_targets(run, teacher.tokenizer, self._examples, self._windows)
+        teacher = Evaluator.of(weights, task, devices, batch_size)
+        run = functools.partial(teacher.outputs, title="Asking the teacher")
+        tokenizer = weights.require_tokenizer()
+        soft = learning_of(task).soft_targets(run, tokenizer, self._examples, self._windows)
         return distillation.with_teacher(self._windows, soft)
 
 
 def compose(
-    task: Task,
+    learning: Learning,
     model: TaskModel,
     teacher: SavedWeights | None,
     schedule: Schedule,
@@ -93,11 +95,11 @@ def compose(
 ) -> Recipes:
     """Call it in the devices' scope, since some recipes make weights."""
     config, regular = model.encoder.config, options.regular
-    losses: Losses = task.losses
+    losses: Losses = learning.losses
     if gamma := options.imbalance.focal_gamma:
         losses = imbalance.focal(losses, gamma)
     if options.distillation.teacher:
-        losses = distillation.distilled(losses, task, options.distillation)
+        losses = distillation.distilled(losses, learning, options.distillation)
     layers = config.num_blocks
     frozen = {
         name for name in model.named_weights() if rates.is_frozen(name, layers, options.rates)

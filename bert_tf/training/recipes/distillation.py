@@ -4,13 +4,16 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
-from bert_tf.checkpoints.folder import SavedWeights
-from bert_tf.checkpoints.tf1.bundle import without_slots
+from bert_tf.backends import Tensor
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.tensors import without_slots
 from bert_tf.errors import UserError
-from bert_tf.tasks.task import Task, Tensors
-from bert_tf.text.windows import Features
+from bert_tf.tasks.learning import Learning
+from bert_tf.tasks.objective import Tensors
+from bert_tf.text.ragged import Ragged
+from bert_tf.text.windows import Features, count
 from bert_tf.training.recipes.options import DistillationOptions
 from bert_tf.training.trainer import Losses
 
@@ -42,30 +45,31 @@ def labels_of(teacher: SavedWeights | None) -> dict[str, Any]:
     return {n: stored[n] for n in ("labels", "label_type", "label_separator") if stored.get(n)}
 
 
-def with_teacher(windows: Features, soft_targets: tf.Tensor) -> Features:
-    return windows | {"teacher": soft_targets, "teacher_weights": tf.ones(len(soft_targets))}
+def with_teacher(windows: Features, soft_targets: np.ndarray) -> Features:
+    weights = np.ones(len(soft_targets), np.float32)
+    return windows | {"teacher": soft_targets, "teacher_weights": weights}
 
 
 def with_unlabelled(labelled: Features, unlabelled: Features) -> Features:
     """Appends windows whose labels weigh nothing."""
+    tokens = unlabelled["input_ids"]
+    joined: Features = {}
+    for name, values in labelled.items():
+        if isinstance(values, Ragged):
+            blank = tokens.with_values(np.zeros(len(tokens.values), values.values.dtype))
+            joined[name] = Ragged.concatenate([values, unlabelled.get(name, blank)])
+        else:
+            zeros = np.zeros((count(unlabelled), *values.shape[1:]), values.dtype)
+            joined[name] = np.concatenate([values, unlabelled.get(name, zeros)])
+    return joined
 
-    def blank(like: tf.Tensor | tf.RaggedTensor) -> tf.Tensor | tf.RaggedTensor:
-        if isinstance(like, tf.RaggedTensor):
-            return tf.zeros_like(unlabelled["input_ids"], like.dtype)
-        return tf.zeros([len(unlabelled["example"]), *like.shape[1:]], like.dtype)
 
-    return {
-        name: tf.concat([value, unlabelled[name] if name in unlabelled else blank(value)], axis=0)
-        for name, value in labelled.items()
-    }
-
-
-def distilled(losses: Losses, task: Task, options: DistillationOptions) -> Losses:
-    def mixed(outputs: Tensors, batch: Tensors) -> dict[str, tf.Tensor]:
+def distilled(losses: Losses, learning: Learning, options: DistillationOptions) -> Losses:
+    def mixed(outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         share = options.distill_weight
         return {
             "label": (1 - share) * losses(outputs, batch)["label"],
-            "teacher": share * task.soft_losses(outputs, batch, options.distill_temperature),
+            "teacher": share * learning.soft_losses(outputs, batch, options.distill_temperature),
         }
 
     return mixed

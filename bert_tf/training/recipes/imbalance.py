@@ -1,13 +1,11 @@
 """Help for rare classes. Labels are class numbers, [W], or a mark for each label, [W, C]."""
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from bert_tf.backends import Tensor
-from bert_tf.tasks.label_types import class_counts
 from bert_tf.tasks.objective import Tensors
-from bert_tf.text.windows import Features
+from bert_tf.text.windows import Features, select
 from bert_tf.training.trainer import Losses
 
 
@@ -15,9 +13,9 @@ def balanced(windows: Features) -> Features:
     """Every class weighs the same in all. With several labels, so do each one's yes and no."""
     from sklearn.utils.class_weight import compute_sample_weight
 
-    labels = windows["label_ids"].numpy()
+    labels = windows["label_ids"]
     weights = np.apply_along_axis(lambda v: compute_sample_weight("balanced", v), 0, labels)
-    return windows | {"label_weights": tf.constant(weights, tf.float32)}
+    return windows | {"label_weights": weights.astype(np.float32)}
 
 
 def resampled(windows: Features, direction: str, seed: int) -> Features:
@@ -25,14 +23,15 @@ def resampled(windows: Features, direction: str, seed: int) -> Features:
 
     One with several labels counts for its rarest, and those with none are a class too.
     """
-    classes, rng = windows["label_ids"].numpy(), np.random.default_rng(seed)
+    classes = windows["label_ids"]
+    rng = np.random.default_rng(seed)
     if classes.ndim == 2:
-        rarest = np.where(classes, class_counts(classes), np.inf).argmin(axis=1)
+        rarest = np.where(classes, classes.sum(axis=0), np.inf).argmin(axis=1)
         classes = np.where(classes.any(axis=1), rarest, -1)
     members = [rng.permutation(np.flatnonzero(classes == n)) for n in np.unique(classes)]
     size = (max if direction == "over" else min)(map(len, members))
     chosen = np.sort(np.concatenate([np.resize(rows, size) for rows in members]))
-    return {name: tf.gather(value, chosen) for name, value in windows.items()}
+    return select(windows, chosen)
 
 
 def focal(losses: Losses, gamma: float) -> Losses:

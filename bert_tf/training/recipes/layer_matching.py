@@ -6,12 +6,12 @@ Axes: R rows, T row width, H hidden size, A attention heads.
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.checkpoints.folder import SavedWeights
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.model.encoder import Encoder
 from bert_tf.tasks.objective import Tensors
 from bert_tf.text.tokenizer import split_alike
-from bert_tf.text.windows import TOKEN_INPUTS
+from bert_tf.text.vocabulary import TOKEN_INPUTS
 from bert_tf.training.trainer import Losses
 
 _TINY = 1e-9

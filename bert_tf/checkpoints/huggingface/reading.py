@@ -1,0 +1,130 @@
+"""Reads a Hugging Face folder as if it were one of Google's."""
+
+import collections
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from absl import logging
+
+from bert_tf.checkpoints import config_files
+from bert_tf.checkpoints.contents import Contents
+from bert_tf.checkpoints.families import Values
+from bert_tf.checkpoints.fingerprints import digest
+from bert_tf.checkpoints.huggingface import config_json, sentence_models
+from bert_tf.checkpoints.huggingface.config_json import read_settings
+from bert_tf.checkpoints.huggingface.sentence_models import UnsupportedError
+from bert_tf.checkpoints.huggingface.weight_files import Weights
+from bert_tf.checkpoints.locate import Location
+from bert_tf.checkpoints.metadata import METADATA, UNSUPPORTED, Metadata, TaskRecord
+from bert_tf.checkpoints.tensors import Tensors
+from bert_tf.model.config import BertConfig
+from bert_tf.text.tokenizer import Tokenizer
+
+PROBLEMS = {"multi": "multi_label_classification", "regression": "regression"}
+_QUESTION_WINDOW = 384
+HEAD = "head_fingerprint"  # Beside the settings in bert_tf.json.
+
+
+def read(location: Location) -> Contents:
+    folder = location.folder
+    ours = Metadata.read(folder) or Metadata()  # Our exports remember their columns.
+    tensors = read_tensors(folder)
+    return Contents(
+        tensors,
+        Metadata(run=ours.run),
+        config_files.find(location),
+        functools.partial(config_files.completed, tensors),
+        task=lambda config, tokenizer: read_task(folder, config, tensors, tokenizer),
+    )
+
+
+def read_tensors(folder: str) -> Tensors:
+    values = read_settings(folder, config_json.CONFIG)
+    tensors = Weights(folder)
+    if values.get("tie_word_embeddings") is False and "cls/predictions/output_bias" in tensors:
+        logging.warning(
+            "%s: tie_word_embeddings is false. Its masked-word head is left out.", folder
+        )
+        for name in [name for name in tensors if name.startswith("cls/predictions/")]:
+            tensors.drop(name)
+    return collections.ChainMap(sentence_models.read_tensors(folder), tensors)  # type: ignore[arg-type]
+
+
+def read_task(
+    folder: str, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer | None
+) -> TaskRecord | None:
+    """What the model was trained for. If we cannot compute that, it can still be fine-tuned.
+
+    A folder that we exported keeps in bert_tf.json the settings that its other files cannot hold.
+    """
+    theirs = task_in_their_files(folder, config, tensors, tokenizer)
+    ours = (Metadata.read(folder) or Metadata()).task
+    if not ours or HEAD not in ours.settings or (theirs and theirs.refusal):
+        return theirs
+    kept = dict(ours.settings)
+    if kept.pop(HEAD) != digest_of_head(tensors):
+        reason = f"its {METADATA} was written for another head, so remove that file"
+        return TaskRecord(UNSUPPORTED, {"reason": reason}, 2)
+    return dataclasses.replace(ours, settings={**settings_in(theirs, ours.name), **kept})
+
+
+def settings_in(task: TaskRecord | None, name: str) -> Mapping[str, Any]:
+    return task.settings if task and task.name == name else {}
+
+
+def digest_of_head(tensors: Tensors) -> str:
+    """Thresholds do not suit a head that has been trained on, and saved into the same folder."""
+    names = sorted(name for name in tensors if name.endswith(("output_weights", "output_bias")))
+    return digest(tensors[name] for name in names)
+
+
+def task_in_their_files(
+    folder: str, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer | None
+) -> TaskRecord | None:
+    length = config.max_position_embeddings
+    limit = read_settings(folder, "tokenizer_config.json").get("model_max_length")
+    length = int(min(limit, length)) if isinstance(limit, int | float) and limit > 2 else length
+    values = read_settings(folder, config_json.CONFIG)
+    try:
+        if "cls/squad/output_bias" in tensors:
+            if config.cls_comes_last:
+                raise UnsupportedError(f"{_class_of(values)} takes the passage before the question")
+            return TaskRecord("answering", {"max_seq_length": min(length, _QUESTION_WINDOW)})
+        if any(name.startswith(("qa_classifier.", "start_logits.")) for name in tensors):
+            raise UnsupportedError(f"{_class_of(values)} has more layers than our answer head")
+        if "output_bias" in tensors:
+            return _labelled_task(folder, values, len(tensors["output_bias"]), length)
+        task = sentence_models.read_task(folder, length, tokenizer)
+        if task and task.settings["pooling"] == "cls" and config.cls_comes_last:
+            raise UnsupportedError("its pooling mode cls takes the first token, which is no marker")
+        return task
+    except UnsupportedError as error:
+        return TaskRecord(UNSUPPORTED, {"reason": str(error)}, 2)
+
+
+def _class_of(values: Values) -> str:
+    return str((values.get("architectures") or [""])[0])
+
+
+def _labelled_task(folder: str, values: Values, outputs: int, length: int) -> TaskRecord:
+    names = values.get("id2label") or {}
+    labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(outputs)]
+    if "Token" in _class_of(values):
+        return TaskRecord("tagging", {"labels": labels, "max_seq_length": length})
+    if not re.search("^$|ForSequenceClassification$|ForMultipleChoice$", _class_of(values)):
+        logging.warning("%s: reading the unknown %s as a classifier.", folder, _class_of(values))
+
+    problem = values.get("problem_type")
+    if sentence_models.ends_in_sigmoid(folder, values) or problem == PROBLEMS["multi"]:
+        kind = "multi"
+    elif outputs > 1 and problem == "regression":
+        raise UnsupportedError(f"its problem_type is regression, with {outputs} outputs and not 1")
+    else:
+        kind = "single" if outputs > 1 else "regression"
+    is_placeholder = labels[0] == "LABEL_0" and outputs > 1  # Such a name is no name.
+    named = [] if kind == "regression" else None if is_placeholder else labels
+    settings = {"label_type": kind, "labels": named, "max_seq_length": length}
+    return TaskRecord("classification", settings)

@@ -1,0 +1,97 @@
+"""Reads a TensorFlow 1 checkpoint, or a graph that holds its weights."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from bert_tf.checkpoints import config_files
+from bert_tf.checkpoints.contents import Contents
+from bert_tf.checkpoints.locate import Location
+from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.tf1 import bundle, graphs, heads, relatives
+from bert_tf.checkpoints.tf1.graphs import Graph
+from bert_tf.errors import UserError
+from bert_tf.model.config import BertConfig
+
+
+def read_checkpoint(location: Location) -> Contents:
+    tensors = bundle.Checkpoint(location.path)
+    config_file = config_files.find(location)
+    config = functools.partial(config_files.completed, tensors)
+    metadata = Metadata.read(location.folder)
+    if metadata:
+        return Contents(tensors, metadata, config_file, config)
+
+    family = relatives.adopt(tensors)
+    if family:
+        return Contents(
+            tensors,
+            Metadata(),
+            config_file,
+            lambda given, _: relatives.config_of(family, tensors, given),
+        )
+
+    graph = None
+    with contextlib.suppress(UserError):  # Google's BERT code does without it too.
+        graph = graphs.read(f"{location.path}.meta")
+    head = heads.adopt_head(tensors, graph)
+    return Contents(
+        tensors,
+        Metadata(head.task),
+        config_file,
+        functools.partial(config, shown=_shown_by(graph)),
+        head_change=head.change,
+        trained_length=_trained_length(location.folder, graph),
+    )
+
+
+def read_graph(location: Location) -> Contents:
+    """A SavedModel, a TF Hub module or a frozen graph. It is computed as its graph says."""
+    graph = graphs.read(location.path)
+    tensors = graphs.tensors_of(graph, location.path)
+    head = heads.adopt_head(tensors, graph, length=graph.attention_shape()[0])
+    metadata = Metadata(head.task, do_lower_case=graph.does_lower_case())
+    shown = _shown_by(graph)
+
+    def config(given: BertConfig | None, origin: str) -> BertConfig:
+        return _checked(config_files.completed(tensors, given, origin, shown), shown, origin)
+
+    return Contents(tensors, metadata, config_files.find(location), config, head_change=head.change)
+
+
+def _shown_by(graph: Graph | None) -> dict[str, Any]:
+    """The settings that the shapes of the weights cannot show."""
+    if graph is None:
+        return {}
+    shown = {"num_attention_heads": graph.attention_shape()[1], "hidden_act": graph.activation()}
+    return {key: value for key, value in shown.items() if value}
+
+
+def _checked(config: BertConfig, shown: dict[str, Any], origin: str) -> BertConfig:
+    if (config.hidden_act, shown.get("hidden_act")) == ("gelu", "gelu_erf"):
+        config = dataclasses.replace(config, hidden_act="gelu_erf")  # As "gelu" was until 2019.
+    for key, value in shown.items():
+        if getattr(config, key) != value:
+            raise UserError(
+                f"{origin} has {key} {value}, but the config says {getattr(config, key)}. Use the "
+                "bert_config.json that it was trained with, or none."
+            )
+    return config
+
+
+def _trained_length(folder: str, graph: Graph | None) -> int | None:
+    """The max_seq_length of a run of Google's code, which only its graph and its records show."""
+    length = graph.attention_shape()[0] if graph else None
+    if length:
+        return length
+    for name in ("train.tf_record", "eval.tf_record", "predict.tf_record"):
+        with contextlib.suppress(tf.errors.OpError, DecodeError, StopIteration):
+            first = next(tf.compat.v1.io.tf_record_iterator(os.path.join(folder, name)))
+            ids = tf.train.Example.FromString(first).features.feature["input_ids"]
+            return len(ids.int64_list.value) or None
+    return None

@@ -1,0 +1,1 @@
+"""The answer to a question in a passage, as Google's SQuAD script finds it."""

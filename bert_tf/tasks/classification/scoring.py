@@ -1,0 +1,117 @@
+"""Scores a classifier, sets it beside simple baselines, and calibrates it."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bert_tf.tasks import baseline
+from bert_tf.tasks.classification import calibration as fitting
+from bert_tf.tasks.classification.label_scores import LABEL_SCORES
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.review import Review, RowScores
+from bert_tf.tasks.scoring import Calibration, Scoring
+from bert_tf.tasks.task import Answered, Arrays, Examples
+from bert_tf.text.windows import Features
+
+_MAX_BASELINE_LABELS = 1000  # Beyond, their probabilities take more memory than the model.
+
+
+class ClassificationScoring(Scoring[Classification]):
+    def __init__(self, task: Classification) -> None:
+        super().__init__(task)
+        self._of_type = LABEL_SCORES[task.label_type](task.labelling, task.metric)
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        return self._of_type.metrics
+
+    def score(self, examples: Examples, answers: Arrays) -> dict[str, float]:
+        task = self.task
+        true = task.labelling.targets(examples)
+        with warnings.catch_warnings(action="ignore"):  # They warn of classes never predicted.
+            scores = self._of_type.score(true, answers)
+        if task.temperature:
+            confidence = task.classes.confidence(answers["probabilities"])
+            is_right = task.classes.is_right(true, answers["probabilities"])
+            scores["calibration_error"] = fitting.expected_error(confidence, is_right)
+        if "sure" in answers:
+            is_sure = answers["sure"]
+            scores["sure_share"] = is_sure.mean()
+            if is_sure.any():
+                is_right = task.classes.is_right(true, answers["probabilities"])
+                scores["sure_precision"] = is_right[is_sure].mean()
+        return scores
+
+    def review(self, examples: Examples, answers: Arrays) -> Review:
+        return self._of_type.review(examples, answers)
+
+    def row_scores(self, examples: Examples, answers: Arrays) -> RowScores:
+        return self._of_type.row_scores(self.task.labelling.targets(examples), answers)
+
+    def baselines(self, train: Examples, examples: Examples) -> dict[str, Arrays]:
+        if len(self.task.labels) > _MAX_BASELINE_LABELS:
+            return {}
+        labelling = dataclasses.replace(self.task.labelling, thresholds=None)
+        train = baseline.sample(train)
+        known, new = baseline.features(train, examples)
+        answers: dict[str, Arrays] = {}
+        for name, evidence in self._of_type.baselines(known, labelling.targets(train), new).items():
+            rows = np.broadcast_to(evidence, (len(examples), evidence.shape[1]))
+            answers[name] = labelling.decode(rows.astype(np.float32))
+        return answers
+
+    def suspects(
+        self, examples: Examples, answers: Arrays, baselines: Mapping[str, Arrays]
+    ) -> Review:
+        return self._of_type.suspects(examples, answers, baselines.get("TF-IDF", answers))
+
+    def class_counts(self, windows: Features) -> dict[str, int]:
+        if not self.task.has_classes:
+            return {}
+        firsts = np.unique(windows["example"], return_index=True)[1]
+        labels = windows["label_ids"][firsts]
+        counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+        return dict(zip(self.task.labels, counts.tolist(), strict=False))
+
+    def calibrated(self, held_out: Sequence[Answered], calibration: Calibration) -> Classification:
+        """Each setting rests on those before it, so one that is there is fitted again with them."""
+        task, classes = self.task, self.task.classes
+        evidence = np.concatenate([task.evidence(part.outputs, part.windows) for part in held_out])
+        true = np.concatenate([classes.targets(part.examples) for part in held_out])
+
+        def loss(temperature: float) -> float:
+            return classes.cross_entropy(evidence / temperature, true).sum(dtype=float)
+
+        if calibration.calibrate:
+            task = dataclasses.replace(task, temperature=fitting.temperature(loss))
+        probabilities = task.answers_from(evidence)["probabilities"]
+        if calibration.tune_thresholds or (calibration.calibrate and task.thresholds):
+            task = dataclasses.replace(task, thresholds=fitting.thresholds(true, probabilities))
+        target = calibration.target_precision or task.target_precision
+        if target:
+            confidence = task.classes.confidence(probabilities)
+            is_right = task.classes.is_right(true, probabilities)
+            sure_from = fitting.lowest_sure(confidence, is_right, target)
+            task = dataclasses.replace(task, target_precision=target, sure_from=sure_from)
+        return task
+
+    def calibration_notes(self) -> list[str]:
+        task = self.task
+        notes = []
+        if task.temperature:
+            notes.append(
+                f"The probabilities are calibrated, at temperature {task.temperature:.2f}."
+            )
+        if task.target_precision and task.sure_from is None:
+            notes.append(
+                f"A precision of {task.target_precision} is out of reach on the held-out rows, so "
+                "no answer is sure. Lower --target_precision, or hold out more rows."
+            )
+        elif task.target_precision:
+            notes.append(
+                f"For a precision of {task.target_precision}, an answer is sure from a probability "
+                f"of {task.sure_from:.3f}."
+            )
+        return notes

@@ -1,0 +1,55 @@
+"""Runs a model on rows that are already encoded, and scores it."""
+
+import dataclasses
+
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.inference.loading import build_model
+from bert_tf.model.heads import TaskModel
+from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.splits import EncodedSplit
+from bert_tf.tasks.table import learning_of, scoring_of
+from bert_tf.tasks.task import Answered, Arrays, Task
+from bert_tf.text.windows import Features
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluator:
+    """A model in memory, on the devices that train. It stays compiled between evaluations."""
+
+    task: Task
+    runner: Runner
+    batch_size: int
+
+    @classmethod
+    def of(
+        cls, weights: SavedWeights, task: Task, devices: Devices, batch_size: int
+    ) -> "Evaluator":
+        model = build_model(weights, learning_of(task), devices)
+        return cls(task, Runner(model, devices), batch_size)
+
+    @property
+    def model(self) -> TaskModel:
+        return self.runner.model
+
+    def outputs(self, windows: Features, title: str) -> Arrays:
+        """`title` is that of the progress bar."""
+        return self.runner.run_windows(windows, self.task.max_seq_length, self.batch_size, title)
+
+    def answer(self, split: EncodedSplit, title: str = "Evaluating") -> Answered:
+        outputs = self.outputs(split.windows, title)
+        answers = self.task.decode(outputs, split.windows, split.examples)
+        return Answered(split.examples, split.windows, outputs, answers)
+
+    def scores(self, answered: Answered) -> dict[str, float]:
+        """The lines of `eval_results.txt`, but for the step."""
+        scores = scoring_of(self.task).score(answered.examples, answered.answers)
+        losses = learning_of(self.task).mean_losses(answered, self.batch_size)
+        return {f"eval_{name}": float(value) for name, value in scores.items()} | losses
+
+
+def decoded_by(task: Task, answered: Answered) -> Answered:
+    """The answers that the same outputs give under other settings, such as calibrated ones."""
+    return answered._replace(
+        answers=task.decode(answered.outputs, answered.windows, answered.examples)
+    )
