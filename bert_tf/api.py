@@ -1,6 +1,5 @@
 """The functions that `bert_tf` exports. Their keyword options are the commands' flags."""
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -21,7 +20,7 @@ from bert_tf.errors import UserError
 from bert_tf.fine_tuning import fine_tune as story
 from bert_tf.inference import attention
 from bert_tf.inference.cloze import Cloze
-from bert_tf.inference.inputs import as_examples, as_text, as_texts
+from bert_tf.inference.inputs import as_rows, as_text, as_texts
 from bert_tf.inference.interface import Predictor
 from bert_tf.inference.options import EngineOptions
 from bert_tf.loading import Path, as_flags
@@ -58,29 +57,36 @@ def fine_tune(
     """
     if task not in _COMMANDS:
         raise UserError("task must be classifier, tagger, squad or embedder.")
-    command, in_memory, has_files = _COMMANDS[task], {}, True
     values = as_flags(options, init_checkpoint=init_checkpoint, output_dir=output_dir)
-    flags = {"train": "train_file", "dev": "predict_file" if task == "squad" else "dev_file"}
-    with contextlib.ExitStack() as stack:
-        for split, data in (("train", train), ("dev", dev)):
-            if data is None or (isinstance(data, tuple | list) and not data):
-                continue
-            has_files &= isinstance(data, str | os.PathLike)
-            if isinstance(rows := stack.enter_context(as_examples(data, split)), str):
-                values[flags[split]] = rows
-            elif task == "classifier":
-                in_memory[split] = rows
-            else:
+    flag_of = {"train": "train_file", "dev": "predict_file" if task == "squad" else "dev_file"}
+    examples = {}
+    tables = {}  # Each takes the place of a file, under that file's flag.
+    for split, data in (("train", train), ("dev", dev)):
+        if data is None or (isinstance(data, tuple | list) and not data):
+            continue
+        rows = as_rows(data, split)
+        if isinstance(rows, list):
+            if task != "classifier":
                 raise UserError(f"Only a classifier takes Examples. Give {split} as dicts.")
-        steps = {"do_train": True, "do_predict": bool({"test_file", "predict_file"} & set(values))}
-        files = FileOptions.pick(values)
-        steps["do_eval"] = bool(
-            "dev" in in_memory or files.dev_fraction or find_split("dev", files)
-        )
-        steps = {name: True for name in steps if steps[name]}  # A recipe may add one.
-        settled = command.build_options(Flags(command.GROUPS, steps | values), in_memory)
-        line = settled.command._replace(has_all_data=has_files)
-        return story.fine_tune(dataclasses.replace(settled, command=line), in_memory)
+            examples[split] = rows
+        elif rows.path:
+            values[flag_of[split]] = rows.path
+        else:
+            tables[flag_of[split]] = rows
+    values |= tables
+
+    # The steps that are not asked for stay unnamed, so that a recipe may add one.
+    files = FileOptions.pick(values)
+    steps = {"do_train": True}
+    if "dev" in examples or files.dev_fraction or find_split("dev", files):
+        steps["do_eval"] = True
+    if values.keys() & {"test_file", "predict_file"}:
+        steps["do_predict"] = True
+    command = _COMMANDS[task]
+    built = command.build_options(Flags(command.GROUPS, steps | values), examples)
+    line = built.command.changed(dict.fromkeys(tables))  # No flag can name a table in Python.
+    line = line._replace(has_all_data=not (examples or tables))
+    return story.fine_tune(dataclasses.replace(built, command=line), examples)
 
 
 def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: Any) -> Encoder:
@@ -162,6 +168,7 @@ def _embedder(model: str, pooling: str | None, engine: str, _: object) -> Embedd
 
 
 def _stamp(model: str) -> object:
+    """Changes when the files of the model's folder, or of its checkpoint's prefix, do."""
     folder = model if storage.is_folder(model) else os.path.dirname(model)
     paths = (os.path.join(folder, name) for name in storage.names_in(folder or "."))
     paths = (p for p in paths if folder == model or os.path.basename(model) in p)
