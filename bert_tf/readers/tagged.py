@@ -117,9 +117,11 @@ def _of_columns(
     if headers:
         found = tables.named_rows(rows[headers[0] :], source.name)
         return tagged_records.read(found, options, wants_tags, source.name)
+    if is_table:  # `split_lines` has dropped the comments of other files.
+        rows = [row for row in rows if not (row[1] and row[1][0].startswith("## "))]
     if not labelled and not _holds_words(rows, is_table):
         return None
-    if labelled is None and len(rows[filled[0]][1]) < 2:
+    if labelled is None and next(len(cells) for _, cells in rows if cells) < 2:
         return None
     if options.keep_columns and not wants_tags:
         raise UserError(

@@ -226,6 +226,7 @@ def test_klues_characters_are_joined_and_its_comments_skipped(tmp_path, space):
     path = tmp_path / "train.tsv"
     path.write_text(f"{text}## sample_002\t<부산:LC>행\n부\tB-LC\n산\tI-LC\n행\tO\n")
     assert entities_in(str(path)) == [["하늘 PS", "제주 LC"], ["보람 PS", "울산 LC"], ["부산 LC"]]
+    assert entities_in(str(path), column_separator="tab")[2] == ["부산 LC"]
     for labelled in (True, None, False):
         texts = [e.text for e in tagged.read(str(path), TableOptions(), labelled)]
         assert texts == ["하늘은 제주에 갔다", "보람이 울산을 떠났다", "부산행"]
