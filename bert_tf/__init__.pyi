@@ -10,8 +10,8 @@ from .checkpoints.keras_nlp.backbone import to_keras_nlp as to_keras_nlp
 from .errors import UserError as UserError
 from .estimators import TextClassifier as TextClassifier
 from .estimators import TextRegressor as TextRegressor
-from .inference.interface import Predictor as Predictor
-from .loading import load as load
+from .inference.loading import load as load
+from .inference.predictor import Predictor as Predictor
 from .model.config import BertConfig as BertConfig
 from .model.encoder import Encoder as Encoder
 from .readers.example import Example as Example

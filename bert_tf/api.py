@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,19 +17,20 @@ from bert_tf.commands import run_classifier, run_embedder, run_squad, run_tagger
 from bert_tf.commands.flags import Flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import UserError
-from bert_tf.fine_tuning import fine_tune as story
 from bert_tf.inference import attention
 from bert_tf.inference.cloze import Cloze
 from bert_tf.inference.inputs import as_rows, as_text, as_texts
-from bert_tf.inference.interface import Predictor
 from bert_tf.inference.options import EngineOptions
-from bert_tf.loading import Path, as_flags
-from bert_tf.model.encoder import Encoder
+from bert_tf.inference.predictor import Predictor
+from bert_tf.options import Path, as_flags
 from bert_tf.readers.options import FileOptions
 from bert_tf.readers.splits import find_split
 from bert_tf.search.embedder import Embedder
 from bert_tf.search.index import Index, as_documents
 from bert_tf.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # It loads Keras, which `embed` and `build_index` can do without.
+    from bert_tf.model.encoder import Encoder
 
 # The language of less text is too uncertain to refuse it.
 _QUERY_CHARACTERS = 300
@@ -55,6 +56,8 @@ def fine_tune(
     `train` and `dev` stand in for files: a DataFrame, a dict of columns, or a list of dicts, with
     the names that a file would have. A classifier also takes Examples.
     """
+    from bert_tf.fine_tuning import fine_tune as story
+
     if task not in _COMMANDS:
         raise UserError("task must be classifier, tagger, squad or embedder.")
     values = as_flags(options, init_checkpoint=init_checkpoint, output_dir=output_dir)
@@ -89,7 +92,7 @@ def fine_tune(
     return story.fine_tune(dataclasses.replace(built, command=line), examples)
 
 
-def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: Any) -> Encoder:
+def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: Any) -> "Encoder":
     """The network of any checkpoint as a Keras layer. `layer` goes to `Encoder`."""
     values = as_flags({}, init_checkpoint=model, bert_config_file=bert_config_file)
     return open_weights(ModelOptions(**values)).build_encoder(**layer)

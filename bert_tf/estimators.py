@@ -17,8 +17,8 @@ from bert_tf.checkpoints import folder
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tensors import without_slots
 from bert_tf.errors import UserError
-from bert_tf.inference.interface import Predictor
-from bert_tf.loading import load
+from bert_tf.inference.loading import load
+from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
 
 

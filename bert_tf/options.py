@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, dataclass_transform
 
 from bert_tf.errors import UserError
+
+Path = str | os.PathLike[str]
 
 
 def option(
@@ -69,3 +72,35 @@ class Options:
         """Builds the group from those of `values` that belong to it."""
         names = [field.name for field in dataclasses.fields(cls)]
         return cls(**{name: values[name] for name in names if name in values})
+
+    @classmethod
+    def without(cls, *names: str) -> type["Options"]:
+        """The flags of a command that cannot use all of this group. Read them with this group."""
+        kept = [field for field in dataclasses.fields(cls) if field.name not in names]
+        namespace: dict[str, Any] = {"__doc__": cls.__doc__, "__annotations__": {}}
+        for field in kept:
+            namespace["__annotations__"][field.name] = field.type
+            namespace[field.name] = dataclasses.field(
+                default=field.default, metadata=field.metadata
+            )
+        return type(cls.__name__, (Options,), namespace)
+
+
+def as_flags(options: Mapping[str, Any], **named: Any) -> dict[str, Any]:
+    """The keyword arguments of a function of the Python API, as the values of flags."""
+    for name in ("labels", "label_words", "student_layers"):
+        if isinstance(options.get(name), str):
+            raise UserError(f"{name} must be a list, not a string.")
+    if options.get("tpu_dry_run"):
+        raise UserError("A dry run gives no model. Add --tpu_dry_run to a command instead.")
+    return {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in {**options, **named}.items()
+    }
+
+
+def refuse_unknown(values: Mapping[str, Any], groups: Sequence[type[Options]]) -> None:
+    known = {field.name for group in groups for field in dataclasses.fields(group)}
+    unknown = values.keys() - known
+    if unknown:
+        raise UserError(f"Unknown option {min(unknown)}. Options have the names of the flags.")

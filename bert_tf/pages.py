@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import jinja2
+
 
 def render(template: str, **values: Any) -> bytes:
-    import jinja2
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bert_tf", "."),
         autoescape=True,

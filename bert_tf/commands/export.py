@@ -11,6 +11,7 @@ from bert_tf.commands.flags import Flags, names_in
 from bert_tf.commands.unused import refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions, FormatOptions
+from bert_tf.inference.options import TrainedTaskOptions
 from bert_tf.readers.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.tasks.options import ClassifierOptions
 
@@ -18,14 +19,16 @@ GROUPS = (
     TrainedModelOptions,
     ExportOptions,
     FormatOptions,
-    ClassifierOptions,
+    TrainedTaskOptions,
     DevOptions,
-    TableOptions,
+    TableOptions.without("keep_columns"),
 )
 
 
 def run(flags: Flags) -> None:
-    options, form, files = flags[ExportOptions], flags[FormatOptions], flags[FileOptions]
+    options = flags[ExportOptions]
+    form = flags[FormatOptions]
+    files = flags[FileOptions]
     model = flags[TrainedModelOptions].as_initial()
     if not options.export_dir:
         raise UserError("--export_dir is required. Name the folder for the versions.")
@@ -34,16 +37,17 @@ def run(flags: Flags) -> None:
     if form.max_score_drop is not None and not (files.dev_file or files.data_dir):
         raise UserError("--max_score_drop needs rows to score. Give --dev_file.")
     _refuse_unused(flags, form, files)
-
-    from bert_tf.export import exporting
-
     given = flags.non_default(ClassifierOptions, PublicTaskOptions)
     if form.takes_pairs is not None:
         given["takes_pairs"] = form.takes_pairs
+    table = flags[TableOptions]
+
+    from bert_tf.export import exporting
+
     if form.is_plain:
-        exporting.export_plain(model, given, options.export_dir, form, files, flags[TableOptions])
+        exporting.export_plain(model, given, options.export_dir, form, files, table)
         return
-    path, task = exporting.export(model, given, options, form, files, flags[TableOptions])
+    path, task = exporting.export(model, given, options, form, files, table)
     if form.like:
         print(f"Serve {path} in the place of {form.like}, with the same server and flags.")
     elif not form.is_onnx:
@@ -51,7 +55,6 @@ def run(flags: Flags) -> None:
 
 
 def _refuse_unused(flags: Flags, form: FormatOptions, files: FileOptions) -> None:
-    refuse_typed(flags, ["keep_columns"], "is for predict: an export writes no table")
     if not (files.dev_file or files.data_dir or form.calibration_file):
         reason = "is for reading --dev_file, --data_dir or --calibration_file, and none is given"
         refuse_typed(flags, names_in([TableOptions]), reason)

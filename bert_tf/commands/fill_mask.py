@@ -26,7 +26,8 @@ GROUPS = (TextOptions, MaskOptions, ModelOptions)
 
 
 def run(flags: Flags) -> None:
-    text, pair = flags[TextOptions].text, flags[TextOptions].text_pair
+    text = flags[TextOptions].text
+    pair = flags[TextOptions].text_pair
     if MASK not in text and not pair:
         raise UserError(f"Put {MASK} in --text, or give --text_pair to ask whether it follows.")
     if MASK not in text + (pair or ""):
@@ -44,7 +45,7 @@ def run(flags: Flags) -> None:
         for candidate in candidates
     ]
     if rows:
-        print(tabulate.tabulate(rows, ["mask", "piece", "probability"], disable_numparse=True))
+        print(tabulate.tabulate(rows, ["mask", "token", "probability"], disable_numparse=True))
     if found["next_sentence"] is not None:
         print(f"next_sentence = {found['next_sentence']:.4f}")
     elif not rows:

@@ -5,52 +5,40 @@ bert-tf predict --model_dir=served --input_file=new.csv --keep_columns=id --outp
 """
 
 import sys
-from typing import Any
 
 from bert_tf import storage
-from bert_tf.checkpoints.options import ModelOptions, TrainedModelOptions
+from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.commands.flags import Flags, names_in
 from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
-from bert_tf.inference.options import EngineOptions, StreamOptions
-from bert_tf.readers.options import PublicTaskOptions, TableOptions
-from bert_tf.runtime.options import DeviceOptions
-from bert_tf.tasks.options import ClassifierOptions
+from bert_tf.inference.options import MODEL_GROUPS, EngineOptions, StreamOptions
+from bert_tf.readers.options import TableOptions
+from bert_tf.runtime.options import InferenceDeviceOptions
 
-MODEL_GROUPS = (
-    TrainedModelOptions,
-    PublicTaskOptions,
-    ClassifierOptions,
-    EngineOptions,
-    DeviceOptions,
-)
-GROUPS = (*MODEL_GROUPS, StreamOptions, TableOptions)
+_UnlabelledTable = TableOptions.without("label_column", "skip_labels", "offsets")
+GROUPS = (*MODEL_GROUPS, StreamOptions, _UnlabelledTable)
 
 
 def run(flags: Flags) -> None:
     stream = flags[StreamOptions]
+    table = flags[TableOptions]
     if stream.text is None and not stream.input_file and sys.stdin.isatty():
         raise UserError("There is no input. Give --text or --input_file, or pipe texts in.")
     if stream.text is not None:
         reason = "is for --input_file: --text has no columns"
         refuse_typed(flags, names_in([TableOptions]), reason)
-    refuse_typed(flags, ["label_column", "skip_labels", "offsets"], "is for labelled rows")
 
-    from bert_tf.inference.opening import open_model
-    from bert_tf.inference.streaming import answer_stream, read_stream
+    from bert_tf.inference import loading, streaming
 
-    model, devices = open_model(*build_options(flags), one_job=not stream.explain)
-    examples = read_stream(stream, flags[TableOptions], model.columns)
-    with (devices.writing if devices else storage.writing_results)(stream.output_file) as output:
-        answer_stream(model, examples, stream, output)
-
-
-def build_options(flags: Flags) -> tuple[ModelOptions, dict[str, Any], DeviceOptions, str]:
-    """The model, its task's flags, its devices and its engine."""
-    given = flags.non_default(ClassifierOptions, PublicTaskOptions)
-    return (
+    predictor = loading.open_model(
         flags[TrainedModelOptions].as_initial(),
-        given,
-        flags[DeviceOptions],
+        loading.task_flags(flags.typed),
+        flags[InferenceDeviceOptions],
         flags[EngineOptions].engine,
+        is_one_job=True,
     )
+    examples = streaming.read_stream(stream, table, predictor.columns)
+    devices = predictor.network.devices
+    writing = devices.writing if devices else storage.writing_results
+    with writing(stream.output_file) as output:
+        streaming.answer_stream(predictor, examples, stream, output)

@@ -7,7 +7,7 @@ bert-tf search --index_dir=index --add_file=new.csv --remove=F3
 bert-tf search --pairs_file=pairs.csv
 
 The model follows the language of the texts, unless --init_checkpoint names one, such as a run of
-run_embedder.
+run_embedder, or its ONNX export.
 """
 
 from bert_tf.checkpoints.options import ModelOptions
@@ -17,11 +17,13 @@ from bert_tf.inference.options import EngineOptions
 from bert_tf.readers.options import TableOptions
 from bert_tf.search.options import RankingOptions, SearchOptions
 
-GROUPS = (SearchOptions, RankingOptions, ModelOptions, EngineOptions, TableOptions)
+_Table = TableOptions.without("number_columns", "offsets")
+GROUPS = (SearchOptions, RankingOptions, ModelOptions, EngineOptions, _Table)
 
 
 def run(flags: Flags) -> None:
-    options, ranking = flags[SearchOptions], flags[RankingOptions]
+    options = flags[SearchOptions]
+    ranking = flags[RankingOptions]
     _refuse_unused(flags, options, ranking)
 
     from bert_tf.search.command import search
@@ -31,7 +33,9 @@ def run(flags: Flags) -> None:
 
 def _refuse_unused(flags: Flags, options: SearchOptions, ranking: RankingOptions) -> None:
     if not options.has_query:
-        names = names_in([RankingOptions]) - ({"min_score"} if options.duplicates else set())
+        names = names_in([RankingOptions])
+        if options.duplicates:
+            names.remove("min_score")
         refuse_typed(flags, names, "is not stored in an index: it goes with a query")
     if options.do_eval or not options.has_query:
         refuse_typed(flags, ["top_k"], "counts the hits that are printed, and here none are")

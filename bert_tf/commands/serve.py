@@ -7,14 +7,15 @@ bert-tf serve --index_dir=index
 from bert_tf.commands.flags import Flags, names_in
 from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
-from bert_tf.export.options import ServerOptions
 from bert_tf.search.options import RankingOptions, ServedIndexOptions
+from bert_tf.server.options import ServerOptions
 
 GROUPS = (ServerOptions, ServedIndexOptions, RankingOptions)
 
 
 def run(flags: Flags) -> None:
-    options, index_dir = flags[ServerOptions], flags[ServedIndexOptions].index_dir
+    options = flags[ServerOptions]
+    index_dir = flags[ServedIndexOptions].index_dir
     if not (options.model_dir or index_dir):
         raise UserError("--model_dir is required: an export or a run folder. Or give --index_dir.")
     if not index_dir:

@@ -24,6 +24,7 @@ def run(flags: Flags) -> None:
     from bert_tf.inference.attention import write_page
     from bert_tf.inference.loading import open_pretrained
 
-    texts, path = flags[TextOptions], flags.typed.get("output_file")
+    texts = flags[TextOptions]
+    path = flags.typed.get("output_file")  # The default may replace only a page of ours.
     path = write_page(open_pretrained(flags[ModelOptions]), texts.text, texts.text_pair, path)
     logging.info("Wrote %s", path)

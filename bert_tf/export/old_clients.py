@@ -4,34 +4,35 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.export import tf1_signatures
-from bert_tf.export.equivalence import Expected, require_same
-from bert_tf.export.old_signatures import OldModel, Signature, spec_of
-from bert_tf.export.verify import Exam
-from bert_tf.inference.engines.tf_tensors import to_arrays
-from bert_tf.inference.interface import Arrays
+from bert_tf.export.old_signatures import OldModel, OldSignature, spec_of
+from bert_tf.inference.engines.saved_model import to_arrays
+from bert_tf.inference.equivalence import Expected, require_same
+from bert_tf.inference.networks import Arrays
+from bert_tf.inference.predictor import Predictor
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 
-def check(exam: Exam, path: str, old: OldModel) -> None:
+def check(predictor: Predictor, windows: Arrays, path: str, old: OldModel) -> None:
     """In a session, as a server does, since only the written graph has the old tensors' names."""
     with tf.Graph().as_default():
         session = tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(device_count={"GPU": 0}))
         written = tf.compat.v1.saved_model.load(session, ["serve"], path).signature_def
     try:
         for key, signature in old.signatures.items():
-            tokens = _tokens(exam.token_inputs(), signature)
+            tokens = _tokens(windows, signature)
             values = _values(tokens, signature)
-            inputs, outputs = written[key].inputs, written[key].outputs
+            inputs = written[key].inputs
+            outputs = written[key].outputs
             feeds = {info.name: _fed(name, values, signature) for name, info in inputs.items()}
             fetched = session.run({name: info.name for name, info in outputs.items()}, feeds)
             found = {name: np.atleast_1d(value) for name, value in fetched.items()}
-            expected = _expected(exam, tokens, values, signature, found)
+            expected = _expected(predictor, tokens, values, signature, found)
             require_same(found, expected, f"in the signature {key}")
     finally:
         session.close()
 
 
-def _shapes(old: Signature) -> dict[str, tf.TensorSpec]:
+def _shapes(old: OldSignature) -> dict[str, tf.TensorSpec]:
     """Of all that a client decides: inputs, and the features of examples with an axis for rows."""
     specs = {name: spec_of(info) for name, info in old.definition.inputs.items()}
     for name, features in old.features.items():
@@ -43,10 +44,11 @@ def _shapes(old: Signature) -> dict[str, tf.TensorSpec]:
     return specs
 
 
-def _tokens(windows: Arrays, old: Signature) -> Arrays:
+def _tokens(windows: Arrays, old: OldSignature) -> Arrays:
     """As many rows and ids as the signature takes. It makes up the inputs that it lacks."""
     rows, width = windows["input_ids"].shape
-    if old.length and (size := _shapes(old)[old.tokens["input_ids"]].shape.num_elements()):
+    size = _shapes(old)[old.tokens["input_ids"]].shape.num_elements()  # None unless it is fixed.
+    if old.length and size:
         rows = size // old.length
     spare = [(0, 0), (0, max(0, (old.length or width) - width))]
     chosen = np.arange(1, rows + 1) % len(windows["input_ids"])  # The first text is empty.
@@ -59,7 +61,7 @@ def _tokens(windows: Arrays, old: Signature) -> Arrays:
     return tokens
 
 
-def _values(tokens: Arrays, old: Signature) -> Arrays:
+def _values(tokens: Arrays, old: OldSignature) -> Arrays:
     """For each input or feature. Those that the model does not read count upwards."""
     rows, width = tokens["input_ids"].shape
     read = {old.tokens[ours]: ours for ours in reversed(TOKEN_INPUTS) if ours in old.tokens}
@@ -78,7 +80,7 @@ def _values(tokens: Arrays, old: Signature) -> Arrays:
     return values
 
 
-def _fed(name: str, values: Arrays, old: Signature) -> np.ndarray:
+def _fed(name: str, values: Arrays, old: OldSignature) -> np.ndarray:
     if name not in old.features:
         return values[name]
     columns = {key: values[key] for key in old.features[name]}
@@ -94,18 +96,18 @@ def _fed(name: str, values: Arrays, old: Signature) -> np.ndarray:
 
 
 def _expected(
-    exam: Exam, tokens: Arrays, values: Arrays, old: Signature, found: Arrays
+    predictor: Predictor, tokens: Arrays, values: Arrays, old: OldSignature, found: Arrays
 ) -> Expected:
     inputs = [tf.constant(tokens[name]) for name in TOKEN_INPUTS]
 
     def decode(outputs: Arrays) -> Arrays:
         tensors = {name: tf.constant(value) for name, value in outputs.items()}
-        ours = tf1_signatures.by_meaning(exam.model.task, tensors, inputs[1])
+        ours = tf1_signatures.by_meaning(predictor.task, tensors, inputs[1])
         answers = {name: ours[meaning or name] for name, meaning in old.outputs.items()}
         answers |= {name: values[source] for name, source in old.echoes.items()}
         return {name: _laid_out_as(found[name], np.asarray(v)) for name, v in answers.items()}
 
-    return Expected(to_arrays(tf1_signatures.network_outputs(exam.model, inputs, old)), decode)
+    return Expected(to_arrays(tf1_signatures.network_outputs(predictor, inputs, old)), decode)
 
 
 def _laid_out_as(found: np.ndarray, ours: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ _BY_LAST_OP = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Signature:
+class OldSignature:
     """An input of serialized examples is replaced by its features wherever inputs are named."""
 
     definition: Any  # Its SignatureDef.
@@ -51,13 +51,14 @@ def spec_of(info: Any, name: str | None = None) -> tf.TensorSpec:
 
 class OldModel(NamedTuple):
     origin: str
-    signatures: dict[str, Signature]
+    signatures: dict[str, OldSignature]
     vocab_size: int | None
 
 
 def read(origin: str, names: Mapping[str, str]) -> OldModel:
     """`names` say what the user knows: ours for some of its inputs and outputs."""
-    if (location := locate(origin)).format != "graph":
+    location = locate(origin)
+    if location.format != "graph":
         raise UserError(f"--like={origin} is not a SavedModel. Name the one that is served.")
     graph = graphs.read(location.path)
     found = {
@@ -69,7 +70,8 @@ def read(origin: str, names: Mapping[str, str]) -> OldModel:
         raise UserError(f"{origin} has no signatures. Give --like the SavedModel that is served.")
     known = {n for s in found.values() for n in (*s.definition.inputs, *s.definition.outputs)}
     known |= {n for s in found.values() for features in s.features.values() for n in features}
-    if unknown := sorted(names.keys() - known):
+    unknown = sorted(names.keys() - known)
+    if unknown:
         raise UserError(
             f"--like_names has {unknown[0]}, but {origin} has {', '.join(sorted(known))}."
         )
@@ -79,8 +81,9 @@ def read(origin: str, names: Mapping[str, str]) -> OldModel:
 
 def _signature(
     graph: graphs.Graph, definition: Any, where: str, names: Mapping[str, str]
-) -> Signature:
-    inputs, features = dict[str, str](), {}  # The name of each tensor that a client decides.
+) -> OldSignature:
+    inputs: dict[str, str] = {}  # The name of each tensor that a client decides.
+    features = {}
     for name, info in sorted(definition.inputs.items()):
         if not info.name:
             raise UserError(
@@ -118,7 +121,7 @@ def _signature(
     choices = [graph.node(computed[n]).input[0] for n, op in last_ops.items() if op == "ArgMax"]
     shapes = [shape for t in choices for shape in graph.node(t).attr["_output_shapes"].list.shape]
     classes = {dim.size for shape in shapes for dim in shape.dim[-1:]} - {-1}
-    return Signature(definition, features, tokens, outputs, echoes, last_ops, classes)
+    return OldSignature(definition, features, tokens, outputs, echoes, last_ops, classes)
 
 
 def _token_inputs(graph: graphs.Graph, inputs: Mapping[str, str]) -> dict[str, str]:
@@ -143,8 +146,10 @@ def _meaning(graph: graphs.Graph, tensor: str) -> str | None:
     node = graph.node(tensor)
     if node.name.endswith("pooler/dense/Tanh"):
         return "pooled_output"
-    if layer := re.search(r"encoder/layer_(\d+)/output/LayerNorm/", node.name):
-        return None if graph.matching(f"encoder/layer_{int(layer[1]) + 1}/") else "sequence_output"
+    layer = re.search(r"encoder/layer_(\d+)/output/LayerNorm/", node.name)
+    if layer:
+        is_last = not graph.matching(f"encoder/layer_{int(layer[1]) + 1}/")
+        return "sequence_output" if is_last else None
     if node.op == "Unpack" and node.attr["num"].i == 2 and graph.matching("cls/squad/"):
         return "end_logits" if tensor.endswith(":1") else "start_logits"
     return _BY_LAST_OP.get(node.op)
@@ -152,15 +157,18 @@ def _meaning(graph: graphs.Graph, tensor: str) -> str | None:
 
 def _features(graph: graphs.Graph, parser: Any) -> dict[str, tuple[str, Any]]:
     """The key and the parsing of each dense feature, by the tensor that it becomes."""
-    types, shapes = parser.attr["Tdense"].list.type, parser.attr["dense_shapes"].list.shape
-    sparse, defaults = len(parser.attr["sparse_types"].list.type), parser.input[-len(types) :]
+    types = parser.attr["Tdense"].list.type
+    shapes = parser.attr["dense_shapes"].list.shape
+    sparse = len(parser.attr["sparse_types"].list.type)
+    defaults = parser.input[-len(types) :]
     keys: Any = graph.constant(parser.input[3]) if parser.op == "ParseExampleV2" else None
     if keys is None:
         keys = [graph.constant(name) for name in parser.input[2 + sparse :][: len(types)]]
         keys = [key.item() for key in keys]
     found = {}
     for number, (key, dtype, shape) in enumerate(zip(keys, types, shapes, strict=True)):
-        sizes, default = [dim.size for dim in shape.dim], graph.constant(defaults[number])
+        sizes = [dim.size for dim in shape.dim]
+        default = graph.constant(defaults[number])
         default = default if default is not None and default.size else None
         feature: Any = tf.io.FixedLenFeature(sizes, tf.as_dtype(dtype), default)
         if sizes[:1] == [-1]:

@@ -1,13 +1,13 @@
-"""How a model is exported and served."""
+"""How a model is exported."""
 
 import re
 
 from bert_tf.errors import UserError
-from bert_tf.inference.options import engine_option
 from bert_tf.options import Options, option
 
-MAX_BATCH_SIZE, DEFAULT_NAME = 256, "bert"
-USUAL_DROP = 0.01
+MAX_BATCH_SIZE = 256
+DEFAULT_NAME = "bert"
+DEFAULT_MAX_DROP = 0.01
 
 
 class ExportOptions(Options):
@@ -44,8 +44,8 @@ class FormatOptions(Options):
     )
     max_score_drop: float | None = option(
         None,
-        f"Refuse an export whose dev score is lower by more than this. By default {USUAL_DROP}, "
-        "one point.",
+        "Refuse an export whose dev score is lower by more than this. By default "
+        f"{DEFAULT_MAX_DROP}, one point.",
         minimum=0,
         maximum=1,
     )
@@ -71,7 +71,9 @@ class FormatOptions(Options):
 
     @property
     def meanings(self) -> dict[str, str]:
-        return {old: ours for old, _, ours in (n.rpartition("=") for n in self.like_names or ())}
+        """Our name for each old one that --like_names gives."""
+        entries = (entry.rpartition("=") for entry in self.like_names or ())
+        return {old: ours for old, _, ours in entries}
 
     @property
     def precision(self) -> str | None:
@@ -95,17 +97,6 @@ class FormatOptions(Options):
             raise UserError("--calibration_file is for --quantize=int8. Add that, or drop it.")
         if self.like and (self.quantize or self.format not in (None, "saved_model")):
             raise UserError("--like writes a SavedModel. Drop --format and --quantize.")
-        if self.like_names and not (self.like and all(map(all, self.meanings.items()))):
+        are_pairs = all(old and ours for old, ours in self.meanings.items())
+        if self.like_names and not (self.like and are_pairs):
             raise UserError("--like_names goes with --like, as a list of OLD_NAME=OUR_NAME.")
-
-
-class ServerOptions(Options):
-    """Server"""
-
-    model_dir: str = option("", "An export folder, or a run folder.", exists=True)
-    model_name: str | None = option(None, "The name in the URLs. By default, as exported.")
-    engine: str = engine_option()
-    host: str = option("127.0.0.1", "The address to listen on. There is no authentication.")
-    port: int = option(8501, "The port; 0 takes a free one.", minimum=0, maximum=65535)
-    max_batch_size: int = option(MAX_BATCH_SIZE, "The most rows in one request.", minimum=1)
-    max_body_bytes: int = option(4 << 20, "The largest request body.", minimum=1)

@@ -12,62 +12,61 @@ from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
-from bert_tf.export.equivalence import mismatch
+from bert_tf.export import verify
 from bert_tf.export.options import FormatOptions
 from bert_tf.export.scoring import check_score
-from bert_tf.export.verify import Exam
-from bert_tf.inference.loading import build_predictor
-from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.inference.engines.keras_model import build_predictor
+from bert_tf.inference.equivalence import Exam, mismatch
+from bert_tf.inference.predictor import Predictor
 from bert_tf.model.names import POOLER
 from bert_tf.runtime.devices import connect
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.table import has_head, resolve_trained, trained_for
 from bert_tf.tasks.task import Examples, Task
 
-_MOST_PIECES = 128  # Of a text, where only the encoder is asked.
+_MAX_TOKENS = 128  # Of a text, where only the encoder is asked.
 
 
 def write(
     weights: SavedWeights, chosen: Task | None, path: str, form: FormatOptions, dev: Examples
 ) -> None:
-    """`chosen` is the task as flags have settled it. Without it, the model stays as it is."""
+    """`chosen` is the task as flags have set it. Without it, the model stays as it is."""
     storage.require_empty(path)
-    model: ModelPredictor | None
+    predictor = None
     if chosen:
-        model = build_predictor(weights, chosen, connect())
-        weights = _with_task_of(model, weights)
+        predictor = build_predictor(weights, chosen, connect())
+        weights = _with_task_of(predictor, weights)
     else:
         weights.check_supported()
         weights = _with_trained_length(weights)
-        model = (
-            build_predictor(weights, _task_of(weights), connect()) if weights.tokenizer else None
-        )
+        if weights.tokenizer:
+            predictor = build_predictor(weights, _task_of(weights), connect())
 
     def check(draft: str, written: SavedWeights) -> None:
         opened = open_weights(ModelOptions(init_checkpoint=draft))
         _check_weights(opened, written)
-        if model:
-            has_own_code = "head" in vars(model.task)  # No folder stores that.
-            task = model.task if has_own_code else _task_of(opened)
-            _check_settings(task, model.task)
+        if predictor:
+            has_own_code = "head" in vars(predictor.task)  # No folder stores that.
+            task = predictor.task if has_own_code else _task_of(opened)
+            _check_settings(task, predictor.task)
             export = build_predictor(_to_be_checked(opened), task, connect())
-            Exam(model).check(export)
+            verify.check(Exam(predictor), export)
             if dev:
-                check_score(model, export, draft, dev, form)
+                check_score(predictor, export, draft, dev, form.max_score_drop)
 
-    encoder = model.model.encoder if model else weights.build_encoder()
+    encoder = predictor.model.encoder if predictor else weights.build_encoder()
     plain_folders.write(str(form.format), weights, encoder, path, check)
 
 
-def _with_task_of(model: ModelPredictor, weights: SavedWeights) -> SavedWeights:
+def _with_task_of(predictor: Predictor, weights: SavedWeights) -> SavedWeights:
     """Its head alone is kept, since other tools would take another for the model's task."""
-    head = {name: weights.tensors[name] for name in model.model.head.named_weights()}
-    metadata = dataclasses.replace(weights.metadata, task=model.task.record())
+    head = {name: weights.tensors[name] for name in predictor.model.head.named_weights()}
+    metadata = dataclasses.replace(weights.metadata, task=predictor.task.record())
     return dataclasses.replace(weights, tensors=head, metadata=metadata)
 
 
 def _with_trained_length(weights: SavedWeights) -> SavedWeights:
-    """A run of Google's code shows its length only in files that stay behind."""
+    """A run of Google's BERT code shows its length only in files that stay behind."""
     task_type = trained_for(weights, {})
     if not (weights.trained_length and has_head(task_type, weights, {})):
         return weights
@@ -101,14 +100,15 @@ def _task_of(weights: SavedWeights) -> Task:
     try:
         return resolve_trained(trained_for(weights, {}), weights, {})
     except UserError:
-        return Embedding(min(_MOST_PIECES, weights.config.max_position_embeddings))
+        return Embedding(min(_MAX_TOKENS, weights.config.max_position_embeddings))
 
 
 def _check_settings(found: Task, task: Task) -> None:
     """Sample texts may not show that a threshold is lost."""
     if found.name != task.name:
         raise mismatch("the task")
-    ours, theirs = task.record().settings, found.record().settings
+    ours = task.record().settings
+    theirs = found.record().settings
     # A temperature may have gone into the weights. The probabilities show whether it is right.
     for name in sorted({*ours, *theirs} - {"temperature", "head_dropout"}):
         if ours.get(name) != theirs.get(name):

@@ -12,10 +12,12 @@ from bert_tf.batching.batch_types import Batch
 from bert_tf.export.ops.table import ops_of
 from bert_tf.export.ops.tokenizer import GraphTokenizer
 from bert_tf.export.ops.windows import TokenTensors, model_inputs, real_tokens
-from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.inference.engines.keras_model import as_predictor, function_of
+from bert_tf.inference.predictor import Predictor
+from bert_tf.inference.signatures import as_classes, text_inputs
 from bert_tf.inference.versions import EXTRA_ASSETS
 from bert_tf.model.heads import TaskModel
-from bert_tf.server.signatures import as_classes, text_inputs
+from bert_tf.runtime.devices import connect
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.table import learning_of
 from bert_tf.tasks.task import Task
@@ -28,8 +30,8 @@ _WINDOWS_AT_ONCE = 32
 def raw_inputs(task: Task) -> dict[str, tf.TensorSpec]:
     """Those of `serving_default`."""
     specs = {name: tf.TensorSpec([None], tf.string, name) for name in text_inputs(task.takes_pairs)}
-    if count := len(task.number_columns):
-        specs["numbers"] = tf.TensorSpec([None, count], tf.float32, "numbers")
+    if task.number_columns:
+        specs["numbers"] = tf.TensorSpec([None, len(task.number_columns)], tf.float32, "numbers")
     return specs
 
 
@@ -38,21 +40,25 @@ def sample_row(task: Task, text: str) -> dict[str, Any]:
     return {name: numbers if name == "numbers" else text for name in raw_inputs(task)}
 
 
-def embedder_of(predictor: ModelPredictor) -> ModelPredictor:
+def embedder_of(predictor: Predictor) -> Predictor:
     """What answers `embed`: a sentence model itself, or else the mean of the model's encoder."""
-    task, encoder = Embedding.beside(predictor.task), predictor.model.encoder
+    task = Embedding.beside(predictor.task)
+    encoder = predictor.model.encoder
     if task is predictor.task:
         return predictor
     model = TaskModel(encoder, learning_of(task).build_head(encoder))
-    return ModelPredictor(model, task, predictor.tokenizer, predictor.runner.devices)
+    return as_predictor(model, task, predictor.tokenizer, connect())
 
 
 class _IdSignature:
-    def __init__(self, predictor: ModelPredictor) -> None:
-        self.task, self.vocabulary = predictor.task, predictor.tokenizer.vocabulary
+    def __init__(self, predictor: Predictor) -> None:
+        self.task = predictor.task
+        self.vocabulary = predictor.tokenizer.vocabulary
         self.config = predictor.model.encoder.config
-        self.run_model = predictor.network
-        self.id_inputs = {n: tf.TensorSpec(*spec, n) for n, spec in predictor.model.inputs.items()}
+        self.run_model = function_of(predictor)
+        self.id_inputs = {
+            name: tf.TensorSpec(*spec, name) for name, spec in predictor.model.inputs.items()
+        }
 
     def token_ids(
         self,
@@ -69,7 +75,8 @@ class _IdSignature:
         is_known &= segments >= 0
         if self.config.type_vocab_size > 1:  # Otherwise no table is read by a segment's id.
             is_known &= segments < self.config.type_vocab_size
-        ids, segments = tf.where(is_known, ids, 0), tf.where(is_known, segments, 0)
+        ids = tf.where(is_known, ids, 0)
+        segments = tf.where(is_known, segments, 0)
         outputs = self.run_model(ids, tf.cast(real, tf.int32), segments, *numbers.values())
         if not self.task.needs_offsets:  # Otherwise there is no text to point into.
             outputs = ops_of(self.task).decode(outputs, {"example": tf.range(tf.shape(ids)[0])})
@@ -80,7 +87,7 @@ class _IdSignature:
 class _Signatures(_IdSignature):
     """Each signature is the predictor's own steps, behind another way to give the input."""
 
-    def __init__(self, predictor: ModelPredictor) -> None:
+    def __init__(self, predictor: Predictor) -> None:
         super().__init__(predictor)
         self.tokenizer = GraphTokenizer(predictor.tokenizer)
         texts = [tf.TensorSpec([None], tf.string)]
@@ -96,7 +103,7 @@ class _Signatures(_IdSignature):
         return self.answer(inputs)
 
     def embed(self, text: tf.Tensor) -> Batch:
-        return self._answer(self.embedder.task, self.embedder.network, text)
+        return self._answer(self.embedder.task, function_of(self.embedder), text)
 
     def classify(self, inputs: tf.Tensor) -> Batch:
         specs = raw_inputs(self.task).items()
@@ -119,10 +126,10 @@ class _Signatures(_IdSignature):
         second = TokenTensors(first.ids[:, :0]) if text_pair is None else tokens(text_pair)
         windows = ops_of(task).windows(first, second, self.vocabulary)
         inputs = model_inputs(windows)
-        inputs += [] if numbers is None else [tf.gather(numbers, windows["example"])]
-        return ops_of(task).decode(
-            model(*inputs) if task.max_input_length else _in_parts(model, inputs), windows
-        )
+        if numbers is not None:
+            inputs.append(tf.gather(numbers, windows["example"]))
+        outputs = model(*inputs) if task.max_input_length else _in_parts(model, inputs)
+        return ops_of(task).decode(outputs, windows)
 
     def traced(self) -> dict[str, Any]:
         inputs = {"serving_default": raw_inputs(self.task), "token_ids": self.id_inputs}
@@ -147,36 +154,36 @@ def _in_parts(model: Any, inputs: list[tf.Tensor]) -> Batch:
 
     def add(start: tf.Tensor, parts: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, Any]:
         outputs = model(*(value[start : start + _WINDOWS_AT_ONCE] for value in inputs))
-        return start + _WINDOWS_AT_ONCE, {
-            n: p.write(p.size(), outputs[n]) for n, p in parts.items()
-        }
+        parts = {name: part.write(part.size(), outputs[name]) for name, part in parts.items()}
+        return start + _WINDOWS_AT_ONCE, parts
 
     count = tf.shape(inputs[0])[0]
     _, parts = tf.while_loop(lambda start, _: start < count, add, (0, parts), parallel_iterations=1)
     return {name: part.concat() for name, part in parts.items()}
 
 
-def write(predictor: ModelPredictor, path: str, model_name: str) -> None:
+def write(predictor: Predictor, path: str, model_name: str) -> None:
     signatures = _Signatures(predictor)
     parts = {"table": signatures.tokenizer.table, "tokenize": signatures.tokenize}
     separators = predictor.separators
     parts["separators"] = tf.function(lambda: separators, input_signature=[], autograph=False)
-    save(predictor, path, traced := signatures.traced(), **parts)
+    traced = signatures.traced()
+    save(predictor, path, traced, **parts)
     _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, traced)
 
 
-def write_for_ids(predictor: ModelPredictor, path: str, model_name: str) -> None:
+def write_for_ids(predictor: Predictor, path: str, model_name: str) -> None:
     """With no tokenizer, and so with no op from outside TensorFlow."""
     specs = {name: tf.TensorSpec([None, None], tf.int32, name) for name in TOKEN_INPUTS}
     function = tf.function(_IdSignature(predictor).token_ids, autograph=False)
     traced = dict.fromkeys(
         ("serving_default", "token_ids"), function.get_concrete_function(**specs)
     )
-    save(predictor, path, traced, network=predictor.network)
+    save(predictor, path, traced, network=function_of(predictor))
     _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, ["token_ids"])
 
 
-def save(predictor: ModelPredictor, path: str, signatures: dict[str, Any], **parts: Any) -> None:
+def save(predictor: Predictor, path: str, signatures: dict[str, Any], **parts: Any) -> None:
     root = tf.Module()
     # The server's loader finds tf.Variables, but not the Keras variables that wrap them.
     root.weights = [weight.value for weight in predictor.model.named_weights().values()]
@@ -187,10 +194,11 @@ def save(predictor: ModelPredictor, path: str, signatures: dict[str, Any], **par
 
 
 def _write_warm_up(
-    predictor: ModelPredictor, path: str, model_name: str, signatures: Collection[str]
+    predictor: Predictor, path: str, model_name: str, signatures: Collection[str]
 ) -> None:
     """Requests that the server runs as it loads, so that no client pays for the first call."""
-    text, vocabulary = "Warm up, 预热。", predictor.tokenizer.vocabulary
+    text = "Warm up, 预热。"
+    vocabulary = predictor.tokenizer.vocabulary
     tokens = [[vocabulary.cls_id, vocabulary.sep_id]], [[1, 1]], [[0, 0]]
     raw = {name: [value] for name, value in sample_row(predictor.task, text).items()}
     ids = raw | dict(zip(TOKEN_INPUTS, tokens, strict=True))
@@ -200,10 +208,11 @@ def _write_warm_up(
         "embed": {"text": [text]},
     }
     with records.writing(path) as write_record:
-        for signature in filter(signatures.__contains__, requests):
+        for signature in (name for name in requests if name in signatures):
             log = prediction_log_pb2.PredictionLog()
             request = log.predict_log.request
-            request.model_spec.name, request.model_spec.signature_name = model_name, signature
+            request.model_spec.name = model_name
+            request.model_spec.signature_name = signature
             for name, value in requests[signature].items():
                 request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
             write_record(log.SerializeToString())

@@ -16,9 +16,10 @@ from bert_tf.checkpoints.locate import SAVED_MODEL
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.export import saved_model
-from bert_tf.export.old_signatures import IGNORED, OldModel, Signature, spec_of
+from bert_tf.export.old_signatures import IGNORED, OldModel, OldSignature, spec_of
 from bert_tf.export.ops.table import ops_of
-from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.inference.engines.keras_model import function_of
+from bert_tf.inference.predictor import Predictor
 from bert_tf.tasks.task import Task
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
@@ -30,39 +31,42 @@ def fitted(task: Task, weights: SavedWeights, old: OldModel) -> Task:
     """The task, with room for the windows that old clients make, if it can answer them at all."""
     if task.record().settings.get("prompt"):
         raise UserError("Old clients do not put a prompt in their ids. Drop --like or --prompt.")
-    size, most = weights.config.vocab_size, weights.config.max_position_embeddings
+    size = weights.config.vocab_size
+    most = weights.config.max_position_embeddings
     if old.vocab_size not in (None, size):
         raise UserError(
-            f"Clients of {old.origin} send ids from a vocabulary of {old.vocab_size:,} pieces, and "
+            f"Clients of {old.origin} send ids from a vocabulary of {old.vocab_size:,} tokens, and "
             f"the new model's has {size:,}. Train a model with the old vocab.txt."
         )
     length = max(signature.length or most for signature in old.signatures.values())
     if length > most:
         raise UserError(f"{old.origin} takes {length} ids, and the new model at most {most}.")
-    if labels := task.record().settings.get("labels"):
+    labels = task.record().settings.get("labels")
+    if labels:
         logging.warning("Clients get the classes in this order: %.500s", ", ".join(labels))
     if task.max_input_length or length < task.max_seq_length:
         return task
     return dataclasses.replace(task, max_seq_length=length)  # type: ignore[type-var]
 
 
-def write(predictor: ModelPredictor, path: str, old: OldModel) -> None:
+def write(predictor: Predictor, path: str, old: OldModel) -> None:
     traced = {key: _trace(predictor, key, signature) for key, signature in old.signatures.items()}
-    saved_model.save(predictor, path, traced, network=predictor.network)
+    saved_model.save(predictor, path, traced, network=function_of(predictor))
     _restore_names(path, old.signatures)
 
 
-def _trace(predictor: ModelPredictor, key: str, old: Signature) -> Any:
+def _trace(predictor: Predictor, key: str, old: OldSignature) -> Any:
     def answer(**arguments: tf.Tensor) -> Tensors:
         given = {specs[argument].name: value for argument, value in arguments.items()}
         for name, features in old.features.items():
             read = {n: v for n, v in features.items() if n in (*old.tokens.values(), *echoed)}
-            given |= tf.io.parse_example(tf.reshape(given[name], [-1]), read) if read else {}
+            if read:
+                given |= tf.io.parse_example(tf.reshape(given[name], [-1]), read)
         inputs = _token_inputs(given, old)
         ours = by_meaning(predictor.task, network_outputs(predictor, inputs, old), inputs[1])
         results = {name: given[source] for name, source in old.echoes.items()}
         results |= {name: _matching(ours, name, key, old) for name in old.outputs}
-        return {name: _fitted(value, name, old) for name, value in results.items()}
+        return {name: _as_old_output(value, name, old) for name, value in results.items()}
 
     echoed = old.echoes.values()
     specs = {
@@ -72,21 +76,21 @@ def _trace(predictor: ModelPredictor, key: str, old: Signature) -> Any:
     return tf.function(answer, autograph=False).get_concrete_function(**specs)
 
 
-def _token_inputs(given: Tensors, old: Signature) -> list[tf.Tensor]:
+def _token_inputs(given: Tensors, old: OldSignature) -> list[tf.Tensor]:
     def grid(name: str) -> tf.Tensor:
         values = tf.cast(given[old.tokens[name]], tf.int32)
         return tf.reshape(values, [-1, old.length or tf.shape(values)[-1]])
 
     ids = grid("input_ids")
     mask = grid("input_mask") > 0 if "input_mask" in old.tokens else ids >= 0
-    segments = grid("segment_ids") if "segment_ids" in old.tokens else ids * 0
+    segments = grid("segment_ids") if "segment_ids" in old.tokens else tf.zeros_like(ids)
     is_first = tf.range(tf.shape(ids)[1]) == 0  # Clients fill a batch with rows of zeros.
     return [ids, tf.cast(mask | is_first, tf.int32), segments]
 
 
-def network_outputs(predictor: ModelPredictor, inputs: list[tf.Tensor], old: Signature) -> Tensors:
+def network_outputs(predictor: Predictor, inputs: list[tf.Tensor], old: OldSignature) -> Tensors:
     """The head's; and the encoder's, if the old signature gives any of those."""
-    outputs = dict(predictor.network(*inputs))
+    outputs = dict(function_of(predictor)(*inputs))
     if any((meaning or name) in _ENCODED for name, meaning in old.outputs.items()):
         outputs |= predictor.model.encoder(dict(zip(TOKEN_INPUTS, inputs, strict=True)))
     return outputs
@@ -98,8 +102,9 @@ def by_meaning(task: Task, network: Mapping[str, tf.Tensor], mask: tf.Tensor) ->
     return ops_of(task).decode_ids(network, mask) | encoded
 
 
-def _matching(ours: Tensors, name: str, key: str, old: Signature) -> tf.Tensor:
-    meaning, last_op = old.outputs[name] or name, old.last_ops.get(name)
+def _matching(ours: Tensors, name: str, key: str, old: OldSignature) -> tf.Tensor:
+    meaning = old.outputs[name] or name
+    last_op = old.last_ops.get(name)
     if meaning not in ours:
         raise UserError(
             f"bert-tf cannot match the output {name} of the old signature {key}. Add "
@@ -111,21 +116,26 @@ def _matching(ours: Tensors, name: str, key: str, old: Signature) -> tf.Tensor:
             f"The old output {name} is a {last_op.lower()}, and the new model's probabilities are "
             f"not. Train it with that --label_type, or add --like_names={name}=probabilities."
         )
-    if last_op == "ArgMax" and (counts := old.classes - {ours["logits"].shape[-1]}):
-        raise UserError(
-            f"The old output {name} chooses from {min(counts)} classes, and the new model has "
-            f"{ours['logits'].shape[-1]}. Train it with the old --labels, in their order."
-        )
+    if last_op == "ArgMax":
+        classes = ours["logits"].shape[-1]
+        other_counts = old.classes - {classes}
+        if other_counts:
+            raise UserError(
+                f"The old output {name} chooses from {min(other_counts)} classes, and the new "
+                f"model has {classes}. Train it with the old --labels, in their order."
+            )
     logging.info("Signature %s: the output %s is the model's %s.", key, name, meaning)
     return ours[meaning]
 
 
-def _fitted(value: tf.Tensor, name: str, old: Signature) -> tf.Tensor:
+def _as_old_output(value: tf.Tensor, name: str, old: OldSignature) -> tf.Tensor:
     """With the old type and shape. Only axes of size 1 may come or go."""
-    spec, ours = spec_of(old.definition.outputs[name]), value.shape
+    spec = spec_of(old.definition.outputs[name])
+    ours = value.shape
     if spec.shape.rank is not None and ours.rank not in (None, spec.shape.rank):
-        sizes = [[size for size in shape if size != 1] for shape in (ours, spec.shape)]
-        if tf.TensorShape(sizes[0][-len(sizes[1]) :]).is_compatible_with(sizes[1]):
+        our_sizes = [size for size in ours if size != 1]
+        old_sizes = [size for size in spec.shape if size != 1]
+        if tf.TensorShape(our_sizes[-len(old_sizes) :]).is_compatible_with(old_sizes):
             value = tf.reshape(value, [size or -1 for size in spec.shape])
     is_same_kind = (value.dtype == tf.string) == (spec.dtype == tf.string)
     if not is_same_kind or not spec.shape.is_compatible_with(value.shape):
@@ -137,32 +147,39 @@ def _fitted(value: tf.Tensor, name: str, old: Signature) -> tf.Tensor:
     return tf.ensure_shape(tf.cast(value, spec.dtype), spec.shape)
 
 
-def _restore_names(version_dir: str, old: Mapping[str, Signature]) -> None:
+def _restore_names(version_dir: str, old: Mapping[str, OldSignature]) -> None:
     """Gives the written graph the old tensor names, which a session's clients feed and fetch."""
     path = os.path.join(version_dir, SAVED_MODEL)
     saved = saved_model_pb2.SavedModel.FromString(storage.read_bytes(path))
-    graph, written = saved.meta_graphs[0].graph_def, saved.meta_graphs[0].signature_def
+    graph = saved.meta_graphs[0].graph_def
+    written = saved.meta_graphs[0].signature_def
     taken = {node.name for node in graph.node}
-    fed, fetched = dict[str, str](), collections.defaultdict[str, dict[int, Any]](dict)
+    fed: dict[str, str] = {}  # The old name of each of our input nodes.
+    # For each old output node, our tensor and its type at each of that node's outputs.
+    fetched: dict[str, dict[int, Any]] = collections.defaultdict(dict)
     for key, signature in old.items():
-        new, wanted = written[key], signature.definition
+        new = written[key]
+        wanted = signature.definition
         new.method_name = wanted.method_name
         for name, info in new.inputs.items():
             node, _, index = wanted.inputs[name].name.partition(":")
             if node not in taken and index == "0":
-                fed[info.name.removesuffix(":0")], info.name = node, wanted.inputs[name].name
+                fed[info.name.removesuffix(":0")] = node
+                info.name = wanted.inputs[name].name
     for key, signature in old.items():
         for name, info in written[key].outputs.items():
             tensor = signature.definition.outputs[name].name
             node, _, index = tensor.partition(":")
             is_free = node not in {*taken, *fed.values()} and int(index) not in fetched[node]
             if is_free:  # Otherwise the signature alone leads to it.
-                fetched[node][int(index)], info.name = (info.name, info.dtype), tensor
+                fetched[node][int(index)] = info.name, info.dtype
+                info.name = tensor
 
     nodes = {fed.get(node.name, node.name): node for node in graph.node}  # Shared inputs merge.
     del graph.node[:]
     for name, node in nodes.items():
-        node.name, node.input[:] = name, [fed.get(source, source) for source in node.input]
+        node.name = name
+        node.input[:] = [fed.get(source, source) for source in node.input]
         graph.node.append(node)
     for name, results in fetched.items():
         if results:

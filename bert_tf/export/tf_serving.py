@@ -52,7 +52,8 @@ def write_configs(export_dir: str, name: str, instance: Mapping[str, Any]) -> st
         "compose.yaml": _COMPOSE.format(image=IMAGE, flags=json.dumps(flags), name=name),
     }
     for file, text in files.items():
-        if not storage.exists(path := os.path.join(export_dir, file)):  # Users tune these.
+        path = os.path.join(export_dir, file)
+        if not storage.exists(path):  # Users tune these.
             storage.write_text(path, text)
 
     volume = [] if remote else ["-v", f"{os.path.abspath(export_dir)}:{base}:ro"]

@@ -10,7 +10,8 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import versions
-from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.inference.engines.keras_model import as_predictor
+from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.splits import labelled_rows
 from bert_tf.reports import page
 from bert_tf.reports.evaluation import ROW_SCORES, Evaluation
@@ -38,7 +39,7 @@ from bert_tf.tuning import folds, subruns
 def fine_tune(
     options: FineTuneOptions,
     in_memory: Mapping[str, Examples] = {},
-) -> ModelPredictor:
+) -> Predictor:
     """Examples `in_memory`, for "train" or "dev", stand in for files."""
     subruns.check(options)
     devices = connect(options.devices, output_dir=options.run.output_dir)
@@ -47,7 +48,7 @@ def fine_tune(
     changes = options.trains or any(calibration.asked_for(options))
     with RunFolder.open(options.run.output_dir, options.inputs, changes, devices.writes) as folder:
         model, run = _fine_tune(options, in_memory, folder, devices, False, None)
-    predictor = ModelPredictor(model.model, model.task, run.weights.require_tokenizer(), devices)
+    predictor = as_predictor(model.model, model.task, run.weights.require_tokenizer(), devices)
     predictor.learned = run.learned or LearnedRows()
     predictor.columns = (
         dataclasses.asdict(options.training.table)

@@ -18,14 +18,16 @@ MAX_TOKENS = 128  # The page holds a byte for every pair of tokens, in every hea
 
 def write_page(weights: SavedWeights, text: str, pair: str | None, path: str | None) -> str:
     """Returns the page's path. Without one, it replaces no file but an earlier page of ours."""
-    tokenizer, limit = weights.require_tokenizer(), weights.config.max_position_embeddings
-    batch = pad(masked_window(tokenizer, text, pair, min(limit, MAX_TOKENS)))
+    tokenizer = weights.require_tokenizer()
+    limit = min(weights.config.max_position_embeddings, MAX_TOKENS)
+    batch = pad(masked_window(tokenizer, text, pair, limit))
     inputs = {name: batch[name] for name in TOKEN_INPUTS}
-    encoder = weights.build_encoder()
-    if "attentions" not in (outputs := encoder(inputs, all_layers=True)):
+    outputs = weights.build_encoder()(inputs, all_layers=True)
+    if "attentions" not in outputs:
         raise UserError("This model's attention is sparse at this length. Shorten the text.")
     attention = np.concatenate(outputs["attentions"])  # [layers, A, T, T]
-    ids, segments = (inputs[name][0].tolist() for name in ("input_ids", "segment_ids"))
+    ids = inputs["input_ids"][0].tolist()
+    segments = inputs["segment_ids"][0].tolist()
     page = pages.render(
         "inference/attention.html",
         tokens=list(zip(map(tokenizer.vocabulary.shown, ids), ids, segments, strict=True)),

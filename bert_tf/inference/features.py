@@ -13,9 +13,8 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import cuts
-from bert_tf.inference.loading import build_predictor
 from bert_tf.inference.options import FeatureOptions
-from bert_tf.inference.predictor import ModelPredictor
+from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
 from bert_tf.readers.lines import read_lines
 from bert_tf.runtime.devices import Devices
@@ -32,45 +31,48 @@ def extract(
     options: FeatureOptions, typed: Collection[str], model: ModelOptions, devices: Devices
 ) -> None:
     """`typed` names the flags that were given, since .npy has other defaults than JSON Lines."""
-    examples = [
-        _example(line) for _, line in read_lines(options.input_file, options.encoding, only_lf=True)
-    ]
+    from bert_tf.inference.engines.keras_model import build_predictor
+
+    numbered_lines = read_lines(options.input_file, options.encoding, only_lf=True)
+    examples = [_example(line) for _, line in numbered_lines]
     if not examples:
         raise UserError(f"{options.input_file} is empty. Put a text on each line.")
     weights = open_weights(model)
     if not weights.tensors:
         raise UserError("Give --init_checkpoint: the features of random weights mean nothing.")
-    is_pooled = options.output_file.lower().endswith(".npy")
-    if is_pooled:
+    if options.is_pooled:
         task = _pooling_task(weights, options, typed)
     else:
         check_length(options.max_seq_length, weights)
         task = Layers(options.max_seq_length, layers=_layer_numbers(weights, options))
     predictor = build_predictor(weights, task, devices)
 
-    size, pooled, cut = _BATCHES * options.batch_size, [], 0
+    size = _BATCHES * options.batch_size
+    pooled = []
+    cut = 0
     with (
         devices.writing(options.output_file) as file,
         progress.bar("Extracting", len(examples), "lines", transient=True) as bar,
     ):
         for start in range(0, len(examples), size):
             chunk = examples[start : start + size]
-            if is_pooled:
+            if options.is_pooled:
                 pooled.append(_pooled(predictor, chunk, options.batch_size))
             else:
                 lines = _lines(predictor, chunk, start, options.layer_numbers, options.batch_size)
                 file.write("".join(lines).encode())
             cut += cuts.count(predictor, chunk)
             bar.update(len(chunk))
-        if is_pooled:
+        if options.is_pooled:
             np.save(file, np.concatenate(pooled))
-    cuts.report(predictor, cut, len(examples))
+    cuts.report(task, cut, len(examples))
     if devices.writes:
         logging.info("Wrote %s", options.output_file)
 
 
 def _layer_numbers(weights: SavedWeights, options: FeatureOptions) -> list[int]:
-    count, numbers = weights.config.num_hidden_layers, options.layer_numbers
+    count = weights.config.num_hidden_layers
+    numbers = options.layer_numbers
     if not all(-count <= number < count for number in numbers):
         raise UserError(
             f"The model has {count} layers. Give --layers from {-count} to {count - 1}."
@@ -97,7 +99,7 @@ def _pooling_task(
     return Layers(**vars(task), layers=numbers)
 
 
-def _pooled(predictor: ModelPredictor, examples: Sequence[Example], batch_size: int) -> np.ndarray:
+def _pooled(predictor: Predictor, examples: Sequence[Example], batch_size: int) -> np.ndarray:
     task = predictor.task
     if not isinstance(task, Layers):
         return predictor.answer(examples, batch_size)["embedding"]
@@ -110,22 +112,23 @@ def _pooled(predictor: ModelPredictor, examples: Sequence[Example], batch_size: 
 
 
 def _token_vectors(
-    predictor: ModelPredictor, examples: Sequence[Example], batch_size: int
+    predictor: Predictor, examples: Sequence[Example], batch_size: int
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     """For each example its ids, and their vectors: [tokens, layers, hidden size]."""
     windows = encode(predictor.task, predictor.tokenizer, examples)
-    values = predictor.outputs(windows, batch_size)["layers"]
+    values = predictor.network.run(windows, batch_size)["layers"]
     for row, ids in enumerate(windows["input_ids"]):
         yield ids.tolist(), values[row, : len(ids)]
 
 
 def _example(line: str) -> Example:
+    """Without a divider, `rpartition` gives the whole line as its last part."""
     text, divider, pair = line.strip().rpartition(" ||| ")
     return Example(text, pair) if divider else Example(pair)
 
 
 def _lines(
-    predictor: ModelPredictor,
+    predictor: Predictor,
     examples: Sequence[Example],
     first: int,
     layers: Sequence[int],
@@ -141,4 +144,5 @@ def _lines(
             }
             for number, vectors in zip(ids, rounded, strict=True)
         ]
-        yield json.dumps({"linex_index": first + row, "features": features}) + "\n"  # Sic.
+        # Google's BERT code spells the key this way, and its users' scripts read it.
+        yield json.dumps({"linex_index": first + row, "features": features}) + "\n"

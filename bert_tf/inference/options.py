@@ -2,22 +2,24 @@
 
 from typing import Any
 
+from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers.lines import BINARY_FORMATS, format_of
-from bert_tf.readers.options import encoding_option
+from bert_tf.readers.options import PublicTaskOptions, encoding_option
+from bert_tf.runtime.options import InferenceDeviceOptions
+from bert_tf.tasks.options import ClassifierOptions
 
 _OUTPUT_FORMATS = ("tsv", "csv", "jsonl", "xlsx", "parquet")
 
-SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _POOLING = "By default a sentence-transformers model's own, or else mean."
 
 
 def engine_option() -> Any:
     return option(
         "auto",
-        "What runs the model on a CPU. auto takes the fastest that is installed, once there is "
-        "enough work to pay for converting. The answers are the same.",
+        "What runs the model on a CPU. auto takes the fastest that is installed, if the job is "
+        "large enough to pay for converting. The answers are the same.",
         choices=("auto", "tensorflow", "onnxruntime", "openvino"),
     )
 
@@ -26,6 +28,17 @@ class EngineOptions(Options):
     """Engine"""
 
     engine: str = engine_option()
+
+
+# The flags that set a trained model's task, and all that say how to open the model.
+TrainedTaskOptions = ClassifierOptions.without("scale_labels")
+MODEL_GROUPS = (
+    TrainedModelOptions,
+    PublicTaskOptions,
+    TrainedTaskOptions,
+    EngineOptions,
+    InferenceDeviceOptions,
+)
 
 
 class StreamOptions(Options):
@@ -59,6 +72,8 @@ class StreamOptions(Options):
             raise UserError("--text_pair needs --text. For a file, give --pair_column.")
         if self.format in BINARY_FORMATS and not self.output_file:
             raise UserError(f"--output_format={self.format} needs --output_file.")
+        if (self.output_file or "").lower().endswith(".zst"):
+            raise UserError("A .zst file cannot be written. End --output_file in .gz, .bz2 or .xz.")
         ending = format_of(self.output_file or "")
         if ending in BINARY_FORMATS and ending not in _OUTPUT_FORMATS and not self.output_format:
             raise UserError(f"A .{ending} file cannot be written. End --output_file in .xlsx.")
@@ -83,12 +98,16 @@ class FeatureOptions(Options):
     pooling: str | None = option(None, f"For .npy. {_POOLING}", choices=("mean", "max", "cls"))
     max_seq_length: int = option(
         128,
-        "Longer inputs are cut to this many pieces. For .npy, a sentence model has its own.",
+        "Longer inputs are cut to this many tokens. For .npy, a sentence model has its own.",
         minimum=5,
     )
     batch_size: int = option(32, "Examples in each step.", minimum=1)
     encoding: str | None = encoding_option()
-    use_one_hot_embeddings: bool = option(False, "Accepted for old commands. It changes nothing.")
+    use_one_hot_embeddings: bool = option(False, "A flag of Google's BERT code. It is ignored.")
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.output_file.lower().endswith(".npy")
 
     @property
     def layer_numbers(self) -> list[int]:
@@ -99,12 +118,12 @@ class FeatureOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.layer_numbers and self.pooling and not self.output_file.lower().endswith(".npy"):
+        if self.layer_numbers and self.pooling and not self.is_pooled:
             raise UserError("--pooling gives one vector for each line. End --output_file in .npy.")
 
 
 class TextOptions(Options):
     """Input"""
 
-    text: str = option("", "The text. [MASK] in it stands for one word piece.", required=True)
+    text: str = option("", "The text. [MASK] in it stands for one token.", required=True)
     text_pair: str | None = option(None, "A second text.")

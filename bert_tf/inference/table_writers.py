@@ -5,7 +5,7 @@ import io
 import itertools
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
@@ -19,17 +19,23 @@ MAX_SHEET_ROWS = 1_048_576
 MAX_SHEET_CELL = 32_767
 
 
-def write(kind: str, chunks: Iterable[Rows], output: IO[bytes]) -> None:
-    if kind in ("xlsx", "parquet"):
+def write(file_format: str, chunks: Iterable[Rows], output: IO[bytes]) -> None:
+    if file_format in ("xlsx", "parquet"):
         with tempfile.TemporaryFile() as file:  # Their libraries cannot write to a bucket.
-            {"xlsx": _write_xlsx, "parquet": _write_parquet}[kind](chunks, file)
+            write_file = _write_xlsx if file_format == "xlsx" else _write_parquet
+            write_file(chunks, file)
             file.seek(0)
             shutil.copyfileobj(file, output)
         return
-    as_text: Callable[[Rows], str] = _as_csv if kind == "csv" else results.as_tsv
-    for number, rows in enumerate(chunks):
-        output.write(as_text(rows[bool(number) :]).encode(errors="replace"))
+    as_text: Callable[[Rows], str] = _as_csv if file_format == "csv" else results.as_tsv
+    for rows in _with_one_header(chunks):
+        output.write(as_text(rows).encode(errors="replace"))
         output.flush()
+
+
+def _with_one_header(chunks: Iterable[Rows]) -> Iterator[Rows]:
+    for number, rows in enumerate(chunks):
+        yield rows if number == 0 else rows[1:]
 
 
 def _as_csv(rows: Rows) -> str:
@@ -55,7 +61,8 @@ def _write_xlsx(chunks: Iterable[Rows], file: IO[bytes]) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     book = openpyxl.Workbook(write_only=True)
-    sheet, cut = book.create_sheet("Answers"), 0
+    sheet = book.create_sheet("Answers")
+    cut = 0
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
@@ -65,7 +72,7 @@ def _write_xlsx(chunks: Iterable[Rows], file: IO[bytes]) -> None:
         made.data_type = "s"
         return made
 
-    rows = itertools.chain.from_iterable(rows[bool(n) :] for n, rows in enumerate(chunks))
+    rows = itertools.chain.from_iterable(_with_one_header(chunks))
     try:
         for number, row in enumerate(rows, 1):
             if number > MAX_SHEET_ROWS:
@@ -79,7 +86,7 @@ def _write_xlsx(chunks: Iterable[Rows], file: IO[bytes]) -> None:
     finally:
         book.save(file)  # It also removes the library's own temporary file.
     if cut:
-        logging.warning("%d cells are cut to the %d characters of a sheet's.", cut, MAX_SHEET_CELL)
+        logging.warning("%d cells are cut to the %d characters that fit.", cut, MAX_SHEET_CELL)
 
 
 def _write_parquet(chunks: Iterable[Rows], file: IO[bytes]) -> None:

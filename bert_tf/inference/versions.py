@@ -10,7 +10,8 @@ from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Tokenizer
 
-SAVED_MODEL, ONNX_MODEL = "saved_model.pb", "model.onnx"
+SAVED_MODEL = "saved_model.pb"
+ONNX_MODEL = "model.onnx"
 EXTRA_ASSETS = "assets.extra"
 _OWN_WEIGHTS = {SAFETENSORS, "model.weights.h5"}  # Hugging Face's and keras-nlp's.
 
@@ -63,9 +64,14 @@ def _has_metadata(version_dir: str) -> bool:
 
 
 def _is_whole(version_dir: str, ours: bool = False) -> bool:
-    kind, variables = format_of(version_dir), os.path.join(version_dir, "variables")
-    has_weights = kind == ONNX_MODEL or len(storage.names_in(variables)) > 1  # Index and data.
-    return bool(kind) and has_weights and (not ours or _has_metadata(version_dir))
+    """An export of `ours` must have its metadata too."""
+    if ours and not _has_metadata(version_dir):
+        return False
+    model_file = format_of(version_dir)
+    if model_file == SAVED_MODEL:
+        variables = storage.names_in(os.path.join(version_dir, "variables"))
+        return len(variables) > 1  # An index, and the data.
+    return model_file == ONNX_MODEL
 
 
 def read_metadata(version_dir: str) -> Metadata | None:
@@ -73,6 +79,7 @@ def read_metadata(version_dir: str) -> Metadata | None:
 
 
 def check_folder(export_dir: str, wanted: str = SAVED_MODEL) -> None:
+    """Refuses a folder that cannot take a new version of the `wanted` format."""
     if format_of(export_dir):
         raise UserError(f"{export_dir} is itself a version. Name the folder above it.")
     newest = next(filter(format_of, reversed(_versions_in(export_dir))), None)
@@ -84,7 +91,8 @@ def check_folder(export_dir: str, wanted: str = SAVED_MODEL) -> None:
 
 
 def require_metadata(version_dir: str) -> Metadata:
-    if not ((metadata := read_metadata(version_dir)) and metadata.task):
+    metadata = read_metadata(version_dir)
+    if not (metadata and metadata.task):
         raise UserError(
             f"{version_dir} was not exported by bert-tf. Run `bert-tf export` on the run."
         )
@@ -92,6 +100,7 @@ def require_metadata(version_dir: str) -> Metadata:
 
 
 def tokenizer_in(folder: str, metadata: Metadata) -> Tokenizer:
-    if not (tokenizer := stored_tokenizers.read(folder, metadata, ModelOptions())):
+    tokenizer = stored_tokenizers.read(folder, metadata, ModelOptions())
+    if not tokenizer:
         raise UserError(f"{folder} lacks its vocabulary. Export the model again.")
     return tokenizer

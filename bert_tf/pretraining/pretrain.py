@@ -17,7 +17,7 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import versions
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.model.heads import TaskModel
 from bert_tf.outputs import Inputs
 from bert_tf.pretraining import masking

@@ -12,7 +12,7 @@ from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
-from bert_tf.inference.loading import build_predictor
+from bert_tf.inference.engines.keras_model import build_predictor
 from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions

@@ -9,21 +9,17 @@ from bert_tf.readers.cells import key_of
 from bert_tf.readers.documents import read_answered
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
+from bert_tf.readers.sources import Source
 from bert_tf.search.contents import Contents
 
 
 def right_rows(
-    path: str, table: TableOptions, contents: Contents, relevance: str | None
+    source: Source, table: TableOptions, contents: Contents, relevance: str | None
 ) -> dict[str, set[int]]:
     """By query. One with several answers has several rows in the file, or a list in its cell."""
-    column, examples = read_answered(path, table, contents.columns, relevance)
+    column, examples = read_answered(source, table, contents.columns, relevance)
     wanted = {answer for example in examples for answer in _answers(example)}
-    named = [name for name in ("row", *contents.columns) if key_of(name) == column]
-    named = named or [contents.id_column or "row", "text", *contents.columns]
-    name, rows = max(
-        ((name, _rows_by_cell(contents, name, wanted)) for name in named),
-        key=lambda option: len(option[1]),
-    )
+    name, rows = _column_of_answers(contents, column, wanted)
     right: dict[str, set[int]] = collections.defaultdict(set)
     for example in examples:
         for answer in _answers(example):
@@ -34,9 +30,21 @@ def right_rows(
                 )
             right[example.text] |= rows[answer]
     logging.info(
-        f"{path}: {len(right):,} queries. Looking for their {column} in the index's {name}."
+        f"{source}: {len(right):,} queries. Looking for their {column} in the index's {name}."
     )
     return right
+
+
+def _column_of_answers(
+    contents: Contents, column: str, wanted: set[str]
+) -> tuple[str, dict[str, set[int]]]:
+    """The index's column of that name, or else the one that holds the most of the answers."""
+    candidates = [name for name in ("row", *contents.columns) if key_of(name) == column]
+    if not candidates:
+        candidates = [contents.id_column or "row", "text", *contents.columns]
+    found = {name: _rows_by_cell(contents, name, wanted) for name in candidates}
+    best = max(found, key=lambda name: len(found[name]))
+    return best, found[best]
 
 
 def _answers(example: Example) -> list[str]:
@@ -46,9 +54,9 @@ def _answers(example: Example) -> list[str]:
 
 def _rows_by_cell(contents: Contents, name: str, wanted: set[str]) -> dict[str, set[int]]:
     rows = collections.defaultdict(set)
-    for cell, number in zip(
-        contents.rows[name].to_pylist(), contents.numbers.tolist(), strict=True
-    ):
-        if (value := " ".join(str(cell).split())) and value in wanted:
+    cells = contents.rows[name].to_pylist()
+    for cell, number in zip(cells, contents.numbers.tolist(), strict=True):
+        value = " ".join(str(cell).split())
+        if value and value in wanted:
             rows[value].add(number)
     return rows

@@ -12,13 +12,12 @@ from bert_tf.errors import UserError
 from bert_tf.readers.documents import read_documents, read_queries
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.pairs import read_to_compare
+from bert_tf.search import store
 from bert_tf.search.embedder import Embedder, are_learned, for_texts
 from bert_tf.search.index import Hit, Index
 from bert_tf.search.options import NEAR_EQUAL, RankingOptions, SearchOptions
 from bert_tf.tasks import results
 from bert_tf.tasks.scoring import correlations
-
-_SIDES = ("first", "second")
 
 
 def search(
@@ -44,23 +43,19 @@ def search(
     elif options.do_eval:
         columns = {"relevance_column": options.relevance_column, **table.non_default()}
         scores = index.evaluate(options.query_file, **ranking.non_default(), **columns)
-        print("".join(f"{name} = {value:.4f}\n" for name, value in scores.items()), end="")
+        for name, value in scores.items():
+            print(f"{name} = {value:.4f}")
     elif options.duplicates:
-        pairs = index.duplicates(NEAR_EQUAL if ranking.min_score is None else ranking.min_score)
-        names = list(dict.fromkeys([index.id_column or "row", "text"]))
-        rows = [
-            [np.float32(pair["score"]), *(pair[side][n] for n in names for side in _SIDES)]
-            for pair in pairs
-        ]
-        _print([["score", *(f"{side}_{name}" for name in names for side in _SIDES)], *rows])
+        _print(_duplicates(index, NEAR_EQUAL if ranking.min_score is None else ranking.min_score))
 
 
 def _build(
     path: str, options: SearchOptions, model: ModelOptions, table: TableOptions, engine: str
 ) -> Index:
     documents = read_documents(path, table, options.id_column)
-    if folder := options.index_dir:
-        if "index.json" in storage.names_in(folder):
+    folder = options.index_dir
+    if folder:
+        if store.CONTENTS in storage.names_in(folder):
             raise UserError(
                 f"{folder} is not empty: it holds an index. Add rows to it with --add_file, or "
                 "name a new folder."
@@ -93,9 +88,22 @@ def _hits(queries: Sequence[str], found: Sequence[list[Hit]]) -> list[list[Any]]
     def cell(value: Any) -> Any:
         return np.float32(value) if isinstance(value, float) else value
 
-    hits = [hit | {"query": q} for q, hits in zip(queries, found, strict=True) for hit in hits]
-    names = list(dict.fromkeys(["score", "row", "text", "query", *(hits[0] if hits else ())]))
+    hits = []
+    for query, own_hits in zip(queries, found, strict=True):
+        hits += [hit | {"query": query} for hit in own_hits]
+    names = ["score", "row", "text", "query"]
+    if hits:
+        names += [name for name in hits[0] if name not in names]
     return [names, *([cell(hit[name]) for name in names] for hit in hits)]
+
+
+def _duplicates(index: Index, min_score: float) -> list[list[Any]]:
+    names = dict.fromkeys([index.id_column or "row", "text"])
+    columns = [(side, name) for name in names for side in ("first", "second")]
+    rows: list[list[Any]] = [["score", *(f"{side}_{name}" for side, name in columns)]]
+    for pair in index.duplicates(min_score):
+        rows.append([np.float32(pair["score"]), *(pair[side][name] for side, name in columns)])
+    return rows
 
 
 def _print(rows: Sequence[Sequence[Any]]) -> None:
@@ -105,16 +113,17 @@ def _print(rows: Sequence[Sequence[Any]]) -> None:
 def _scored_pairs(
     path: str, table: TableOptions, model: ModelOptions, pooling: str | None, engine: str
 ) -> Sequence[Sequence[Any]]:
-    examples, true = read_to_compare(path, table)
+    examples, true_scores = read_to_compare(path, table)
     texts = [text for example in examples for text in (example.text, example.pair or "")]
     embed = Embedder(for_texts(model, texts), pooling, engine)
     embed.require_readable(texts, path)
     embed.warn_of_cuts(texts, "texts")
-    cosines = np.sum(embed([e.text for e in examples]) * embed([e.pair or "" for e in examples]), 1)
-    if true:
+    vectors = embed(texts)
+    cosines = np.sum(vectors[0::2] * vectors[1::2], axis=1)
+    if true_scores:
         learned = embed.learned_among(examples)
         is_new = learned.to_score_given(are_learned(examples, learned), path)
-        for name, value in correlations(np.array(true)[is_new], cosines[is_new]).items():
+        for name, value in correlations(np.array(true_scores)[is_new], cosines[is_new]).items():
             logging.info("%s = %.4f", name, value)
     rows = ([cosine, e.text, e.pair] for cosine, e in zip(cosines, examples, strict=True))
     return [["score", "text", "text_pair"], *rows]

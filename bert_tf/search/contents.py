@@ -15,17 +15,18 @@ from absl import logging
 from bert_tf.errors import UserError
 from bert_tf.readers.cells import key_of
 from bert_tf.readers.documents import Documents
-from bert_tf.search import graph as graphs
+from bert_tf.search import neighbours
 from bert_tf.search.keywords import Keywords
 from bert_tf.tasks.retrieval import best_of
 
 # The lines of `passages`. A key names a passage in the graph, and the keys rise.
 KEY, ROW, START, END = range(4)
 _KEYWORD_SHARE = 1 / 3
-_CANDIDATES = 64, 4096  # The fewest and the most to ask the graph for.
+_MIN_CANDIDATES = 64
+_MAX_CANDIDATES = 4096  # If more are wanted, the search is exact.
 
 
-class Model(Protocol):
+class Embeds(Protocol):
     def __call__(self, texts: Iterable[str]) -> np.ndarray: ...
 
     def passages(self, text: str) -> list[tuple[int, int]]: ...
@@ -50,30 +51,41 @@ class Contents:
     next_row: int
     text_column: str | None = None
     id_column: str | None = None
-    graph: graphs.Graph | None = None
+    graph: neighbours.NeighbourGraph | None = None
 
     @classmethod
-    def of(cls, documents: Documents, model: Model) -> Self:
-        texts, names = documents.cells["text"], (documents.text_column, documents.id_column)
+    def of(cls, documents: Documents, model: Embeds) -> Self:
+        texts = documents.cells["text"]
         numbers = np.arange(len(texts))
         passages, vectors = _embedded(texts, numbers, 0, model)
-        contents = cls(_table(numbers, documents.cells), passages, vectors, len(texts), *names)
+        contents = cls(
+            _table(numbers, documents.cells),
+            passages,
+            vectors,
+            next_row=len(texts),
+            text_column=documents.text_column,
+            id_column=documents.id_column,
+        )
         return contents.linked()
 
     @classmethod
     def of_vectors(cls, texts: Sequence[str], vectors: np.ndarray) -> Self:
         """Each text is one passage."""
         numbers = np.arange(len(texts))
-        passages = np.array([numbers, numbers, 0 * numbers, list(map(len, texts))], np.int64)
+        starts = np.zeros_like(numbers)
+        ends = [len(text) for text in texts]
+        passages = np.array([numbers, numbers, starts, ends], np.int64)
         return cls(_table(numbers, {"text": texts}), passages, vectors, len(texts))
 
     def linked(self) -> Self:
         """With a graph if it is large, and without one if it is small."""
-        if len(self.vectors) <= graphs.EXACT_LIMIT:
+        if len(self.vectors) <= neighbours.EXACT_LIMIT:
             return dataclasses.replace(self, graph=None)
-        if self.graph or not graphs.is_available():
+        if self.graph or not neighbours.is_available():
             return self
-        return dataclasses.replace(self, graph=graphs.Graph.of(self.passages[KEY], self.vectors))
+        return dataclasses.replace(
+            self, graph=neighbours.NeighbourGraph.of(self.passages[KEY], self.vectors)
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -114,11 +126,12 @@ class Contents:
         """`bonus` has each passage's score for the query's keywords."""
         wanted = count * (4 if self.has_long_rows else 1)
         while True:
-            if self.graph and wanted <= _CANDIDATES[1]:
+            if self.graph and wanted <= _MAX_CANDIDATES:
                 places = self._candidates(self.graph, vector, wanted, bonus)
                 cosines = self.vectors[places] @ vector
             else:
-                places, cosines = np.arange(len(self.vectors)), self.vectors @ vector
+                places = np.arange(len(self.vectors))
+                cosines = self.vectors @ vector
             scores = cosines
             if bonus is not None:
                 scores = (1 - _KEYWORD_SHARE) * cosines + _KEYWORD_SHARE * bonus[places]
@@ -129,13 +142,17 @@ class Contents:
             wanted *= 4  # A few long rows took all the places.
 
     def _candidates(
-        self, graph: graphs.Graph, vector: np.ndarray, wanted: int, bonus: np.ndarray | None
+        self,
+        graph: neighbours.NeighbourGraph,
+        vector: np.ndarray,
+        wanted: int,
+        bonus: np.ndarray | None,
     ) -> np.ndarray:
-        count = max(2 * wanted, _CANDIDATES[0])
+        count = max(2 * wanted, _MIN_CANDIDATES)
         places = np.searchsorted(self.passages[KEY], graph.near(vector, count))
         return np.unique(places) if bonus is None else np.union1d(places, best_of(bonus, count))
 
-    def with_rows(self, documents: Documents, model: Model) -> Self:
+    def with_rows(self, documents: Documents, model: Embeds) -> Self:
         """Rows with known ids are replaced. Only texts that are new get embedded."""
         cells = self._aligned(documents)
         known = self.by_id if self.id_column else {}
@@ -144,7 +161,8 @@ class Contents:
         is_new = numbers < 0
         numbers[is_new] = self.next_row + np.arange(is_new.sum())
         added = _table(numbers, cells)
-        texts, has_changed = added["text"].to_pylist(), is_new.copy()
+        texts = added["text"].to_pylist()
+        has_changed = is_new.copy()
         for place in np.flatnonzero(~is_new):
             has_changed[place] = self.row(numbers[place])["text"] != texts[place]
         rows = self.rows.filter(~np.isin(self.numbers, numbers))
@@ -152,7 +170,8 @@ class Contents:
             rows = rows.append_column(name, pa.array([""] * len(rows), pa.large_string()))
 
         fresh = self.passages[:, :0], self.vectors[:0]
-        if changed := [texts[place] for place in np.flatnonzero(has_changed)]:
+        changed = [texts[place] for place in np.flatnonzero(has_changed)]
+        if changed:
             next_key = self.passages[KEY].max(initial=-1) + 1
             fresh = _embedded(changed, numbers[has_changed], next_key, model)
         logging.info(
@@ -164,8 +183,9 @@ class Contents:
         return contents._changed(rows, numbers[has_changed], *fresh)
 
     def without(self, ids: Sequence[str]) -> Self:
-        if unknown := [value for value in ids if value not in self.by_id]:
-            more = f", nor {len(unknown) - 1:,} more of those" * (len(unknown) > 1)
+        unknown = [value for value in ids if value not in self.by_id]
+        if unknown:
+            more = f", nor {len(unknown) - 1:,} more of those" if len(unknown) > 1 else ""
             raise UserError(
                 f"The index has no {self.id_column or 'row number'} {unknown[0]!r:.60}{more}. "
                 "Nothing was changed. Check the ids."
@@ -177,8 +197,9 @@ class Contents:
     def _changed(
         self, rows: pa.Table, stale: np.ndarray, passages: np.ndarray, vectors: np.ndarray
     ) -> Self:
-        """The passages of the `stale` rows go, and these come."""
-        stays, graph = ~np.isin(self.passages[ROW], stale), None
+        """Replaces the passages of the `stale` rows with these."""
+        stays = ~np.isin(self.passages[ROW], stale)
+        graph = None
         if self.graph and stays.mean() > 0.5:  # Or else a new graph is better, and as quick.
             graph = self.graph.changed(self.passages[KEY, ~stays], passages[KEY], vectors)
         return dataclasses.replace(
@@ -192,7 +213,8 @@ class Contents:
     def _aligned(self, documents: Documents) -> dict[str, list[str]]:
         """Under the index's own names and in their order. New columns come last."""
         given = {key_of(name): name for name in documents.cells}
-        if missing := [name for name in self.columns if key_of(name) not in given]:
+        missing = [name for name in self.columns if key_of(name) not in given]
+        if missing:
             raise UserError(
                 f"{documents.source} lacks the column {missing[0]!r}, which the index has. Give "
                 "whole rows, with an empty cell where there is no value."
@@ -203,7 +225,7 @@ class Contents:
 
 
 def _embedded(
-    texts: Sequence[str], numbers: np.ndarray, first_key: int, model: Model
+    texts: Sequence[str], numbers: np.ndarray, first_key: int, model: Embeds
 ) -> tuple[np.ndarray, np.ndarray]:
     spans = [(place, *span) for place, text in enumerate(texts) for span in model.passages(text)]
     vectors = model([texts[place][start:end] for place, start, end in spans])

@@ -14,11 +14,12 @@ def near_equal(contents: Contents, lowest: float) -> list[tuple[float, int, int]
 
     A long row counts as the mean of its passages, so one shared paragraph makes no duplicate.
     """
-    vectors, numbers = contents.vectors, contents.numbers
+    numbers = contents.numbers
     row_of = np.searchsorted(numbers, contents.passages[ROW])
-    means = np.zeros((len(numbers), vectors.shape[1]), np.float32)
-    np.add.at(means, row_of, vectors)
-    means, pairs = retrieval.unit(means), {}
+    means = np.zeros((len(numbers), contents.vectors.shape[1]), np.float32)
+    np.add.at(means, row_of, contents.vectors)
+    means = retrieval.unit(means)
+    pairs = {}
     exact = None if contents.graph else retrieval.nearest(means, means, NEIGHBOURS + 1)
     with progress.bar("Comparing", len(means), "rows", transient=True) as bar:
         for row, vector in enumerate(means):

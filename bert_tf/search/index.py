@@ -1,7 +1,7 @@
 """Rows that can be searched by meaning."""
 
-import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -12,12 +12,14 @@ from absl import logging
 from bert_tf import progress, storage
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.errors import UserError
-from bert_tf.inference.inputs import as_examples, as_texts
+from bert_tf.inference.inputs import as_texts
 from bert_tf.inference.options import EngineOptions
+from bert_tf.options import Path, as_flags, refuse_unknown
 from bert_tf.readers.cells import key_of
 from bert_tf.readers.documents import Documents, read_documents
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
+from bert_tf.readers.sources import as_source
 from bert_tf.search import answers, duplicates, store
 from bert_tf.search.contents import ROW, START, Contents, Found
 from bert_tf.search.embedder import Embedder, are_learned
@@ -26,7 +28,6 @@ from bert_tf.search.reranker import Reranker
 from bert_tf.tasks import retrieval
 
 Hit = dict[str, Any]
-Path = str | os.PathLike[str]
 
 
 class Index:
@@ -39,8 +40,10 @@ class Index:
         stored: store.Stored | None = None,
         engine: str = "auto",
     ) -> None:
-        self._contents, self._stored = contents, stored
-        self._embedder, self._engine = embedder, EngineOptions(engine).engine
+        self._contents = contents
+        self._stored = stored
+        self._embedder = embedder
+        self._engine = EngineOptions(engine).engine
         self._reranker: Reranker | None = None
         self._is_checked = stored is None
 
@@ -59,14 +62,16 @@ class Index:
         index = cls(contents, None, stored, engine)
         if model or not stored.holds_model:
             named = _embedder_of(stored, engine, os.fspath(model) if model else None)
-            index._embedder = None if stored.holds_model else named
+            if not stored.holds_model:  # Otherwise the named one was opened only to be compared.
+                index._embedder = named
         return index
 
     def save(self, folder: Path | None = None) -> None:
         """To a new folder, or by default to its own. A kill leaves the old index or the new."""
-        stored, path = self._stored, None if folder is None else os.fspath(folder)
+        stored = self._stored
+        path = None if folder is None else os.fspath(folder)
         self._check()
-        if stored and (path is None or _place(path) == _place(stored.folder)):
+        if stored and (path is None or storage.real_path(path) == storage.real_path(stored.folder)):
             model = {} if stored.holds_model else self._model_record()
             self._stored = store.update(stored, self._contents, model, self._save_model)
         elif path is None:
@@ -93,7 +98,8 @@ class Index:
 
         `ranking` is `reranker`, `rerank_depth`, `keywords` and `min_score`, as the flags are.
         """
-        queries, options = as_texts(queries, "queries"), _ranking(ranking)
+        queries = as_texts(queries, "queries")
+        options = _ranking(ranking)
         if isinstance(top_k, bool) or not isinstance(top_k, int | np.integer) or top_k < 0:
             raise UserError(f"top_k must be a whole number from 1, not {top_k!r:.40}.")
         shows_cosine = bool(options.reranker or options.keywords)
@@ -104,7 +110,8 @@ class Index:
 
     def add(self, rows: Any, **columns: Any) -> None:
         """Adds what `build_index` takes. A row with a known id replaces the old one."""
-        contents, id_column = self._contents, columns.pop("id_column", None)
+        contents = self._contents
+        id_column = columns.pop("id_column", None)
         documents = as_documents(rows, columns, id_column or contents.id_column or "none", contents)
         if key_of(documents.id_column or "") != key_of(contents.id_column or ""):
             raise UserError(
@@ -130,9 +137,9 @@ class Index:
         names = RankingOptions.__dataclass_fields__.keys()
         ranking = _ranking({name: options.pop(name) for name in names & options.keys()})
         relevance = options.pop("relevance_column", None)
-        with as_examples(queries, "queries") as path:
-            right = answers.right_rows(_file(path), _table(options), self._contents, relevance)
-            right = self._unlearned(right, ranking, _file(path))
+        source = as_source(queries, "queries")
+        right = answers.right_rows(source, _table(options), self._contents, relevance)
+        right = self._unlearned(right, ranking, source.name)
         is_right = np.zeros((len(right), retrieval.DEPTH), bool)
         found = self._find(list(right), retrieval.DEPTH, ranking)
         for marks, rows, (places, _, _) in zip(is_right, right.values(), found, strict=True):
@@ -152,8 +159,9 @@ class Index:
         row = self._contents.row
         pairs = [Example(query, row(n)["text"]) for query, rows in right.items() for n in rows]
         learned = self._embed.learned_among(pairs)
-        if rerank := self._reranker_of(options):
-            learned |= rerank.learned_among(pairs)
+        rerank = self._reranker_of(options)
+        if rerank:
+            learned |= rerank.predictor.learned_among(pairs)
         known = {pair.text for pair in itertools.compress(pairs, are_learned(pairs, learned))}
         is_learned = np.array([query in known for query in right])
         return dict(itertools.compress(right.items(), learned.to_score_given(is_learned, file)))
@@ -165,12 +173,15 @@ class Index:
         return self._reranker if name else None
 
     def _find(self, queries: Sequence[str], count: int, options: RankingOptions) -> Iterator[Found]:
-        contents, rerank = self._contents, self._reranker_of(options)
+        contents = self._contents
+        rerank = self._reranker_of(options)
         depth = max(count, options.rerank_depth) if rerank else count
         if not options.keywords:  # BM25 reads any script.
             self._embed.require_readable(queries, "the queries")
         self._embed.warn_of_cuts(queries, "queries")
-        vectors, reranked, cut = self._embed(queries), 0, 0
+        vectors = self._embed(queries)
+        lowest = -np.inf if options.min_score is None else options.min_score
+        reranked = cut = 0
         with progress.bar("Searching", len(queries), "queries", transient=True) as bar:
             for query, vector in zip(queries, vectors, strict=True):
                 found = Found(*np.zeros((3, 0), int))
@@ -179,11 +190,10 @@ class Index:
                     found = contents.best(vector, depth, bonus)
                 if rerank and len(found.places):
                     passages = list(map(contents.passage, found.places))
-                    scores = rerank(query, passages)
+                    scores = rerank(query, passages, len(queries))
                     reranked += len(passages)
                     cut += rerank.count_cut(query, passages)
                     found = found._replace(scores=scores).at(retrieval.best_of(scores, count))
-                lowest = -np.inf if options.min_score is None else options.min_score
                 yield found.at(found.scores >= lowest)
                 bar.update()
         if cut:
@@ -198,7 +208,9 @@ class Index:
         hit = {"score": float(score), "row": row.pop("row"), "text": row.pop("text")}
         if contents.has_long_rows:
             hit["start"], hit["end"] = contents.passages[START:, place].tolist()
-        return hit | ({"cosine": float(cosine)} if shows_cosine else {}) | row
+        if shows_cosine:
+            hit["cosine"] = float(cosine)
+        return hit | row
 
     @property
     def _embed(self) -> Embedder:
@@ -222,6 +234,14 @@ class Index:
 
     def _save_model(self, folder: str) -> None:
         self._embed.save(folder)
+
+    def _prepare_to_serve(self, options: RankingOptions) -> None:
+        """Loads the models for queries without end, and counts the keywords."""
+        self._embed.predictor.network.expect(math.inf)
+        rerank = self._reranker_of(options)
+        if rerank:
+            rerank.predictor.network.expect(math.inf)
+        self.search([""], 1, **options.non_default())
 
     def _reopened(self) -> "Index":
         """As its folder has it now. The models stay loaded if they are the same."""
@@ -250,12 +270,12 @@ def as_documents(
     if not is_file and names is None:
         if id_column not in (None, "none") or columns:
             raise UserError("Plain texts have no ids or columns. Pass a table, or a list of dicts.")
-        if not (texts := as_texts(rows)):
+        texts = as_texts(rows)
+        if not texts:
             raise UserError("Give a list of one or more texts.")
         return Documents({"text": texts})
-    with as_examples(rows, "rows") as path:
-        usual = into.text_column if into else None
-        found = read_documents(_file(path), _table(columns), id_column, usual)
+    usual = into.text_column if into else None
+    found = read_documents(as_source(rows, "rows"), _table(columns), id_column, usual)
     if is_file:
         return found
     typed = {key_of(str(name)): str(name) for name in names} | {"text": "text"}  # With their case.
@@ -269,9 +289,9 @@ def _embedder_of(stored: store.Stored, engine: str, name: str | None = None) -> 
     embedder = Embedder(options, stored.values["pooling"], engine)
     if embedder.fingerprint != stored.values["weights"]:
         recorded = stored.values.get("name") or stored.model["init_checkpoint"]
-        remedy = (
-            "The index holds its own model, so name none" if stored.holds_model else "Name that"
-        )
+        remedy = "Name that"
+        if stored.holds_model:
+            remedy = "The index holds its own model, so name none"
         raise UserError(
             f"{stored.folder} was made with other weights, those that {recorded} had then. "
             f"{remedy}, or index the rows again."
@@ -279,26 +299,11 @@ def _embedder_of(stored: store.Stored, engine: str, name: str | None = None) -> 
     return embedder
 
 
-def _place(path: str) -> str:
-    return path.rstrip("/") if storage.is_remote(path) else os.path.realpath(path)
-
-
-def _file(rows: Any) -> str:
-    if not isinstance(rows, str):
-        raise UserError("An index takes no Examples. Pass dicts, a DataFrame or a file.")
-    return rows
-
-
 def _ranking(values: Mapping[str, Any]) -> RankingOptions:
-    paths = {name: os.fspath(v) for name, v in values.items() if isinstance(v, os.PathLike)}
-    return RankingOptions(**_known({**values, **paths}, RankingOptions))
+    refuse_unknown(values, [RankingOptions])
+    return RankingOptions(**as_flags(values))
 
 
 def _table(values: Mapping[str, Any]) -> TableOptions:
-    return TableOptions(**_known(values, TableOptions))
-
-
-def _known(values: Mapping[str, Any], group: Any) -> Mapping[str, Any]:
-    if unknown := values.keys() - {field.name for field in dataclasses.fields(group)}:
-        raise UserError(f"Unknown option {min(unknown)}. Options have the names of the flags.")
-    return values
+    refuse_unknown(values, [TableOptions])
+    return TableOptions(**values)

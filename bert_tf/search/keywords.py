@@ -40,7 +40,8 @@ def _bm25s() -> Any:
         import bm25s
     finally:
         del sys.modules["jax.lax"]
-        sys.modules.update({"jax.lax": hidden} if hidden else {})
+        if hidden:
+            sys.modules["jax.lax"] = hidden
     logging.getLogger("bm25s").setLevel(logging.WARNING)
     return bm25s
 
@@ -52,7 +53,8 @@ class Keywords:
             [self._numbers.setdefault(term, len(self._numbers)) for term in terms(text) or [""]]
             for text in texts
         ]
-        self._bm25, self._size = _bm25s().BM25(), len(ids)
+        self._size = len(ids)
+        self._bm25 = _bm25s().BM25()
         self._bm25.index((ids, self._numbers), show_progress=False)
 
     def scores(self, query: str) -> np.ndarray:

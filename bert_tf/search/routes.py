@@ -10,12 +10,12 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.export.options import ServerOptions
 from bert_tf.inference.inputs import as_texts
 from bert_tf.search import store
 from bert_tf.search.index import Index
 from bert_tf.search.options import RankingOptions
 from bert_tf.server.app import read_body
+from bert_tf.server.options import ServerOptions
 
 MAX_TOP_K = 100
 _PATIENCE_SECONDS = 5
@@ -25,8 +25,11 @@ class _LiveIndex:
     """The index as its folder has it now. A broken folder leaves the last whole one in use."""
 
     def __init__(self, folder: str, ranking: RankingOptions, engine: str) -> None:
-        self._path, self._ranking = os.path.join(folder, store.CONTENTS), ranking.non_default()
-        self._lock, self._seen, self._next_try = threading.Lock(), self._stamp(), 0.0
+        self._path = os.path.join(folder, store.CONTENTS)
+        self._ranking = ranking
+        self._lock = threading.Lock()
+        self._seen = self._stamp()
+        self._next_try = 0.0
         self._index = self._ready(Index.open(folder, engine=engine))
 
     def _stamp(self) -> bytes | None:
@@ -37,7 +40,7 @@ class _LiveIndex:
             return None
 
     def _ready(self, index: Index) -> Index:
-        index.search([""], 1, **self._ranking)  # Loads the models, and counts the keywords.
+        index._prepare_to_serve(self._ranking)
         return index
 
     def now(self) -> Index:
@@ -45,7 +48,8 @@ class _LiveIndex:
             stamp = self._stamp()
             if stamp and stamp != self._seen and time.monotonic() >= self._next_try:
                 try:
-                    self._index, self._seen = self._ready(self._index._reopened()), stamp
+                    self._index = self._ready(self._index._reopened())
+                    self._seen = stamp
                 except UserError as error:  # It may be a copy that is still on its way.
                     self._next_try = time.monotonic() + _PATIENCE_SECONDS
                     logging.warning("Still serving the earlier index. %s", error)
@@ -54,11 +58,10 @@ class _LiveIndex:
     def search(self, queries: list[str], top_k: int) -> Any:
         index = self.now()
         with self._lock:
-            return index.search(queries, top_k, **self._ranking)
+            return index.search(queries, top_k, **self._ranking.non_default())
 
 
 def search_routes(folder: str, ranking: RankingOptions, options: ServerOptions) -> flask.Blueprint:
-    most = options.max_batch_size
     live = _LiveIndex(folder, ranking, options.engine)
     routes = flask.Blueprint("search", __name__, url_prefix="/v1/search")
 
@@ -72,9 +75,10 @@ def search_routes(folder: str, ranking: RankingOptions, options: ServerOptions) 
         body = read_body(options)
         if "queries" not in body or body.keys() - {"queries", "top_k"}:
             raise UserError('Send {"queries": ["a text"], "top_k": 5}, and no other keys.')
-        queries, top_k = as_texts(body["queries"], "queries"), body.get("top_k", 5)
-        if not 1 <= len(queries) <= most:
-            raise UserError(f"Send from 1 to {most} queries, not {len(queries)}.")
+        queries = as_texts(body["queries"], "queries")
+        top_k = body.get("top_k", 5)
+        if not 1 <= len(queries) <= options.max_batch_size:
+            raise UserError(f"Send from 1 to {options.max_batch_size} queries, not {len(queries)}.")
         if type(top_k) is not int or not 1 <= top_k <= MAX_TOP_K:
             raise UserError(f"top_k must be a whole number from 1 to {MAX_TOP_K}.")
         return {"results": live.search(queries, top_k)}

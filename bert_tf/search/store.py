@@ -18,14 +18,19 @@ import pyarrow as pa
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.inference import versions
 from bert_tf.outputs import RECEIPTS, Folder
-from bert_tf.search import graph as graphs
+from bert_tf.search import neighbours
 from bert_tf.search.contents import Contents
 
-FORMAT_VERSION = 2
+# Version 1 only names its model, version 2 holds it, and in version 3 it is an ONNX export.
+FORMAT_VERSION = 3
 CONTENTS = "index.json"
 CHECKED_BYTES = 256 << 20  # Opening checks only the size of a larger file. A change reads it all.
-_ROWS, _PASSAGES, _VECTORS, _GRAPH = "rows.arrow", "passages.npy", "vectors.npy", "graph.usearch"
+_ROWS = "rows.arrow"
+_PASSAGES = "passages.npy"
+_VECTORS = "vectors.npy"
+_GRAPH = "graph.usearch"
 _DATA = re.compile(r"data-[0-9a-f]{16}")
 
 
@@ -59,22 +64,27 @@ def read(folder: str) -> tuple[Stored, Contents]:
     if not storage.exists(os.path.join(folder, CONTENTS)):
         raise UserError(f"{folder} holds no index. Make one with --input_file and --index_dir.")
     values = _values(folder)
-    if (version := values.get("format_version")) not in (1, FORMAT_VERSION):
+    version = values.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(
             f"{folder} has format version {version}, and this bert-tf reads versions up to "
             f"{FORMAT_VERSION}. Upgrade bert-tf."
         )
-    stored = Stored(folder if storage.is_remote(folder) else os.path.abspath(folder), values)
+    stored = Stored(_absolute(folder), values)
     try:
-        if not all(
-            isinstance(v, str) for v in (values["weights"], values["pooling"], *stored.model)
-        ):
+        names = values["weights"], values["pooling"], *stored.model
+        if not all(isinstance(name, str) for name in names):
             raise TypeError
-        return stored, _read(stored) if stored.holds_model else _read_version_1(stored)
+        contents = _read(stored) if stored.holds_model else _read_version_1(stored)
+        return stored, contents
     except (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError) as error:
         if _values(folder) != values:  # It was changed meanwhile, and the old files are gone.
             return read(folder)
         raise error if isinstance(error, UserError) else _damaged(folder, CONTENTS) from None
+
+
+def _absolute(folder: str) -> str:
+    return folder if storage.is_remote(folder) else os.path.abspath(folder)
 
 
 def _values(folder: str) -> dict[str, Any]:
@@ -93,7 +103,7 @@ def _read(stored: Stored) -> Contents:
     def path(name: str) -> str:
         return os.path.join(stored.folder, values["data"], name)
 
-    has_graph = f"{values['data']}/{_GRAPH}" in values["files"] and graphs.is_available()
+    has_graph = f"{values['data']}/{_GRAPH}" in values["files"] and neighbours.is_available()
     return Contents(
         pa.ipc.open_file(pa.py_buffer(_mapped(path(_ROWS)))).read_all(),
         _array(path(_PASSAGES)),
@@ -101,7 +111,7 @@ def _read(stored: Stored) -> Contents:
         values["next_row"],
         values["text_column"],
         values["id_column"],
-        graphs.Graph(_mapped(path(_GRAPH))) if has_graph else None,
+        neighbours.NeighbourGraph(_mapped(path(_GRAPH))) if has_graph else None,
     )
 
 
@@ -121,7 +131,7 @@ def _damaged(folder: str, name: str) -> UserError:
 
 
 def _mapped(path: str) -> Any:
-    """A file on a disk is read as it is needed, and outlives its name."""
+    """A file on a disk is read as it is needed, even after a change has deleted it."""
     if storage.is_remote(path):
         return storage.read_bytes(path)
     with storage.open_bytes(path) as file:
@@ -142,20 +152,21 @@ def create(
     with storage.draft_folder(folder) as draft:
         files = Folder(draft)
         values = _write(files, contents, _with_model(files, model, save_model))
-    return Stored(folder if storage.is_remote(folder) else os.path.abspath(folder), values)
+    return Stored(_absolute(folder), values)
 
 
 def update(
     old: Stored, contents: Contents, model: Mapping[str, str], save_model: Callable[[str], None]
 ) -> Stored:
-    folder, values = old.folder, old.values
+    folder = old.folder
+    values = old.values
     with storage.explaining_faults(folder), _locked(folder):
         if _values(folder) != values:
             raise UserError(
                 f"{folder} was changed after it was opened. Nothing was saved: repeat the change."
             )
         files = Folder(folder)
-        files.adopt(_in_use(values))  # The index names them, and earlier ones have no receipts.
+        files.adopt(_in_use(values))  # An earlier release wrote no receipts for them.
         files.clear(keep=_in_use(values))  # What a change that was killed left behind.
         try:
             kept = values if old.holds_model else _with_model(files, model, save_model)
@@ -182,12 +193,17 @@ def _with_model(
     target: Folder, model: Mapping[str, str], save_model: Callable[[str], None]
 ) -> dict[str, Any]:
     name = f"encoder-{model['weights']}"
-    save_model(target.claim(name))
-    return {**model, "encoder": name, "files": _listing(target.path, name)}
+    path = target.claim(name)
+    save_model(path)
+    # The lowest version that describes the index, so that earlier releases open all that they can.
+    version = 3 if versions.format_of(path) else 2
+    files = _listing(target.path, name)
+    return {"format_version": version, **model, "encoder": name, "files": files}
 
 
 def _write(target: Folder, contents: Contents, kept: Mapping[str, Any]) -> dict[str, Any]:
-    folder, data = target.path, f"data-{uuid.uuid4().hex[:16]}"
+    folder = target.path
+    data = f"data-{uuid.uuid4().hex[:16]}"
     target.claim(data)
 
     def writing(name: str) -> Any:
@@ -197,23 +213,28 @@ def _write(target: Folder, contents: Contents, kept: Mapping[str, Any]) -> dict[
         sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, contents.rows.schema) as writer:
             writer.write_table(contents.rows)
-        _pour(sink.getvalue(), file)
+        _write_buffer(sink.getvalue(), file)
     for name, array in ((_PASSAGES, contents.passages), (_VECTORS, contents.vectors)):
         with writing(name) as file:
             np.save(file, np.ascontiguousarray(array))
     if contents.graph:
         with writing(_GRAPH) as file:
-            _pour(contents.graph.data, file)
-    files = {name: v for name, v in kept["files"].items() if not _DATA.match(name)}
-    values = {"format_version": FORMAT_VERSION, **kept, "data": data}
-    values |= {n: getattr(contents, n) for n in ("next_row", "text_column", "id_column")}
-    values["files"] = files | _listing(folder, data)
+            _write_buffer(contents.graph.data, file)
+    model_files = {name: facts for name, facts in kept["files"].items() if not _DATA.match(name)}
+    values = {
+        **kept,
+        "data": data,
+        "next_row": contents.next_row,
+        "text_column": contents.text_column,
+        "id_column": contents.id_column,
+        "files": model_files | _listing(folder, data),
+    }
     values["checksum"] = _checksum_of(values)
     storage.write_text(os.path.join(folder, CONTENTS), json.dumps(values, indent=1) + "\n")
     return values
 
 
-def _pour(data: Any, file: Any) -> None:
+def _write_buffer(data: Any, file: Any) -> None:
     """A bucket's file takes only bytes."""
     with memoryview(data) as view:
         for start in range(0, len(view), 1 << 24):
@@ -222,7 +243,8 @@ def _pour(data: Any, file: Any) -> None:
 
 def _listing(folder: str, name: str) -> dict[str, list[int]]:
     """The size and the checksum of each file under that name."""
-    if not storage.is_folder(path := os.path.join(folder, name)):
+    path = os.path.join(folder, name)
+    if not storage.is_folder(path):
         return {name: [storage.size(path), _checksum(path)]}
     parts = (_listing(folder, f"{name}/{inner}") for inner in storage.names_in(path))
     return {inner: facts for part in parts for inner, facts in part.items()}
@@ -231,7 +253,7 @@ def _listing(folder: str, name: str) -> dict[str, list[int]]:
 def _checksum(path: str) -> int:
     value = 0
     with storage.open_bytes(path) as file:
-        while block := file.read(1 << 20):
+        for block in iter(lambda: file.read(1 << 20), b""):
             value = zlib.crc32(block, value)
     return value
 

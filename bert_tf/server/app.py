@@ -10,29 +10,30 @@ from absl import logging
 from werkzeug import exceptions
 
 from bert_tf.errors import UserError
-from bert_tf.export.options import ServerOptions
 from bert_tf.inference import versions
 from bert_tf.server import page, rest
 from bert_tf.server.batcher import Batcher
 from bert_tf.server.listening import Listener
 from bert_tf.server.monitoring import Monitor
+from bert_tf.server.options import ServerOptions
 from bert_tf.server.served import Served, open_served
 from bert_tf.server.watching import Watcher
 
 
 def serve(options: ServerOptions, routes: Sequence[flask.Blueprint] = ()) -> None:
     """Serves an export or a run folder, and any other routes, until a signal."""
-    app = create_app(
-        versions.find(options.model_dir) if options.model_dir else None, options, routes
-    )
-    listener = Listener(app, options, stopping := app.config["STOPPING"])
+    version_dir = versions.find(options.model_dir) if options.model_dir else None
+    app = create_app(version_dir, options, routes)
+    stopping = app.config["STOPPING"]
+    listener = Listener(app, options, stopping)
     address = listener.address
-    if watcher := app.config.get("WATCHER"):
+    watcher = app.config.get("WATCHER")
+    if watcher:
         threading.Thread(target=watcher.follow, args=(stopping,), daemon=True).start()
         name = app.config["MODEL_NAME"]
         logging.info("Serving %s/v1/models/%s; try it at %s", address, name, address)
-    for more in routes:
-        logging.info("Serving %s%s; try it at %s", address, more.url_prefix, address)
+    for blueprint in routes:
+        logging.info("Serving %s%s; try it at %s", address, blueprint.url_prefix, address)
     listener.run()
 
 
@@ -40,13 +41,14 @@ def create_app(
     version_dir: str | None, options: ServerOptions, routes: Sequence[flask.Blueprint] = ()
 ) -> flask.Flask:
     """With no version, it serves the run folder of the options, if they have one."""
-    app, monitor = flask.Flask(__name__, template_folder=".", static_folder=None), Monitor()
+    app = flask.Flask(__name__, template_folder=".", static_folder=None)
+    monitor = Monitor()
     app.config.update(MAX_CONTENT_LENGTH=options.max_body_bytes, STOPPING=monitor.stopping)
     monitor.attach(app)
     if options.model_dir:
         _add_model(app, monitor, version_dir, options)
-    for more in routes:
-        app.register_blueprint(more)
+    for blueprint in routes:
+        app.register_blueprint(blueprint)
     page.add_to(app, lambda: read_body(options))
 
     @app.errorhandler(UserError)
@@ -73,12 +75,12 @@ def _add_model(
     @models.url_value_preprocessor
     def choose_model(_: str | None, values: Any) -> None:
         """Every route of the blueprint gets the version as `model`."""
-        values["model"] = model = watcher.current
-        if (values.pop("name"), values.pop("version", model.version)) != (
-            model_name,
-            model.version,
-        ):
+        model = watcher.current
+        name = values.pop("name")
+        version = values.pop("version", model.version)
+        if name != model_name or version != model.version:
             flask.abort(404, f"This server has only version {model.version} of {model_name}.")
+        values["model"] = model
 
     def status(model: Served) -> rest.Json:
         ok = {"error_code": "OK", "error_message": ""}

@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.inference.interface import Arrays
-from bert_tf.server.signatures import Signature
+from bert_tf.inference.networks import Arrays
+from bert_tf.inference.signatures import Signature
 
 # Sizes are in bytes of text or in numbers. A token is three or four of either.
-SHORT, BATCH, _PER_ROW = 2_000, 10_000, 16
+SHORT = 2_000  # A request of up to this size passes longer ones.
+BATCH = 10_000
+_PER_ROW = 16  # What an empty row costs.
 
 
 class _Job(NamedTuple):
@@ -25,9 +27,10 @@ class _Job(NamedTuple):
     sizes: np.ndarray  # Of each row.
     result: Future[Arrays]
 
-    def joins(self, other: "_Job") -> bool:
-        is_alike = self.signature is other.signature and self.signature.by_rows
-        return is_alike and all(
+    def can_join(self, other: "_Job") -> bool:
+        if self.signature is not other.signature or not self.signature.by_rows:
+            return False
+        return all(
             value.shape[1:] == other.inputs[name].shape[1:] for name, value in self.inputs.items()
         )
 
@@ -36,7 +39,9 @@ class Batcher:
     """`observe` is told the number of rows in each batch."""
 
     def __init__(self, observe: Callable[[int], None] = lambda rows: None) -> None:
-        self._short, self._long, self._huge = (_Lane(observe) for _ in range(3))
+        self._short = _Lane(observe)
+        self._long = _Lane(observe)
+        self._huge = _Lane(observe)  # For a single row that is larger than a batch.
 
     @property
     def waiting(self) -> int:
@@ -50,7 +55,7 @@ class Batcher:
         parts = []
         for rows in _batches(sizes):
             lane = self._long if sizes[rows].sum() <= BATCH else self._huge
-            part = {n: v[rows] for n, v in inputs.items()} if signature.by_rows else inputs
+            part = _rows_of(inputs, rows) if signature.by_rows else inputs
             parts.append(lane.run(signature, part, sizes[rows]))
         return _joined(parts)
 
@@ -58,7 +63,8 @@ class Batcher:
 class _Lane:
     def __init__(self, observe: Callable[[int], None]) -> None:
         self.jobs: collections.deque[_Job] = collections.deque()
-        self._observe, self._changed = observe, threading.Condition()
+        self._observe = observe
+        self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
     def run(self, signature: Signature, inputs: Arrays, sizes: np.ndarray) -> Arrays:
@@ -75,10 +81,12 @@ class _Lane:
     def _take(self) -> list[_Job]:
         with self._changed:
             self._changed.wait_for(lambda: self.jobs)
-            batch, left = [self.jobs.popleft()], collections.deque[_Job]()
+            batch = [self.jobs.popleft()]
+            left = collections.deque[_Job]()
             room = BATCH - batch[0].sizes.sum()
             for job in self.jobs:
-                if (size := job.sizes.sum()) <= room and job.joins(batch[0]):
+                size = job.sizes.sum()
+                if size <= room and job.can_join(batch[0]):
                     batch.append(job)
                     room -= size
                 else:
@@ -100,9 +108,7 @@ class _Lane:
         self._observe(int(ends[-1]))
         for job, end in zip(batch, ends, strict=True):
             rows = slice(end - len(job.sizes), end)
-            job.result.set_result(
-                outputs if len(batch) == 1 else {n: v[rows] for n, v in outputs.items()}
-            )
+            job.result.set_result(outputs if len(batch) == 1 else _rows_of(outputs, rows))
 
 
 def _sizes(inputs: Arrays, by_rows: bool) -> np.ndarray:
@@ -110,19 +116,27 @@ def _sizes(inputs: Arrays, by_rows: bool) -> np.ndarray:
     total = np.array([_PER_ROW])
     for values in inputs.values():
         rows = values.reshape(len(values) if by_rows else 1, -1)
-        is_text = values.dtype == object
-        total = total + [sum(map(len, r)) if is_text else len(r) for r in rows]
+        if values.dtype == object:
+            total = total + np.array([sum(map(len, texts)) for texts in rows])
+        else:
+            total = total + np.array([len(numbers) for numbers in rows])
     return total
 
 
 def _batches(sizes: np.ndarray) -> Iterator[slice]:
-    start, room = 0, BATCH
+    start = 0
+    room = BATCH
     for row, size in enumerate(sizes):
         if size > room and row > start:
             yield slice(start, row)
-            start, room = row, BATCH
+            start = row
+            room = BATCH
         room -= size
     yield slice(start, None)
+
+
+def _rows_of(arrays: Arrays, rows: slice) -> Arrays:
+    return {name: values[rows] for name, values in arrays.items()}
 
 
 def _joined(parts: list[Arrays]) -> Arrays:

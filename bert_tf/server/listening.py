@@ -10,10 +10,12 @@ import waitress
 from waitress import channel, server, wasyncore
 
 from bert_tf.errors import UserError
-from bert_tf.export.options import ServerOptions
+from bert_tf.server.options import ServerOptions
 
 _THREADS = 128  # They mostly wait for a batch, which can hold only requests that have a thread.
-_IDLE_SECONDS, _STALLED_SECONDS = 0.5, 10  # How long a stopping server waits for a silent client.
+# How long a stopping server waits for a silent client: between requests, and in the middle of one.
+_IDLE_SECONDS = 0.5
+_STALLED_SECONDS = 10
 
 
 class Listener:
@@ -43,22 +45,36 @@ class Listener:
     def run(self) -> None:
         try:
             while not self._stopping.is_set():
-                self._turn(0.25)
-            for listening in self._all(server.BaseWSGIServer):
-                while select.select([listening.socket], [], [], 0)[0]:  # These have connected.
-                    listening.handle_accept()
-                wasyncore.dispatcher.close(listening)  # Its own `close` would stop the replies too.
-            while [client for client in self._all(channel.HTTPChannel) if _is_busy(client)]:
-                self._turn(0.05)
+                self._poll(0.25)
+            self._stop_accepting()
+            self._finish_requests()
         finally:
             wasyncore.close_all(self._sockets)
+
+    def _stop_accepting(self) -> None:
+        for listening in self._all(server.BaseWSGIServer):
+            # Clients that have already connected are still served.
+            while select.select([listening.socket], [], [], 0)[0]:
+                listening.handle_accept()
+            wasyncore.dispatcher.close(listening)  # Its own `close` would stop the replies too.
+
+    def _finish_requests(self) -> None:
+        while True:
+            clients = self._all(channel.HTTPChannel)
+            for client in clients:
+                # Each reply is the last on its connection, so that no client can go on for ever.
+                for request in list(client.requests):
+                    request.headers["CONNECTION"] = "close"
+            if not any(map(_is_busy, clients)):
+                return
+            self._poll(0.05)
 
     def _stop(self, number: int, frame: Any) -> None:
         if self._stopping.is_set():  # A second signal does not wait.
             raise KeyboardInterrupt
         self._stopping.set()
 
-    def _turn(self, seconds: float) -> None:
+    def _poll(self, seconds: float) -> None:
         wasyncore.loop(seconds, use_poll=True, map=self._sockets, count=1)
 
     def _all(self, kind: type) -> list[Any]:
@@ -66,9 +82,6 @@ class Listener:
 
 
 def _is_busy(client: Any) -> bool:
-    """It also makes each reply the last on its connection, so that no client can go on for ever."""
-    for request in list(client.requests):
-        request.headers["CONNECTION"] = "close"
     is_midway = client.request is not None or client.total_outbufs_len
     patience = _STALLED_SECONDS if is_midway else _IDLE_SECONDS
     return bool(client.requests) or time.time() - client.last_activity < patience

@@ -22,17 +22,19 @@ class Monitor:
         self._current: Callable[[], Served] | None = None
         self._registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self._registry)
-        self._own: dict[str, Any] = {"namespace": "bert_tf", "registry": self._registry}
-        self._requests = Counter("requests", "Requests.", ["route", "status"], **self._own)
+        self._common: dict[str, Any] = {"namespace": "bert_tf", "registry": self._registry}
+        self._requests = Counter("requests", "Requests.", ["route", "status"], **self._common)
         self._seconds = Histogram(
-            "request_seconds", "The time to answer.", ["route"], buckets=_SECONDS, **self._own
+            "request_seconds", "The time to answer.", ["route"], buckets=_SECONDS, **self._common
         )
-        self.batches = Histogram("batch_rows", "The rows in a batch.", buckets=_ROWS, **self._own)
+        self.batches = Histogram(
+            "batch_rows", "The rows in a batch.", buckets=_ROWS, **self._common
+        )
 
     def follow(self, batcher: Batcher, current: Callable[[], Served]) -> None:
-        waiting = Gauge("waiting_requests", "Requests that wait for a batch.", **self._own)
+        waiting = Gauge("waiting_requests", "Requests that wait for a batch.", **self._common)
         waiting.set_function(lambda: batcher.waiting)
-        version = Gauge("model_version", "The version that is served.", **self._own)
+        version = Gauge("model_version", "The version that is served.", **self._common)
         version.set_function(lambda: current().version)
         self._current = current
 
@@ -43,9 +45,7 @@ class Monitor:
 
         @app.after_request
         def count(response: flask.Response) -> flask.Response:
-            # Not the path, with which a client could add series without end.
-            arguments, endpoint = flask.request.view_args or {}, flask.request.endpoint
-            route = arguments.get("method") or (endpoint or "unknown").rpartition(".")[2]
+            route = _route_name()
             self._requests.labels(route, response.status_code).inc()
             if "start" in flask.g:
                 self._seconds.labels(route).observe(time.perf_counter() - flask.g.start)
@@ -63,3 +63,10 @@ class Monitor:
         def metrics() -> flask.Response:
             text = prometheus.generate_latest(self._registry)
             return flask.Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+def _route_name() -> str:
+    """Unlike the path, it has few values, so a client cannot add series without end."""
+    arguments = flask.request.view_args or {}
+    endpoint = flask.request.endpoint or "unknown"
+    return arguments.get("method") or endpoint.rpartition(".")[2]

@@ -1,4 +1,4 @@
-"""The page at `/`. It asks the public routes, and here what they do not tell."""
+"""The page at `/`. It gets its answers from the public routes, and the rest from those here."""
 
 import bisect
 import json
@@ -7,13 +7,17 @@ from collections.abc import Callable
 import flask
 
 from bert_tf.errors import UserError
+from bert_tf.inference import cuts
+from bert_tf.inference.explanation import explain
 from bert_tf.inference.inputs import as_texts
+from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
 from bert_tf.server.rest import Json
 from bert_tf.server.served import Served
 
-_MOST_EXPLAINED = 20_000  # Characters. The model runs once for each word.
-_QUOTED = 40
+_MAX_EXPLAINED_CHARACTERS = 20_000  # The model runs once for each word.
+_QUOTED_CHARACTERS = 40
+_MAX_CHARACTERS_PER_TOKEN = 100
 _KEPT = {"head": "the first {}", "tail": "the last {}", "head_tail": "{}, from its start and end"}
 
 
@@ -23,8 +27,9 @@ def add_to(app: flask.Flask, read_body: Callable[[], Json]) -> None:
             flask.abort(404, "This server has no model.")
         return app.config["WATCHER"].current
 
-    def asked() -> list[str]:
-        if not 1 <= len(texts := as_texts(read_body().get("texts"))) <= 2:
+    def read_texts() -> list[str]:
+        texts = as_texts(read_body().get("texts"))
+        if len(texts) not in (1, 2):
             raise UserError("Send one or two texts.")
         return texts
 
@@ -34,7 +39,7 @@ def add_to(app: flask.Flask, read_body: Callable[[], Json]) -> None:
         return flask.render_template(
             "page.html",
             name=app.config.get("MODEL_NAME"),
-            task=model.record.name if model and model.takes_text else None,
+            task=model.task.record().name if model and model.takes_text else None,
             takes_pairs=bool(model and model.task.takes_pairs),
             has_index="search" in app.blueprints,
         )
@@ -43,48 +48,70 @@ def add_to(app: flask.Flask, read_body: Callable[[], Json]) -> None:
     def notes() -> Json:
         """With the settings of the version that is served now."""
         model = current()
-        shown = {n: model.record.settings.get(n) for n in ("thresholds", "sure_from")}
-        return {"unread": unread(model, asked()), **shown}
+        settings = model.task.record().settings
+        return {
+            "unread": unread(model.predictor, read_texts()),
+            "thresholds": settings.get("thresholds"),
+            "sure_from": settings.get("sure_from"),
+        }
 
     @app.post("/page/explain")
     def explanation() -> Json:
-        from bert_tf.inference.explanation import explain
+        model = current()
+        texts = read_texts()
+        if sum(map(len, texts)) > _MAX_EXPLAINED_CHARACTERS:
+            raise UserError(
+                f"To be explained, a text may have {_MAX_EXPLAINED_CHARACTERS:,} characters."
+            )
+        examples = [Example(texts[0], texts[1] if len(texts) == 2 else None)]
+        (words,) = explain(model.task, model.answer, examples, model.answer(examples))
+        return {"words": json.loads(words)}
 
-        model, texts = current(), asked()
-        if sum(map(len, texts)) > _MOST_EXPLAINED:
-            raise UserError(f"To be explained, a text may have {_MOST_EXPLAINED:,} characters.")
-        rows = [Example(texts[0], texts[1] if texts[1:] else None)]
-        return {"words": json.loads(explain(model, rows, model.answer(rows, 1), 32)[0])}
 
-
-def unread(model: Served, texts: list[str]) -> list[str]:
+def unread(predictor: Predictor, texts: list[str]) -> list[str]:
     """What the model leaves out of these texts, in sentences."""
-    settings, limit = model.record.settings, model.task.max_input_length
-    if room := settings.get("max_query_length"):
-        return _cut(model, "question", texts[0], room, "head")
-    if limit is None:  # It reads all, in windows.
+    task = predictor.task
+    question_room = cuts.room_for_question(task)
+    if question_room:
+        return _notes_on(predictor, "question", texts[0], question_room, "head")
+    room = cuts.room_for_text(task)
+    if room is None:
         return []
-    room = limit - 2 - len(settings.get("prefix_ids", ()))
-    if not (model.task.takes_pairs and texts[1:] and texts[1].strip()):
-        names = ("first text", "second text") if texts[1:] else ("text",)
-        kept = settings.get("truncation", "head")
-        return [
-            n for pair in zip(names, texts, strict=True) for n in _cut(model, *pair, room, kept)
-        ]
-    room -= model.separators
-    if (count := sum(map(model.count_pieces, texts))) <= room:
-        return []
-    return [f"The texts have {count:,} word pieces, and the model read {room}. It cut the longer."]
+    if task.takes_pairs and len(texts) == 2 and texts[1].strip():
+        return _notes_on_pair(predictor, texts, room - predictor.separators)
+
+    names = ("first text", "second text") if len(texts) == 2 else ("text",)
+    truncation = task.record().settings.get("truncation", "head")
+    notes = []
+    for name, text in zip(names, texts, strict=True):
+        notes += _notes_on(predictor, name, text, room, truncation)
+    return notes
 
 
-def _cut(model: Served, name: str, text: str, room: int, truncation: str) -> list[str]:
-    if (count := model.count_pieces(text)) <= room:
+def _notes_on_pair(predictor: Predictor, texts: list[str], room: int) -> list[str]:
+    count = sum(map(predictor.count_tokens, texts))
+    if count <= room:
         return []
-    note = f"The {name} has {count:,} word pieces, and the model read only "
-    note += f"{_KEPT[truncation].format(room)}."
-    if truncation == "head":
-        ends = range(min(len(text), 100 * room) + 1)
-        end = bisect.bisect_right(ends, room, key=lambda n: model.count_pieces(text[:n]))
-        start = text.rfind(" ", max(0, end - _QUOTED // 2), end) + 1 or end - 1  # Of that word.
-        note += f" It stopped at “{text[start : start + _QUOTED]}…”" * (end in ends)
+    return [f"The texts have {count:,} tokens, and the model read {room}. It cut the longer."]
+
+
+def _notes_on(predictor: Predictor, name: str, text: str, room: int, truncation: str) -> list[str]:
+    count = predictor.count_tokens(text)
+    if count <= room:
+        return []
+    kept = _KEPT[truncation].format(room)
+    note = f"The {name} has {count:,} tokens, and the model read only {kept}."
+    start = _first_unread_word(predictor, text, room) if truncation == "head" else None
+    if start is not None:
+        note += f" It stopped at “{text[start : start + _QUOTED_CHARACTERS]}…”"
     return [note]
+
+
+def _first_unread_word(predictor: Predictor, text: str, room: int) -> int | None:
+    """Where it starts. None if that is too far into the text to be worth the search."""
+    lengths = range(min(len(text), _MAX_CHARACTERS_PER_TOKEN * room) + 1)
+    end = bisect.bisect_right(lengths, room, key=lambda n: predictor.count_tokens(text[:n]))
+    if end not in lengths:
+        return None
+    space = text.rfind(" ", max(0, end - _QUOTED_CHARACTERS // 2), end)
+    return space + 1 if space >= 0 else end - 1

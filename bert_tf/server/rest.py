@@ -2,20 +2,22 @@
 
 import base64
 import binascii
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from bert_tf.errors import UserError
-from bert_tf.inference.interface import Arrays, to_rows
+from bert_tf.inference.networks import Arrays
+from bert_tf.inference.predictor import to_rows
+from bert_tf.inference.signatures import Signature, Spec, as_bytes
+from bert_tf.server import tf_example
 from bert_tf.server.served import Served
-from bert_tf.server.signatures import Signature, Spec, as_bytes
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 Json = dict[str, Any]
 _TEXTS = ("text", "text_pair")
+_MAX_FLOAT32 = 3e38
 
 
 def predict(model: Served, body: Json, limit: int) -> Json:
@@ -32,15 +34,11 @@ def predict(model: Served, body: Json, limit: int) -> Json:
         if spec.shape:
             _rows(columns[name], name, max(limit, spec.shape[0] or 0))
     inputs = {name: _array(columns[name], name, specs[name]) for name in specs}
-    alike = [name for name in inputs if name in (*_TEXTS, *TOKEN_INPUTS)]
-    if "numbers" in inputs and alike and len(inputs["numbers"]) != len(inputs[alike[0]]):
-        raise UserError(f"'numbers' must have a row for each row of '{alike[0]}'.")
-    if len({inputs[name].shape for name in alike}) > 1:
-        raise UserError(f"The inputs {', '.join(alike)} must all have the same shape.")
+    _check_shapes(inputs)
 
     outputs = model.run(signature, inputs)
     if "input_ids" in inputs:
-        _check_rows(outputs, inputs)
+        _check_ids(outputs, inputs)
     key = "predictions" if "instances" in body else "outputs"
     if len(outputs) == 1:  # A lone output goes without its name.
         return {key: outputs.popitem()[1].tolist()}
@@ -53,19 +51,9 @@ def classify(model: Served, body: Json, limit: int) -> Json:
     signature = _signature(model, body)
     if set(signature.inputs) != {"inputs"}:
         raise UserError('That signature does not classify. Add "signature_name": "classify".')
-    from tensorflow.core.example.example_pb2 import Example
-
-    serialized = []
     context = _object(body.get("context", {}), "context")
-    for features in _rows(body.get("examples"), "examples", limit):
-        example = Example()
-        for name, value in (context | _object(features, "Each example")).items():
-            if name == "numbers":  # They are floats, even where JSON writes whole ones.
-                values = _array(value, name, Spec(np.dtype(np.float32), (None,)))
-                example.features.feature[name].float_list.value.extend(values)
-            elif value is not None and name.isprintable():
-                _fill(example.features.feature[name], value, name)
-        serialized.append(example.SerializeToString())
+    examples = _rows(body.get("examples"), "examples", limit)
+    serialized = [_serialize(context | _object(example, "Each example")) for example in examples]
     outputs = model.run(signature, {"inputs": np.array(serialized, object)})
     classes = outputs.get("classes", np.full(outputs["scores"].shape, "")).tolist()
     rows = zip(classes, outputs["scores"].tolist(), strict=True)
@@ -74,17 +62,31 @@ def classify(model: Served, body: Json, limit: int) -> Json:
 
 def _signature(model: Served, body: Json) -> Signature:
     name = body.get("signature_name") or "serving_default"
-    if not (isinstance(name, str) and (signature := model.signature(name))):
-        raise UserError(f"signature_name {name!r:.60} is not one of {', '.join(model.names)}.")
+    signature = model.signature(name) if isinstance(name, str) else None
+    if signature is None:
+        known = ", ".join(model.signature_names)
+        raise UserError(f"signature_name {name!r:.60} is not one of {known}.")
     return signature
 
 
-def _check_rows(outputs: Arrays, inputs: Arrays) -> None:
+def _check_shapes(inputs: Arrays) -> None:
+    names = [name for name in inputs if name in (*_TEXTS, *TOKEN_INPUTS)]
+    if "numbers" in inputs and names and len(inputs["numbers"]) != len(inputs[names[0]]):
+        raise UserError(f"'numbers' must have a row for each row of '{names[0]}'.")
+    if len({inputs[name].shape for name in names}) > 1:
+        raise UserError(f"The inputs {', '.join(names)} must all have the same shape.")
+
+
+def _check_ids(outputs: Arrays, inputs: Arrays) -> None:
     """An export answers NaN for a row with a bad id, to spare the others of a server's batch."""
-    for values in (v for v in outputs.values() if v.dtype.kind == "f"):
-        for row in np.flatnonzero(np.isnan(values.reshape(len(values), -1)).any(axis=1)):
-            most = ", ".join(f"{name} {np.max(ids[row])}" for name, ids in inputs.items())
-            raise UserError(f"Row {row} has an id that the model lacks. Its highest are {most}.")
+    for values in outputs.values():
+        if values.dtype.kind != "f":
+            continue
+        has_nan = np.isnan(values.reshape(len(values), -1)).any(axis=1)
+        if has_nan.any():
+            row = has_nan.argmax()
+            highest = ", ".join(f"{name} {np.max(ids[row])}" for name, ids in inputs.items())
+            raise UserError(f"Row {row} has an id that the model lacks. Its highest are {highest}.")
 
 
 def _object(value: Any, what: str) -> Json:
@@ -103,7 +105,8 @@ def _rows(value: Any, name: str, limit: int) -> list[Any]:
 
 def _named(value: Any, specs: Mapping[str, Spec]) -> Json:
     """A lone input may come without its name."""
-    if len(specs) == 1 and not (isinstance(value, dict) and "b64" not in value):
+    has_names = isinstance(value, dict) and "b64" not in value
+    if len(specs) == 1 and not has_names:
         return dict.fromkeys(specs, value)
     if not isinstance(value, dict) or set(value) != set(specs):
         raise UserError(f"Expected an object with exactly the inputs {', '.join(specs)}.")
@@ -116,14 +119,14 @@ def _bytes(value: Any, name: str) -> bytes:
         raw = as_bytes(value) if is_text else base64.b64decode(value["b64"], validate=True)
     except (TypeError, KeyError, ValueError, binascii.Error):
         raise UserError(f"'{name}' must hold strings, or {{\"b64\": ...}} objects.") from None
-    if name in ("text", "text_pair"):
+    if name in _TEXTS:
         _check_text(raw, name)
     return raw
 
 
 def _check_text(raw: bytes, name: str) -> None:
     """The model drops what is not UTF-8. That suits a stray byte, but not another format."""
-    if raw.startswith(b"\n") and b"\x12" in raw and _is_example(raw):  # Its fields' first bytes.
+    if tf_example.is_serialized(raw):
         raise UserError(
             f"'{name}' holds a serialized tf.Example, but this signature takes plain text. "
             'Send the text, or add "signature_name": "classify".'
@@ -132,14 +135,15 @@ def _check_text(raw: bytes, name: str) -> None:
         raise UserError(f"'{name}' holds bytes that are not UTF-8. Encode the text as UTF-8.")
 
 
-def _is_example(raw: bytes) -> bool:
-    from google.protobuf.message import DecodeError
-    from tensorflow.core.example.example_pb2 import Example
-
-    with contextlib.suppress(DecodeError):
-        features = Example.FromString(raw).features.feature
-        return bool(features) and all(feature.WhichOneof("kind") for feature in features.values())
-    return False
+def _serialize(features: Json) -> bytes:
+    example = tf_example.TfExample()
+    for name, value in features.items():
+        if name == "numbers":  # They are floats, even where JSON writes whole ones.
+            values = _array(value, name, Spec(np.dtype(np.float32), (None,)))
+            example.features.feature[name].float_list.value.extend(values)
+        elif value is not None and name.isprintable():
+            _fill(example.features.feature[name], value, name)
+    return example.SerializeToString()
 
 
 def _fill(feature: Any, value: Any, name: str) -> None:
@@ -156,18 +160,21 @@ def _array(value: Any, name: str, spec: Spec) -> np.ndarray:
     if spec.dtype == object and len(spec.shape or ()) == 1:
         return np.array([_bytes(row, name) for row in value], object)
     array = np.array(value, object)
+    items = array.ravel()
     if spec.dtype == object:
-        fits, wanted = True, "strings"
-        array = np.array([_bytes(v, name) for v in array.ravel()], object).reshape(array.shape)
+        wanted = "strings"
+        array = np.array([_bytes(item, name) for item in items], object).reshape(array.shape)
+        fits = True
     elif spec.dtype.kind in "iu":
         limits = np.iinfo(spec.dtype)
         lowest = 0 if name in TOKEN_INPUTS else limits.min
-        fits = all(type(n) is int and lowest <= n <= limits.max for n in array.ravel())
         wanted = f"integers from {lowest}"
+        fits = all(type(item) is int and lowest <= item <= limits.max for item in items)
     else:
-        kinds = (bool,) if spec.dtype == bool else (int, float)
-        fits = all(type(n) in kinds and not abs(n) > 3e38 for n in array.ravel())
+        types = (bool,) if spec.dtype == bool else (int, float)
         wanted = f"{spec.dtype.name} values"
+        # TF Serving takes NaN, which is not greater than anything.
+        fits = all(type(item) in types and not abs(item) > _MAX_FLOAT32 for item in items)
     if not (fits and array.size and spec.admits(array.shape)):
         raise UserError(
             f"'{name}' must hold rows of one same length, of {wanted}, in the shape {spec.shape}."

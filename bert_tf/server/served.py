@@ -1,4 +1,4 @@
-"""One version of a model, as a server holds it."""
+"""One version of a model, as a server holds it: a predictor, and the signatures that ask it."""
 
 import functools
 import os
@@ -9,126 +9,112 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf import storage
-from bert_tf.checkpoints.metadata import TaskRecord
-from bert_tf.export.options import DEFAULT_NAME, ServerOptions
-from bert_tf.inference import versions
-from bert_tf.inference.interface import Arrays, Predictor
-from bert_tf.inference.opening import open_export
+from bert_tf.export.options import DEFAULT_NAME
+from bert_tf.inference import loading, versions
+from bert_tf.inference.networks import Arrays
+from bert_tf.inference.predictor import Predictor
+from bert_tf.inference.signatures import (
+    TEXTS,
+    Signature,
+    Spec,
+    as_classes,
+    text_columns,
+    text_inputs,
+)
 from bert_tf.readers.example import Example
-from bert_tf.server import signatures
+from bert_tf.server import tf_example
 from bert_tf.server.batcher import Batcher
-from bert_tf.server.signatures import Signature, as_bytes, text_inputs
+from bert_tf.server.options import ServerOptions
 
 _WARM_UP = Example("Warm up, 预热。", "Warm up.")
 
 
-class Served(Predictor):
-    """As a predictor, it sends its texts through the server's batches."""
+class Served:
+    """As it is, this serves an ONNX export. Its signatures are made from its predictor."""
 
-    def __init__(
-        self, predictor: Predictor, own: dict[str, Signature], batcher: Batcher, path: str
-    ) -> None:
-        self.predictor, self.task, self._own, self._batcher = (
-            predictor,
-            predictor.task,
-            own,
-            batcher,
-        )
-        self.path, folder = path, os.path.basename(path.rstrip("/"))
-        self.version = int(folder) if folder.isdecimal() else 1
+    def __init__(self, predictor: Predictor, batcher: Batcher, path: str) -> None:
+        self.predictor = predictor
+        self.task = predictor.task
+        self.path = path
+        self._batcher = batcher
+        self._signatures = _signatures_of(predictor)
+
+    @functools.cached_property
+    def version(self) -> int:
+        folder = os.path.basename(self.path.rstrip("/"))
+        return int(folder) if folder.isdecimal() else 1
 
     @property
     def name(self) -> str:
-        metadata = versions.read_metadata(self.path)
-        return (metadata and metadata.model_name) or DEFAULT_NAME
+        return versions.require_metadata(self.path).model_name or DEFAULT_NAME
 
     @property
-    def record(self) -> TaskRecord:
-        """The task's name and settings: its labels, thresholds and length."""
-        return self.task.record()
-
-    @property
-    def names(self) -> Sequence[str]:
-        """Of the signatures."""
-        return list(self._own)
+    def signature_names(self) -> Sequence[str]:
+        return list(self._signatures)
 
     @property
     def takes_text(self) -> bool:
         """Whether `serving_default` takes raw text, and nothing else."""
-        default = self._own.get("serving_default")
-        return default is not None and {*default.inputs} == {*text_inputs(self.task.takes_pairs)}
+        default = self._signatures.get("serving_default")
+        if default is None:
+            return False
+        return set(default.inputs) == set(text_inputs(self.task.takes_pairs))
 
     def signature(self, name: str) -> Signature | None:
-        return self._own.get(name)
+        return self._signatures.get(name)
 
     def signature_defs(self) -> dict[str, Any]:
-        answers = self.answer([_WARM_UP], 1)
+        """As TF Serving's `/metadata` gives them."""
+        answers = self.answer([_WARM_UP])
         outputs = {"serving_default": answers}
-        if "classify" in self._own:
-            outputs["classify"] = signatures.as_classes(answers)
-        return {name: signatures.described(self._own[name], outputs[name]) for name in self._own}
+        if "classify" in self._signatures:
+            outputs["classify"] = as_classes(answers)
+        return {name: _signature_def(self._signatures[name], outputs[name]) for name in outputs}
 
     def run(self, signature: Signature, inputs: Arrays) -> Arrays:
         return dict(self._batcher.run(signature, inputs))
 
-    def answer(self, examples: Sequence[Example], batch_size: int) -> Arrays:
+    def answer(self, examples: Sequence[Example]) -> Arrays:
+        """The predictor's answers. Where it can, the work takes turns with the requests'."""
         if not self.takes_text:
-            return self.predictor.answer(examples, batch_size)
-        texts = np.array([(as_bytes(e.text), as_bytes(e.pair or "")) for e in examples], object)
-        names = text_inputs(self.task.takes_pairs)
-        return self.run(self._own["serving_default"], dict(zip(names, texts.T, strict=False)))
-
-    @property
-    def separators(self) -> int:
-        return self.predictor.separators
-
-    def ids_of(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.predictor.ids_of(texts)
+            return self.predictor.answer(examples)
+        columns = text_columns(examples, self.task.takes_pairs)
+        return self.run(self._signatures["serving_default"], columns)
 
 
 class _SavedModel(Served):
-    def __init__(self, path: str, batcher: Batcher, engine: str = "auto") -> None:
-        from google.protobuf import json_format
-        from tensorflow.core.protobuf import saved_model_pb2
+    """It has signatures of its own."""
 
-        predictor: Any = open_export(path, engine)
-        own = {n: signatures.of_function(f) for n, f in predictor.module.signatures.items()}
-        super().__init__(predictor, own, batcher, path)
-        saved = storage.read_bytes(os.path.join(path, versions.SAVED_MODEL))
-        (graph, *_) = saved_model_pb2.SavedModel.FromString(saved).meta_graphs
-        self._defs = {
-            name: json_format.MessageToDict(signature, preserving_proto_field_name=True)
-            for name, signature in graph.signature_def.items()
-        }
+    def __init__(self, path: str, batcher: Batcher, engine: str = "auto") -> None:
+        super().__init__(loading.open_export(path, engine), batcher, path)
+        network: Any = self.predictor.network
+        self._signatures = network.signatures
+        self._signature_defs = network.signature_defs()
 
     def signature_defs(self) -> dict[str, Any]:
-        return self._defs
+        return self._signature_defs
 
 
 class _RunFolder(Served):
     """Texts go to the predictor. The first request for anything else makes a SavedModel."""
 
-    def __init__(self, options: ServerOptions, batcher: Batcher) -> None:
-        from bert_tf.inference.engines.accelerated import on_engine
-        from bert_tf.inference.run_folders import open_to_serve
+    version = 1
 
-        self._model = open_to_serve(options.model_dir)
-        predictor = on_engine(self._model, options.engine, at_once=True)
-        super().__init__(predictor, signatures.of_predictor(predictor), batcher, options.model_dir)
-        self.version, self._exporting = 1, threading.Lock()
+    def __init__(self, path: str, batcher: Batcher, engine: str) -> None:
+        super().__init__(loading.open_to_serve(path, engine), batcher, path)
+        self._exporting = threading.Lock()
 
     @property
     def name(self) -> str:
         return DEFAULT_NAME
 
     @property
-    def names(self) -> Sequence[str]:
-        return [*self._own, "token_ids", "embed"]
+    def signature_names(self) -> Sequence[str]:
+        return [*self._signatures, "token_ids", "embed"]
 
     def signature(self, name: str) -> Signature | None:
-        if name in self._own or name not in self.names:
-            return self._own.get(name)
+        if name not in ("token_ids", "embed"):
+            return super().signature(name)
         with self._exporting:
             return self._exported.signature(name)
 
@@ -138,22 +124,59 @@ class _RunFolder(Served):
 
     @functools.cached_property
     def _exported(self) -> Served:
-        from bert_tf.export.exporting import write_version
+        from bert_tf.export import exporting
 
         with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
-            return _SavedModel(write_version(self._model, scratch), self._batcher)
+            return _SavedModel(exporting.write_version(self.predictor, scratch), self._batcher)
 
 
 def open_served(version_dir: str | None, options: ServerOptions, batcher: Batcher) -> Served:
     """A version of an export; or with None, the run folder of the options. It is warmed up."""
     served: Served
     if version_dir is None:
-        served = _RunFolder(options, batcher)
+        served = _RunFolder(options.model_dir, batcher, options.engine)
     elif versions.format_of(version_dir) == versions.SAVED_MODEL:
         served = _SavedModel(version_dir, batcher, options.engine)
     else:
-        predictor = open_export(version_dir, options.engine)
-        served = Served(predictor, signatures.of_predictor(predictor), batcher, version_dir)
+        served = Served(loading.open_export(version_dir, options.engine), batcher, version_dir)
     if served.takes_text:
-        served.answer([_WARM_UP], 1)
+        served.answer([_WARM_UP])
     return served
+
+
+def _signatures_of(predictor: Predictor) -> dict[str, Signature]:
+    """`serving_default`, and for a classifier `classify`, as a SavedModel has them."""
+    names = text_inputs(predictor.task.takes_pairs)
+
+    def answer(inputs: Arrays) -> Arrays:
+        columns = [[raw.decode(errors="ignore") for raw in inputs[name]] for name in names]
+        examples = [Example(*row) for row in zip(*columns, strict=True)]
+        return predictor.answer(examples)
+
+    def classify(inputs: Arrays) -> Arrays:
+        columns = {}
+        for name in names:
+            texts = [tf_example.text_in(serialized, name) for serialized in inputs["inputs"]]
+            columns[name] = np.array(texts, object)
+        return as_classes(answer(columns))
+
+    signatures = {"serving_default": Signature(dict.fromkeys(names, TEXTS), answer)}
+    if predictor.task.classifies:
+        signatures["classify"] = Signature({"inputs": TEXTS}, classify)
+    return signatures
+
+
+def _signature_def(signature: Signature, outputs: Arrays) -> dict[str, Any]:
+    """`outputs` are those of any request. Only their types and shapes are read."""
+    specs = {name: Spec(array.dtype, (None, *array.shape[1:])) for name, array in outputs.items()}
+    return {
+        "inputs": {name: _tensor_info(name, spec) for name, spec in signature.inputs.items()},
+        "outputs": {name: _tensor_info(name, spec) for name, spec in specs.items()},
+        "method_name": "tensorflow/serving/predict",
+    }
+
+
+def _tensor_info(name: str, spec: Spec) -> dict[str, Any]:
+    dtype = {"object": "string", "float32": "float"}.get(spec.dtype.name, spec.dtype.name)
+    sizes = [{"size": str(-1 if size is None else size)} for size in spec.shape or ()]
+    return {"name": f"{name}:0", "dtype": f"DT_{dtype.upper()}", "tensor_shape": {"dim": sizes}}

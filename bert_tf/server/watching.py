@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from absl import logging
 
@@ -10,8 +11,15 @@ from bert_tf.errors import UserError
 from bert_tf.inference import versions
 from bert_tf.server.served import Served
 
-_SECONDS = 1.0
-Stamp = tuple[str, int, int] | None  # A version's path, size and time.
+_POLL_SECONDS = 1.0
+
+
+class _Stamp(NamedTuple):
+    """It changes while a version's files are being written."""
+
+    path: str
+    size: int
+    modified: int
 
 
 class Watcher:
@@ -20,34 +28,38 @@ class Watcher:
     def __init__(
         self, folder: str, version: str | None, load: Callable[[str | None], Served]
     ) -> None:
-        self._folder, self._load, self._fault = folder, load, ""
+        self._folder = folder
+        self._load = load
+        self._last_warning = ""
         self._follows = version not in (None, folder)  # Neither a run, nor one named version.
         self._seen = self._tried = self._stamp() if self._follows else None
         self.current = load(version)
 
     def follow(self, stop: threading.Event) -> None:
-        while self._follows and not stop.wait(_SECONDS):
+        while self._follows and not stop.wait(_POLL_SECONDS):
             self.poll()
 
     def poll(self) -> None:
         """Files that have changed since the last look may still be arriving."""
-        before, self._seen = self._seen, self._stamp()
+        before = self._seen
+        self._seen = self._stamp()
         if self._seen is None or self._seen != before or self._seen == self._tried:
             return
-        self._tried, path = self._seen, self._seen[0]
+        self._tried = self._seen
+        path = self._seen.path
         try:
             self.current = self._load(path)
             logging.info("Now serving %s.", path)
         except Exception as error:  # Nothing in a new version may stop the old one.
             logging.warning("Still serving %s. %s: %s", self.current.path, path, error)
 
-    def _stamp(self) -> Stamp:
+    def _stamp(self) -> _Stamp | None:
         try:
             path = versions.find(self._folder)
-            return (path, storage.size(path), storage.modified(path)) if path else None
+            return _Stamp(path, storage.size(path), storage.modified(path)) if path else None
         except UserError as error:
-            if str(error) != self._fault:
-                self._fault = str(error)
+            if str(error) != self._last_warning:
+                self._last_warning = str(error)
                 logging.warning("Waiting for a whole version. %s", error)
         except Exception:  # A file went away as it was looked at, or a bucket did not answer.
             pass

@@ -3,7 +3,7 @@
 import dataclasses
 
 from bert_tf.checkpoints.saved_weights import SavedWeights
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices
 from bert_tf.runtime.runner import Runner

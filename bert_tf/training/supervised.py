@@ -13,7 +13,7 @@ from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tensors import restore
 from bert_tf.checkpoints.tf1 import bundle
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.runtime.devices import Devices
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.splits import EncodedSplit

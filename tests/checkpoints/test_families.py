@@ -18,7 +18,7 @@ from bert_tf.checkpoints.huggingface import config_json, writing
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.model.layout import unpacked
 from bert_tf.model.names import encoder_weights
 from bert_tf.runtime.devices import Devices

@@ -31,7 +31,7 @@ def test_dslims_tagger_on_conll_2003(tmp_path):
     rows = zip(windows["example"], windows["starts"], strict=True)
     opens = [int(start in firsts[number]) for number, starts in rows for start in starts]
     windows["opens"] = windows["opens"].with_values(windows["opens"].values * opens)
-    answers = model.task.decode(model.outputs(windows, 32), windows, examples)
+    answers = model.task.decode(model.network.run(windows, 32), windows, examples)
     assert scoring_of(model.task).score(examples, answers)["f1"] == pytest.approx(0.913, abs=0.002)
 
 

@@ -14,9 +14,10 @@ from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.locate import locate
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.inference.cloze import masked_window
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.model.layout import unpacked
 from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.runner import on_token_ids
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.windows import pad
 from tests.export import micro_models
@@ -77,14 +78,14 @@ def test_every_weight_is_used_and_the_ids_and_the_encoder_agree(opened):
 def test_a_classifiers_and_a_taggers_logits_and_labels(opened, kind):
     folder, result = opened[f"BertFor{kind}Classification"]
     predictor = bert_tf.load(folder)
-    logits = predictor.network(*inputs_of(result).values())["logits"]
+    logits = on_token_ids(predictor.model)(*inputs_of(result).values())["logits"]
     assert_close(result["logits"], logits[:, : len(result["logits"][0])])
     assert result["labels"] == list(predictor.task.labels)
 
 
 def test_squads_logits(opened):
     folder, result = opened["BertForQuestionAnswering"]
-    logits = bert_tf.load(folder).network(*inputs_of(result).values())["logits"]
+    logits = on_token_ids(bert_tf.load(folder).model)(*inputs_of(result).values())["logits"]
     theirs = np.stack([result["start_logits"], result["end_logits"]], axis=-1)
     assert_close(theirs, logits[:, : theirs.shape[1]])
 

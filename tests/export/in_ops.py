@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from bert_tf.export.ops.table import ops_of
 from bert_tf.export.ops.windows import TokenTensors
-from bert_tf.inference.engines.tf_tensors import to_arrays
+from bert_tf.inference.engines.saved_model import to_arrays
 
 
 def token_tensors(tokenizer, texts):

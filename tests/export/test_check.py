@@ -13,10 +13,12 @@ from bert_tf.checkpoints import plain_folders
 from bert_tf.checkpoints.huggingface import writing
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
-from bert_tf.export import saved_model, tf1_signatures, verify
-from bert_tf.export.equivalence import Expected, require_same
-from bert_tf.inference.engines import graph
-from bert_tf.inference.engines.predictor import OnnxPredictor
+from bert_tf.export import saved_model, tf1_signatures
+from bert_tf.inference import equivalence
+from bert_tf.inference.engines import graph_writer
+from bert_tf.inference.engines.onnx_network import OnnxNetwork
+from bert_tf.inference.equivalence import Expected, require_same
+from bert_tf.inference.predictor import Predictor
 from bert_tf.tasks.answering.task import Answering
 from tests.export import micro_models
 from tests.support import MICRO, MICRO_FILES, assert_same_answers, run
@@ -112,7 +114,9 @@ def test_a_model_that_gives_nan_is_not_exported(tmp_path, flags):
 
 @pytest.mark.parametrize(("factor", "message"), [(-1, "nothing was exported"), (np.nan, "logits")])
 def test_fewer_bits_must_stay_near_the_model(pairs, tmp_path, monkeypatch, factor, message):
-    monkeypatch.setattr(graph.BFloat16Graph, "matrix", lambda self, v: self.constant(v * factor))
+    monkeypatch.setattr(
+        graph_writer.BFloat16Writer, "matrix", lambda self, v: self.constant(v * factor)
+    )
     refused(tmp_path, message, model_dir=pairs, quantize="bfloat16")
 
 
@@ -120,12 +124,12 @@ def test_fewer_bits_must_stay_near_the_model(pairs, tmp_path, monkeypatch, facto
 def tied(tmp_path, monkeypatch):
     """A question model whose windows are all alike, on an engine that rounds the later ones up."""
 
-    def rounding_otherwise(self, windows, batch_size, right=OnnxPredictor.outputs):
+    def rounding_otherwise(self, windows, batch_size, right=OnnxNetwork.run):
         logits = right(self, windows, batch_size)["logits"]
         return {"logits": logits + np.linspace(0, 1e-6, len(logits), dtype="f")[:, None, None]}
 
-    monkeypatch.setattr(OnnxPredictor, "outputs", rounding_otherwise)
-    monkeypatch.setattr(verify, "_long_text", lambda _: "the red kettle " * 60)
+    monkeypatch.setattr(OnnxNetwork, "run", rounding_otherwise)
+    monkeypatch.setattr(equivalence, "_long_text", lambda _: "the red kettle " * 60)
     return micro_models.write(tmp_path / "run", "bert", Answering(40, 6, 6))
 
 
@@ -138,11 +142,11 @@ def test_an_export_whose_answers_tie_is_kept(tied, tmp_path):
 
 
 def test_a_wrong_export_is_caught_though_its_answers_tie(tied, tmp_path, monkeypatch):
-    def shifted(self, *arguments, right=OnnxPredictor.answer):
+    def shifted(self, *arguments, right=Predictor.answer):
         answers = right(self, *arguments)
         return answers | {"end": answers["end"] + 1}
 
-    monkeypatch.setattr(OnnxPredictor, "answer", shifted)
+    monkeypatch.setattr(Predictor, "answer", shifted)
     refused(tmp_path, "disagree on end", model_dir=tied, format="onnx")
 
 

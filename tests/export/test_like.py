@@ -11,8 +11,8 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints.tf1 import graphs
-from bert_tf.export.options import ServerOptions
 from bert_tf.server.app import create_app
+from bert_tf.server.options import ServerOptions
 from tests.support import MICRO, MICRO_FILES, run
 from tests.tf1_forks import FORKS, INPUTS, POOLED, TOKENS, mrpc_records, session, v1, weight
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_tf.export.ops.tokenizer import GraphTokenizer
-from bert_tf.export.verify import HARD_TEXTS
+from bert_tf.inference.equivalence import HARD_TEXTS
 from bert_tf.text.tokenizer import Tokenizer
 from tests.export.in_ops import token_tensors
 from tests.support import GOLDEN

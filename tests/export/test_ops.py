@@ -9,7 +9,7 @@ from bert_tf import Example, UserError
 from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.export.ops.table import OPS
 from bert_tf.export.ops.windows import model_inputs
-from bert_tf.inference.interface import answer_rows
+from bert_tf.inference.predictor import answer_rows
 from bert_tf.tasks.classification.prompt import Prompt
 from bert_tf.tasks.encoding import encode
 from bert_tf.tasks.table import TASKS, rebuild

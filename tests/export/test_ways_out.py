@@ -12,8 +12,8 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.checkpoints import families
-from bert_tf.export.options import ServerOptions
 from bert_tf.server.app import create_app
+from bert_tf.server.options import ServerOptions
 from bert_tf.tasks.encoding import encode
 from bert_tf.text.windows import model_inputs, pad
 from tests.export import micro_models
@@ -119,7 +119,7 @@ def assert_same_from_token_ids(export, model, example):
     client = create_app(str(export / "1"), ServerOptions(str(export))).test_client()
     found = client.post("/v1/models/bert:predict", json=body).json["outputs"]
     if model.task.needs_offsets:
-        expected = model.outputs(windows, 32)["logits"]
+        expected = model.network.run(windows, 32)["logits"]
     else:
         answers = model.answer([example], 32)
         expected = answers.get("probabilities", answers.get("embedding"))

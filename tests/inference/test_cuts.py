@@ -9,7 +9,7 @@ from hypothesis import strategies
 import bert_tf
 from bert_tf import Example
 from bert_tf.inference import cuts, streaming
-from bert_tf.inference.interface import Predictor
+from bert_tf.inference.predictor import Predictor
 from bert_tf.tasks.answering.task import Answering
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding.task import Embedding
@@ -37,9 +37,8 @@ def tokenizer(request, tmp_path_factory):
     ],
 )
 @hypothesis.given(text=SOME_TEXT, pair=SOME_TEXT)
-def test_a_text_counts_as_cut_if_its_window_lacks_a_piece(tokenizer, task, longer, text, pair):
-    model, example = Predictor(), Example(text, pair)
-    model.task, model.tokenizer = task, tokenizer
+def test_a_text_counts_as_cut_if_its_window_lacks_a_token(tokenizer, task, longer, text, pair):
+    model, example = Predictor(task, tokenizer, None), Example(text, pair)
     tasks = task, dataclasses.replace(task, **longer)
     kept, whole = (encode(t, tokenizer, [example])["input_ids"].row(0).tolist() for t in tasks)
     assert cuts.count(model, [example]) == (kept != whole)
@@ -51,7 +50,7 @@ def test_predict_says_it_once_for_a_whole_file(model, tmp_path, monkeypatch, cap
     (tmp_path / "a.txt").write_text("\n".join(TEXTS))
     run("predict", model_dir=RELEASE / model, input_file=tmp_path / "a.txt")
     (message,) = (message for message in caplog.messages if " cut " in message)
-    assert message.startswith("2 of 5 texts were cut to 24 word pieces.")
+    assert message.startswith("2 of 5 texts were cut to 24 tokens.")
 
 
 def test_python_and_features_say_it_too_and_windows_cut_nothing(pretrained, tmp_path, caplog):
@@ -64,4 +63,4 @@ def test_python_and_features_say_it_too_and_windows_cut_nothing(pretrained, tmp_
     (tmp_path / "a.txt").write_text("\n".join(TEXTS))
     files = {"input_file": tmp_path / "a.txt", "output_file": tmp_path / "a.jsonl"}
     run("extract_features", init_checkpoint=pretrained, max_seq_length=9, layers=-1, **files)
-    assert "2 of 5 texts were cut to 9 word pieces" in caplog.text
+    assert "2 of 5 texts were cut to 9 tokens" in caplog.text

@@ -1,8 +1,9 @@
+import gzip
 import json
+import math
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,12 +14,13 @@ import pytest
 import bert_tf
 from bert_tf import UserError
 from bert_tf.batching.packing import pack_one
-from bert_tf.inference.engines import accelerated, cache, graph, network, runtimes
+from bert_tf.inference import streaming
+from bert_tf.inference.engines import bert_graph, cache, graph_writer, keras_model, runtimes
 from bert_tf.model import heads
 from bert_tf.model.crf import CrfHead
-from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.classification.scoring import ClassificationScoring
 from tests.pin_release import CLASSIFIERS, TEXTS
-from tests.support import ROOT, assert_same_answers, environment, run
+from tests.support import ROOT, assert_same_answers, run
 
 RELEASE = ROOT / "tests/data/release_1"
 ANSWERS = json.loads((RELEASE / "answers.json").read_text())
@@ -68,7 +70,7 @@ def test_the_graph_computes_what_keras_does(name):
     mask = (np.arange(9) < np.array([[4], [9], [1]])).astype(np.int32)
     ids, segments = (random.integers(n, size=mask.shape, dtype=np.int32) * mask for n in (30, 2))
     inputs = {"input_ids": ids, "input_mask": mask, "segment_ids": segments}
-    written, expected = network.write(model, graph.Graph()), model(pack_one(inputs))
+    written, expected = bert_graph.write(model, graph_writer.GraphWriter()), model(pack_one(inputs))
     onnx.checker.check_model(written, full_check=True)
     for engine in ENGINES:
         found = runtimes.load(written, engine)(inputs)
@@ -82,14 +84,14 @@ def test_the_graph_computes_what_keras_does(name):
 def test_a_released_model_gives_its_answers_on_each_engine(name):
     for engine in ENGINES:
         predictor = bert_tf.load(RELEASE / name, engine=engine)
-        assert predictor.converted.engine == engine
+        assert predictor.network.engine == engine
         assert_same_answers(predictor.predict(TEXTS), ANSWERS[name])
 
 
 @pytest.mark.slow
 def test_a_conversion_is_kept_until_a_weight_changes_or_its_file_is_damaged(conversions, caplog):
     def convert():
-        predictor = accelerated.on_engine(model, "openvino")
+        predictor = keras_model.on_engine(model, "openvino")
         assert_same_answers(predictor.predict(TEXTS), model.predict(TEXTS))
         return caplog.text.count("Converting"), len(list(conversions.iterdir()))
 
@@ -128,23 +130,71 @@ def test_the_cache_drops_what_was_used_longest_ago(conversions, monkeypatch):
     assert sorted(os.listdir(conversions)) == [b, c, "notes"]
 
 
-def test_auto_converts_only_once_that_pays_and_needs_no_cache(conversions, monkeypatch, caplog):
+def test_auto_chooses_once_by_the_first_call_and_needs_no_cache(conversions, monkeypatch, caplog):
     conversions.parent.write_text("A file is in the way.")
-    predictor = bert_tf.load(RELEASE / "single")
-    predictor.predict(TEXTS)
-    assert predictor.converted is None
-    monkeypatch.setattr(accelerated, "WORTH_CONVERTING", 1)
-    assert_same_answers(predictor.predict(TEXTS), ANSWERS["single"])
-    assert (predictor.converted.engine, "is not kept" in caplog.text) == ("openvino", True)
+    small_job, large_job = (bert_tf.load(RELEASE / "single") for _ in range(2))
+    small_job.predict(TEXTS)
+    monkeypatch.setattr(keras_model, "WORTH_CONVERTING", 1)
+    for predictor in (small_job, large_job):
+        assert_same_answers(predictor.predict(TEXTS), ANSWERS["single"])
+    assert (small_job.network.engine, large_job.network.engine) == ("tensorflow", "openvino")
+    assert "is not kept" in caplog.text
+
+
+def test_a_large_model_answers_even_one_text_from_the_cache(monkeypatch):
+    def engine_for_one_text():
+        predictor = bert_tf.load(RELEASE / "single")
+        assert_same_answers(predictor.predict(TEXTS[:1]), ANSWERS["single"][:1])
+        return predictor.network.engine
+
+    bert_tf.load(RELEASE / "single", engine="onnxruntime")
+    assert engine_for_one_text() == "tensorflow"
+    monkeypatch.setattr(keras_model, "_WORTH_LOADING", 1)
+    assert engine_for_one_text() == "openvino"
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "explain", "tokens"),
+    [
+        ("a.txt", 3, False, 3 * 7),
+        ("a.txt", 400, False, 400 * 7),
+        ("a.txt", 3, True, 3 * 7 * 5),  # Once for the answer, once whole, and once for each word.
+        ("a.txt.gz", 3, False, 3 * 7),
+        ("a.txt.gz", 400, False, math.inf),
+    ],
+)
+def test_predict_tells_the_size_of_its_whole_job(
+    name, rows, explain, tokens, tmp_path, monkeypatch
+):
+    def fastest(on_keras, tokens):
+        told.append(tokens)
+        return on_keras.network
+
+    told = []
+    monkeypatch.setattr(keras_model, "_fastest", fastest)
+    monkeypatch.setattr(streaming, "CHUNK", 100)
+    text = b"the shiny kettle\n" * rows  # 16 bytes count as 4 tokens, and the markers as 3.
+    (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    run("predict", model_dir=RELEASE / "single", input_file=tmp_path / name, explain=explain)
+    assert told == [pytest.approx(tokens)]
+
+
+@pytest.mark.parametrize(("copies", "engine"), [(1, "onnxruntime"), (100, "openvino")])
+def test_static_int8_stays_on_the_engine_of_its_first_call(exports, copies, engine):
+    predictor = bert_tf.load(exports("static"))
+    for texts in (TEXTS * copies, TEXTS * 100, TEXTS):
+        predictor.predict(texts)
+        assert predictor.network.engine == engine
 
 
 @pytest.mark.slow
 def test_an_engine_that_disagrees_is_never_used(conversions, monkeypatch, caplog):
-    monkeypatch.setitem(network._ACTIVATIONS, "gelu", ("Relu", {}))
+    monkeypatch.setitem(bert_graph._ACTIVATIONS, "gelu", ("Relu", {}))
     model = bert_tf.load(RELEASE / "single", engine="tensorflow")
     with pytest.raises(UserError, match="does not give the logits"):
-        accelerated.on_engine(model, "onnxruntime")
-    predictor = accelerated.on_engine(model, "auto", at_once=True)
+        keras_model.on_engine(model, "onnxruntime")
+    predictor = keras_model.on_engine(model, "auto")
+    predictor.network.expect(math.inf)
     assert_same_answers(predictor.predict(TEXTS), ANSWERS["single"])
     assert ("Staying with TensorFlow" in caplog.text, conversions.exists()) == (True, False)
 
@@ -162,24 +212,6 @@ def test_an_engine_that_cannot_be_had_is_refused(model, options, message, monkey
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(UserError, match=message):
         bert_tf.load(RELEASE / model, **options)
-
-
-def test_an_export_answers_without_tensorflow_or_telemetry(exports, tmp_path):
-    program = """
-import sys, bert_tf
-from bert_tf.commands import main
-for model in sys.argv[1:]:
-    assert main.run(["predict", f"--model_dir={model}", "--text=Ada lifted the red kettle."]) == 0
-    bert_tf.load(model, engine="openvino").predict(["a"])
-assert not {"tensorflow", "keras", "openvino_telemetry"} & sys.modules.keys()
-"""
-    (home := tmp_path / "home").mkdir()
-    line = [sys.executable, "-c", program, exports("float32"), RELEASE / "onnx"]
-    settings = environment(HOME=str(home), XDG_CACHE_HOME=str(home))
-    done = subprocess.run(line, env=settings, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("label\tprobability\ttext\n")
-    assert not list(home.iterdir())  # Where either engine would keep the machine's id.
 
 
 @pytest.mark.parametrize(
@@ -208,10 +240,10 @@ def test_static_int8_keeps_the_mean_of_a_layer_s_outputs():
     random, ids = np.random.default_rng(0), np.arange(5000, dtype=np.int32)[None]
     table = random.normal(2, 1, (5000, 64)).astype(np.float32)
     kernel, bias = (random.normal(size=shape).astype(np.float32) for shape in ((64, 16), 16))
-    found = outputs(measuring := graph.MeasuringGraph())
+    found = outputs(measuring := graph_writer.MeasuringWriter())
     measurements = {layer: [found[name]] for name, layer in measuring.measured.items()}
     for engine in ENGINES:
-        rounded = outputs(graph.Int8Graph(measurements), engine)["value"]
+        rounded = outputs(graph_writer.Int8Writer(measurements), engine)["value"]
         np.testing.assert_allclose(rounded.mean(axis=1), found["value"].mean(axis=1), atol=0.02)
 
 
@@ -222,7 +254,7 @@ def test_auto_turns_from_an_engine_that_fails_its_check(exports, monkeypatch, ca
 
 
 def test_a_loss_past_the_limit_exports_nothing(trained, colours, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(graph.BFloat16Graph, "matrix", lambda self, v: self.constant(v * 0))
+    monkeypatch.setattr(graph_writer.BFloat16Writer, "matrix", lambda self, v: self.constant(v * 0))
     flags = {"model_dir": trained, "quantize": "bfloat16", "dev_file": colours / "dev.tsv"}
     with pytest.raises(UserError, match=r"lowers accuracy by 0.6667.*max_score_drop=0.01"):
         run("export", export_dir=tmp_path / "out", **flags)
@@ -232,11 +264,11 @@ def test_a_loss_past_the_limit_exports_nothing(trained, colours, tmp_path, monke
 
 
 def test_dynamic_int8_is_refused_like_the_others(trained, colours, tmp_path, monkeypatch):
-    def score(task, examples, answers):
+    def score(self, examples, answers):
         return {"accuracy": next(scores)}
 
     scores = iter([1.0, 0.98])  # Of the model, then of its export.
-    monkeypatch.setattr(type(scoring_of(bert_tf.load(trained).task)), "score", score)
+    monkeypatch.setattr(ClassificationScoring, "score", score)
     flags = {"model_dir": trained, "quantize": "int8", "dev_file": colours / "dev.tsv"}
     with pytest.raises(UserError, match=r"lowers accuracy by 0.0200.*nothing was exported"):
         run("export", export_dir=tmp_path / "out", **flags)

@@ -7,7 +7,6 @@ import pytest
 import bert_tf
 from bert_tf.errors import UserError
 from bert_tf.inference.explanation import explain
-from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
 from bert_tf.tasks.classification.task import Classification
 from tests.support import ROOT, run
@@ -15,13 +14,13 @@ from tests.support import ROOT, run
 RELEASED = ROOT / "tests/data/release_1"
 
 
-class Counting(Predictor):
+class Counting:
     """Its first logit counts 好 twice, and bad against. Any other is 0."""
 
     def __init__(self, labels, label_type):
-        self.task = Classification(labels, label_type)
+        self.task = Classification(tuple(labels), label_type)
 
-    def answer(self, examples, batch_size):
+    def answer(self, examples):
         logits = np.zeros((len(examples), len(self.task.labels) or 1), np.float32)
         texts = [f"{example.text} {example.pair}" for example in examples]
         logits[:, 0] = [2 * text.count("好") - text.count("bad") for text in texts]
@@ -29,7 +28,9 @@ class Counting(Predictor):
 
 
 def explained(model, *examples):
-    return list(map(json.loads, explain(model, examples, model.answer(examples, 8), 8)))
+    return list(
+        map(json.loads, explain(model.task, model.answer, examples, model.answer(examples)))
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import lzma
 
 import numpy as np
 import openpyxl
@@ -10,6 +11,7 @@ import pytest
 import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.inference import streaming, table_writers
+from bert_tf.inference.engines.keras_model import function_of
 from bert_tf.tasks import results
 from bert_tf.tasks.embedding.task import Embedding
 from tests.support import run, run_process
@@ -38,16 +40,23 @@ def test_one_text_as_json(trained, capsys):
     assert answer["label"] == answer["labels"][0] == "old"
 
 
+def test_answers_are_compressed_as_their_name_says(trained, tmp_path):
+    run("predict", model_dir=trained, text="red", output_file=tmp_path / "a.csv.xz")
+    assert lzma.decompress((tmp_path / "a.csv.xz").read_bytes()).startswith(b"label,probability")
+    with pytest.raises(UserError, match=r"\.zst file cannot be written"):
+        run("predict", model_dir=trained, text="red", output_file=tmp_path / "a.csv.zst")
+
+
 def test_a_formula_stays_text(trained, capsys):
     run("predict", model_dir=trained, text="=SUM(A1)\t+1")
     assert capsys.readouterr().out.splitlines()[1].split("\t")[2:] == ["'=SUM(A1) +1"]
 
 
 def test_requests_of_many_lengths_are_traced_once(trained):
-    predictor = bert_tf.load(trained)
+    predictor = bert_tf.load(trained, engine="tensorflow")
     for size in range(1, 9):
         assert len(predictor.predict(["the old kettle " * size] * size)) == size
-    assert predictor.network.experimental_get_tracing_count() == 1
+    assert function_of(predictor).experimental_get_tracing_count() == 1
 
 
 def test_standard_input(exported):

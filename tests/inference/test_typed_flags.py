@@ -36,6 +36,7 @@ TEXTS = ["Ada lifted the red kettle.", "the old ladder " * 30]
         ("predict", "single", {"text_column": "text"}),
         ("predict", "single", {"text": None, "input_file": ROWS, "skip_labels": "old"}),
         ("predict", "regression", {"scale_labels": False}),
+        ("predict", "single", {"iterations_per_loop": 10}),
         ("predict", "regression", {"labels": "a,b"}),
         ("predict", "squad", {"pooling": "mean"}),
         ("predict", "onnx", {"do_lower_case": False}),
@@ -49,7 +50,8 @@ TEXTS = ["Ada lifted the red kettle.", "the old ladder " * 30]
 def test_a_flag_that_would_change_nothing_is_refused(command, model, flags, tmp_path):
     usual = {"export": {"export_dir": tmp_path / "out"}, "predict": {"text": "a"}}.get(command, {})
     usual["init_checkpoint" if command == "fill_mask" else "model_dir"] = model and RELEASE / model
-    with pytest.raises(UserError, match=f"--{list(flags)[-1]}[ ,]"):
+    name = list(flags)[-1]
+    with pytest.raises(UserError, match=f"--{name}[ ,]|flag '{name}'"):
         run(command, **usual | flags)
     assert not list(tmp_path.iterdir())
 

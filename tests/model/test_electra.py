@@ -8,7 +8,7 @@ import bert_tf
 from bert_tf.batching import packing
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.model.config import BertConfig
 from bert_tf.model.electra import ElectraHead
 from bert_tf.runtime.devices import Devices

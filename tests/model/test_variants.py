@@ -1,7 +1,6 @@
 """Every kind of attention gives one answer, however the batch is laid out or compiled."""
 
 import dataclasses
-import types
 
 import keras
 import numpy as np
@@ -10,8 +9,8 @@ import tensorflow as tf
 
 from bert_tf.batching import packing
 from bert_tf.errors import UserError
-from bert_tf.export import onnx_model
-from bert_tf.inference.engines import runtimes
+from bert_tf.export import quantizing
+from bert_tf.inference.engines import conversion, runtimes
 from bert_tf.model.config import ATTENTIONS, BertConfig
 from bert_tf.model.encoder import BLOCKS, Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
@@ -171,16 +170,14 @@ def test_only_unknown_keys_get_a_warning(caplog):
 
 
 @each_variant_slowly
-def test_onnx_in_float32_and_int8(attention, tmp_path, micro_tokenizer):
+def test_onnx_in_float32_and_int8(attention):
     model = model_of(attention, skip_padding=True)
-    onnx_model.write(types.SimpleNamespace(model=model, tokenizer=micro_tokenizer), str(tmp_path))
-    for tolerance in (1e-5, 0.15):
+    float32 = conversion.to_onnx(model)
+    for graph, tolerance in ((float32, 1e-5), (quantizing.to_dynamic_int8(float32), 0.15)):
         for width in (19, 2):
             inputs = {name: value[:, :width] for name, value in INPUTS.items()}
             arrays = {name: value.numpy() for name, value in inputs.items()}
-            found = runtimes.load(str(tmp_path / "model.onnx"), "onnxruntime")(arrays)["logits"]
+            found = runtimes.load(graph, "onnxruntime")(arrays)["logits"]
             np.testing.assert_allclose(
                 found, model(packing.pack_one(inputs))["logits"], atol=tolerance
             )
-        if tolerance < 0.1:
-            onnx_model.quantize(str(tmp_path))

@@ -12,7 +12,7 @@ from bert_tf.batching.batch_types import BatchLayout
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.pretraining.streams import Stream
 from bert_tf.pretraining.survey import Lengths
 from bert_tf.runtime.devices import Devices

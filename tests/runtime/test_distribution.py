@@ -11,7 +11,7 @@ from bert_tf import UserError
 from bert_tf.batching import batches
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.runtime.devices import connect
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.tasks.classification.task import Classification

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from bert_tf.text.plain_windows import join, pad
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bert_tf
 from bert_tf import Index, UserError, storage
-from bert_tf.export.options import ServerOptions
 from bert_tf.search import passages, store
 from bert_tf.search.embedder import Embedder
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
 from bert_tf.server.app import create_app
+from bert_tf.server.options import ServerOptions
+from bert_tf.text.windows import join, model_inputs, pad, stack
 from tests.support import ROOT, assert_same_answers, run
 
 FAQ = ROOT / "tests/data/faults/faq.csv"
@@ -283,12 +283,45 @@ def test_a_reranker_of_an_older_release_is_traced_or_warned_of(faq, tmp_path, ca
     texts = map(tokenizer.encode, ("the red kettle", "Where is my parcel?"))
     window = join(*texts, tokenizer.vocabulary)
     record = tf.train.Example()
-    for name, values in (pad([window]) | {"label_ids": [[0]]}).items():
+    for name, values in (pad(model_inputs(stack([[window]]))) | {"label_ids": [[0]]}).items():
         record.features.feature[name].int64_list.value.extend(values[0])
     with tf.io.TFRecordWriter(str(model / "train.tf_record")) as writer:
         writer.write(record.SerializeToString())
     faq.evaluate(asked, reranker=f"{model}/")  # Under another name, it is opened again.
     assert "1 of 2 rows are also training rows" in caplog.text
+
+
+def test_an_index_holds_an_onnx_export_as_it_was(pretrained, folder, tmp_path):
+    export = tmp_path / "export"
+    run("export", model_dir=pretrained, export_dir=export, format="onnx")
+    index = bert_tf.build_index(FAQ, export)
+    index.save(tmp_path / "index")
+    run("search", index_dir=tmp_path / "index", remove="F1", init_checkpoint=export)
+    stored = (json.loads((f / "index.json").read_text()) for f in (folder, tmp_path / "index"))
+    assert [values["format_version"] for values in stored] == [2, 3]
+    for model, options, message in (
+        (export, {"pooling": "max"}, "exported with --pooling=mean"),
+        (RELEASE / "onnx", {}, "gives no sentence vectors"),
+    ):
+        with pytest.raises(UserError, match=message):
+            bert_tf.build_index(FAQ, model, **options)
+
+    (export / "1/model.onnx").write_bytes(b"another")
+    with pytest.raises(UserError, match="has changed since it was opened"):
+        index.save(tmp_path / "second")
+    shutil.rmtree(export)
+    assert Index.open(tmp_path / "index").search(["where is my parcel?"], 1)[0][0]["id"] == "F2"
+
+
+@pytest.mark.slow
+def test_a_saved_model_reranks_too(faq, tmp_path):
+    model = shutil.copytree(RELEASE / "regression", tmp_path / "model")
+    stored = json.loads((model / "bert_tf.json").read_text())
+    stored["task"]["takes_pairs"] = True
+    (model / "bert_tf.json").write_text(json.dumps(stored))
+    run("export", model_dir=model, export_dir=tmp_path / "served")
+    found, expected = (faq.search(["red"], reranker=m) for m in (tmp_path / "served", model))
+    assert_same_answers(found, expected)
 
 
 def test_duplicates_are_listed_in_pairs(faq, capsys, tmp_path):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from bert_tf.inference.signatures import TEXTS, Signature
 from bert_tf.server.batcher import BATCH, SHORT, Batcher
-from bert_tf.server.signatures import TEXTS, Signature
 
 BATCHER = Batcher()
 

@@ -14,13 +14,12 @@ from selenium.webdriver.support.wait import WebDriverWait
 from werkzeug.serving import make_server
 
 import bert_tf
-from bert_tf.export.options import ServerOptions
-from bert_tf.inference.interface import Predictor
+from bert_tf.inference.predictor import Predictor
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
 from bert_tf.server import page
 from bert_tf.server.app import create_app
-from bert_tf.server.served import Served
+from bert_tf.server.options import ServerOptions
 from bert_tf.tasks.classification.task import Classification
 from tests.browsing import on_a_phone, texts_in
 from tests.support import ROOT
@@ -90,7 +89,7 @@ def test_a_classifier_shows_its_own_answer_and_why(browser, tmp_path):
         assert texts_in(browser, ".explanation .text") == [TEXT]
         assert "red" in texts_in(browser, "mark")
         ask(browser, "red " * 500)
-        assert "has 500 word pieces, and the model read only" in texts_in(browser, ".warning")[0]
+        assert "has 500 tokens, and the model read only" in texts_in(browser, ".warning")[0]
     for body in ({}, {"texts": [1]}, {"texts": ["a"] * 3}, {"texts": ["a " * 20_000]}):
         assert app.test_client().post("/page/explain", json=body).status_code == 400
 
@@ -166,14 +165,12 @@ def test_vectors_are_compared(browser, pretrained):
         (
             {"truncation": "tail"},
             ["red " * 7],
-            "7 word pieces, and the model read only the last 6.",
+            "7 tokens, and the model read only the last 6.",
         ),
-        ({"takes_pairs": True}, ["red " * 3, "old " * 3], "6 word pieces, and the model read 5."),
+        ({"takes_pairs": True}, ["red " * 3, "old " * 3], "6 tokens, and the model read 5."),
     ],
 )
 def test_the_note_on_what_was_not_read(settings, texts, note, micro_tokenizer):
-    predictor = Predictor()
-    predictor.task = Classification("ab", max_seq_length=8, **settings)
-    predictor.tokenizer = micro_tokenizer
-    found = page.unread(Served(predictor, {}, None, ""), texts)
+    task = Classification("ab", max_seq_length=8, **settings)
+    found = page.unread(Predictor(task, micro_tokenizer, None), texts)
     assert [note in one for one in found] == [True] * bool(note)

@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from selenium.webdriver.support.wait import WebDriverWait
 
 import bert_tf
-from bert_tf.export.options import ServerOptions
 from bert_tf.server.app import create_app
+from bert_tf.server.options import ServerOptions
 from tests.support import ROOT, assert_same_answers, command_line, environment
 
 ONNX = ROOT / "tests/data/release_1/int8"

@@ -10,11 +10,12 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.checkpoints.tf1 import bundle
-from bert_tf.inference.interface import answer_rows
+from bert_tf.inference.predictor import answer_rows
 from bert_tf.readers import tagged
 from bert_tf.readers.label_lists import read_label_list
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.tags import to_bio
+from bert_tf.runtime.runner import on_token_ids
 from bert_tf.tasks.encoding import encode
 from bert_tf.tasks.options import LabelOptions
 from bert_tf.tasks.splits import encode_split
@@ -129,7 +130,7 @@ def test_a_forks_tagger_gives_its_own_tags(
     examples = tagged.read(str(tmp_path / "words.txt"), TableOptions(), False)
     found = predictor.task.word_tags(examples, predictor.answer(examples, 2))[0]
     assert found == to_bio(tags)
-    ours = predictor.network(*given.astype("i"))["logits"][0, : len(ids)]
+    ours = on_token_ids(predictor.model)(*given.astype("i"))["logits"][0, : len(ids)]
     np.testing.assert_allclose(ours, logits[: len(ids)], atol=1e-4)
     with pytest.raises(UserError, match="has a head with 7 classes, not 5"):
         bert_tf.load(path, labels=LABELS[1:])

@@ -9,8 +9,8 @@ import pytest
 import bert_tf
 from bert_tf import UserError
 from bert_tf.errors import Interrupted
-from bert_tf.export.options import ServerOptions
 from bert_tf.server.app import create_app
+from bert_tf.server.options import ServerOptions
 from bert_tf.training.history import History
 from tests.support import (
     assert_same_answers,

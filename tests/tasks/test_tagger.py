@@ -5,7 +5,7 @@ import pytest
 
 import bert_tf
 from bert_tf import Example, UserError
-from bert_tf.inference.interface import answer_rows
+from bert_tf.inference.predictor import answer_rows
 from bert_tf.readers import tagged, tags
 from bert_tf.readers.options import TableOptions
 from bert_tf.tasks.encoding import encode

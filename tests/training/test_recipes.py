@@ -8,7 +8,7 @@ from bert_tf import Example, UserError
 from bert_tf.batching import packing_ops
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.inference.loading import build_model
+from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.learning import divergence

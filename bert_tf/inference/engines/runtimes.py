@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from bert_tf.errors import UserError
-from bert_tf.inference.interface import Arrays
+from bert_tf.inference.networks import Arrays
 
-Network = Callable[[Arrays], Arrays]  # Several threads may call it at once.
-ONNXRUNTIME, OPENVINO = "onnxruntime", "openvino"
+Session = Callable[[Arrays], Arrays]  # It runs one batch. Several threads may call it at once.
+ONNXRUNTIME = "onnxruntime"
+OPENVINO = "openvino"
 
 
 def is_installed(module: str) -> bool:
@@ -21,14 +22,14 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def require(engine: str, *others: str) -> None:
-    if missing := [module for module in (engine, *others) if not is_installed(module)]:
-        packages = " ".join(dict.fromkeys(missing))
-        raise UserError(f"{missing[0]} is not installed. Run: pip install {packages}")
+def require(*modules: str) -> None:
+    missing = [module for module in dict.fromkeys(modules) if not is_installed(module)]
+    if missing:
+        raise UserError(f"{missing[0]} is not installed. Run: pip install {' '.join(missing)}")
 
 
 def import_openvino() -> Any:
-    """Older releases report their import whatever the environment says, if they find the sender."""
+    """Hides its telemetry package, which older releases use whatever the environment says."""
     hides = "openvino_telemetry" not in sys.modules
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     try:
@@ -38,7 +39,7 @@ def import_openvino() -> Any:
             del sys.modules["openvino_telemetry"]
 
 
-def load(model: str | bytes, engine: str, bfloat16: bool = False, briefly: bool = False) -> Network:
+def load(model: str | bytes, engine: str, bfloat16: bool = False, briefly: bool = False) -> Session:
     """From a local file, or its bytes. Only with `bfloat16` may an engine compute in that type.
 
     `briefly` leaves the weights as they are stored, which loads sooner and runs more slowly.
@@ -49,17 +50,19 @@ def load(model: str | bytes, engine: str, bfloat16: bool = False, briefly: bool 
 
 def _threads() -> int:
     """0 leaves it to the engine. ONNX Runtime by itself ignores which cores a process may use."""
-    if (named := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+    named = os.environ.get("OMP_NUM_THREADS", "")
+    if named.isdecimal():
         return int(named)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
     return allowed if allowed != os.cpu_count() else 0
 
 
-def _on_onnxruntime(model: str | bytes, briefly: bool) -> Network:
+def _on_onnxruntime(model: str | bytes, briefly: bool) -> Session:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, _threads()
+    options.log_severity_level = 4  # Only fatal errors. The others are raised.
+    options.intra_op_num_threads = _threads()
     options.add_session_config_entry("session.disable_prepacking", str(int(briefly)))
     session = onnxruntime.InferenceSession(
         model,
@@ -71,7 +74,7 @@ def _on_onnxruntime(model: str | bytes, briefly: bool) -> Network:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def _on_openvino(model: str | bytes, bfloat16: bool) -> Network:
+def _on_openvino(model: str | bytes, bfloat16: bool) -> Session:
     core = import_openvino().Core()
     bfloat16 &= "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     settings = {
@@ -85,7 +88,8 @@ def _on_openvino(model: str | bytes, bfloat16: bool) -> Network:
     names = [
         output.get_node().get_friendly_name().partition("/sink")[0] for output in graph.outputs
     ]
-    compiled, own = core.compile_model(graph, "CPU", settings), threading.local()
+    compiled = core.compile_model(graph, "CPU", settings)
+    own = threading.local()  # A request runs one batch at a time, so each thread has its own.
 
     def run(inputs: Arrays) -> Arrays:
         if not hasattr(own, "request"):

@@ -1,29 +1,30 @@
-"""The encoder and the usual heads as an ONNX graph, written for the engines' fused kernels.
+"""The encoder and the usual heads as an ONNX graph, written node by node.
+
+tf2onnx converts any model, so this second copy of the network must earn its place. It does so in
+int8: only here do we know which products to smooth and round, and the converter's graph ends up
+with a larger error, whichever tool quantizes it. Small models also run a quarter faster on ONNX
+Runtime. Base in float32 gains nothing. docs/performance.md has the race.
 
 As in `model/`, all but attention runs on the list of real tokens, and the last block computes only
 what the head reads. Axes: B windows, T their padded length, N real tokens, H hidden size, A heads,
 D = H / A. A list is [1, N, H], since ONNX Runtime has its integer kernels only for three axes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import onnx
 
+from bert_tf.inference.engines.graph_writer import GraphWriter
 from bert_tf.model import names
 from bert_tf.model.crf import CrfHead
 from bert_tf.model.heads import AnswerHead, ClassifierHead, EmbeddingHead, TaskModel, TokenHead
 from bert_tf.model.layers import MASKED_SCORE
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
-if TYPE_CHECKING:  # `can_write` is asked where the extra is missing too.
-    from bert_tf.inference.engines.graph import Graph
-
-_INT32 = 6  # ONNX's number for the type.
 BY_HEAD = "by_head"  # Starts the names of the products whose weights have three axes.
-_POOLED, _BY_TOKEN = (EmbeddingHead, ClassifierHead), (TokenHead, AnswerHead, CrfHead)
+_HEADS = EmbeddingHead, ClassifierHead, TokenHead, AnswerHead, CrfHead
 _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu": ("Gelu", {"approximate": "tanh"}),
     "gelu_erf": ("Gelu", {}),
@@ -34,10 +35,10 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 
 
 def can_write(model: TaskModel) -> bool:
-    return model.encoder.config.attention == "full" and type(model.head) in (*_POOLED, *_BY_TOKEN)
+    return model.encoder.config.attention == "full" and type(model.head) in _HEADS
 
 
-def write(model: TaskModel, graph: Graph) -> bytes:
+def write(model: TaskModel, graph: GraphWriter) -> bytes:
     head: Any = model.head
     encoder = _Encoder(model, graph)
     if isinstance(head, TokenHead):
@@ -48,14 +49,16 @@ def write(model: TaskModel, graph: Graph) -> bytes:
 
 
 class _Encoder:
-    def __init__(self, model: TaskModel, graph: Graph) -> None:
-        self.graph, self.config = graph, model.encoder.config
+    def __init__(self, model: TaskModel, graph: GraphWriter) -> None:
+        self.graph = g = graph
+        self.config = model.encoder.config
         self._weights: Mapping[str, Any] = names.encoder_weights(model.encoder)
-        self.heads, self.size = self.config.num_attention_heads, self.config.hidden_size
+        self.heads = self.config.num_attention_heads
+        self.size = self.config.hidden_size
         self.ids, mask, self.segments = map(graph.input, TOKEN_INPUTS)
-        g, self.shape = graph, graph.Shape(mask)
+        self.shape = g.Shape(mask)
         self.is_real = g.Greater(mask, np.int32(0))
-        real = g.Reshape(g.Cast(self.is_real, to=_INT32), [-1])
+        real = g.Reshape(g.Cast(self.is_real, to=onnx.TensorProto.INT32), [-1])
         self.places = g.NonZero(real)  # [1, N]
         ranks = g.Max(g.Sub(g.CumSum(real, 0), np.int32(1)), np.int32(0))
         self.ranks = g.Reshape(ranks, self.shape)  # [B, T]. Padding points at a real token.
@@ -72,8 +75,11 @@ class _Encoder:
         return self.graph.Gather(tokens, self.graph.Gather(self.ranks, 0, axis=1), axis=1)
 
     def encode(self, only_firsts: bool) -> str:
-        config, tokens = self.config, self._embeddings()
-        count, bias = config.num_hidden_layers, self.graph.Unsqueeze(self.bias, [1, 2])
+        """The last layer's tokens, [1, N, H]; or with `only_firsts` each window's [CLS]."""
+        config = self.config
+        count = config.num_hidden_layers
+        tokens = self._embeddings()
+        bias = self.graph.Unsqueeze(self.bias, [1, 2])
         for number in range(count):
             scope = f"bert/encoder/layer_{number * config.num_blocks // count}"
             tokens = self._block(tokens, scope, bias, only_firsts and number == count - 1)
@@ -86,39 +92,43 @@ class _Encoder:
 
     def _embeddings(self) -> str:
         g = self.graph
-        ids, segments = (
-            g.Gather(g.Reshape(v, [-1]), self.places) for v in (self.ids, self.segments)
-        )
+        ids = g.Gather(g.Reshape(self.ids, [-1]), self.places)
+        segments = g.Gather(g.Reshape(self.segments, [-1]), self.places)
         positions = g.Mod(self.places, g.Gather(self.shape, 1))
         tokens = g.rows(self.weight(names.WORD_EMBEDDINGS), ids)
-        if (table := self.weight(names.SEGMENT_EMBEDDINGS)) is not None:
+        table = self.weight(names.SEGMENT_EMBEDDINGS)
+        if table is not None:
             tokens = g.Add(tokens, g.Gather(table, segments) if len(table) > 1 else table[0])
         tokens = g.Add(tokens, g.Gather(self.weight(names.POSITION_EMBEDDINGS), positions))
-        if (table := self.weight("bert/embeddings/task_type_embeddings")) is not None:
+        table = self.weight("bert/embeddings/task_type_embeddings")
+        if table is not None:
             tokens = g.Add(tokens, table[0])
         tokens = self._norm(tokens, "bert/embeddings/LayerNorm")
         is_projected = self.config.embedding_size
         return self.linear(tokens, "bert/embeddings/projection") if is_projected else tokens
 
     def _block(self, tokens: str, scope: str, bias: str, only_firsts: bool) -> str:
-        g, before = self.graph, self.config.pre_layer_norm
-        first, second = f"{scope}/attention/output", f"{scope}/output"
-        inputs = self._norm(tokens, f"{first}/LayerNorm") if before else tokens
+        g = self.graph
+        norms_first = self.config.pre_layer_norm
+        first = f"{scope}/attention/output"
+        second = f"{scope}/output"
+        inputs = self._norm(tokens, f"{first}/LayerNorm") if norms_first else tokens
         if only_firsts:
-            tokens, context = self.firsts(tokens), self._attend_firsts(inputs, scope)
+            tokens = self.firsts(tokens)
+            context = self._attend_firsts(inputs, scope)
         else:
             context = self._attend(inputs, scope, bias)
         tokens = g.Add(self._dense(context, first), tokens)
-        tokens = tokens if before else self._norm(tokens, f"{first}/LayerNorm")
+        tokens = tokens if norms_first else self._norm(tokens, f"{first}/LayerNorm")
 
-        inputs = self._norm(tokens, f"{second}/LayerNorm") if before else tokens
+        inputs = self._norm(tokens, f"{second}/LayerNorm") if norms_first else tokens
         inner = self._dense(inputs, f"{scope}/intermediate")
         inner = activate(g, inner, self.config.hidden_act)
         tokens = g.Add(self._dense(inner, second), tokens)
-        return tokens if before else self._norm(tokens, f"{second}/LayerNorm")
+        return tokens if norms_first else self._norm(tokens, f"{second}/LayerNorm")
 
     def _projections(self, scope: str) -> dict[str, tuple[np.ndarray, Any]]:
-        """The query's holds the scale. Softmax ignores the key's bias."""
+        """The scores' scale goes into the query's weights. Softmax ignores the key's bias."""
         query, key, value = (f"{scope}/attention/self/{n}" for n in ("query", "key", "value"))
         scale = (self.size // self.heads) ** -0.5
         return {
@@ -128,7 +138,8 @@ class _Encoder:
         }
 
     def _attend(self, tokens: str, scope: str, bias: str) -> str:
-        g, by_head = self.graph, [0, 0, self.heads, self.size // self.heads]
+        g = self.graph
+        by_head = [0, 0, self.heads, self.size // self.heads]
         query, key, value = (
             g.Reshape(self.to_grid(projected, self.size), by_head)
             for projected in g.dense(tokens, self._projections(scope))
@@ -140,9 +151,12 @@ class _Encoder:
         return g.Gather(context, self.places)
 
     def _attend_firsts(self, tokens: str, scope: str) -> str:
-        """With one query a window, it is less work to take it through the keys' weights, and the
-        mixed tokens through the values', than to give every token a key and a value."""
-        g, split = self.graph, (self.size, self.heads, -1)
+        """Attention for [CLS] alone, without giving every token a key and a value.
+
+        The one query is multiplied by the keys' weights, and the mixed tokens by the values'.
+        """
+        g = self.graph
+        split = self.size, self.heads, -1
         (query, query_bias), (key, _), (value, value_bias) = self._projections(scope).values()
         grid = self.to_grid(tokens, self.size)  # [B, T, H]
 
@@ -168,16 +182,16 @@ class _Encoder:
         return self.graph.LayerNormalization(tokens, gamma, beta, epsilon=epsilon)
 
 
-def activate(g: Graph, values: str, name: str) -> str:
-    kind, attributes = _ACTIVATIONS[name]
-    return getattr(g, kind)(values, **attributes)
+def activate(g: GraphWriter, values: str, name: str) -> str:
+    op, attributes = _ACTIVATIONS[name]
+    return getattr(g, op)(values, **attributes)
 
 
-def _output(g: Graph, vectors: str, layer: Any) -> str:
+def _output(g: GraphWriter, vectors: str, layer: Any) -> str:
     return g.Add(g.MatMul(vectors, layer.kernel.numpy().T), layer.bias.numpy())
 
 
-def _pooled(pooling: Any, encoder: _Encoder, g: Graph) -> str:
+def _pooled(pooling: Any, encoder: _Encoder, g: GraphWriter) -> str:
     tokens = encoder.encode(only_firsts=not pooling.reads_all)
     if not pooling.reads_all:
         first = g.Squeeze(tokens, [0])
@@ -194,11 +208,13 @@ def _pooled(pooling: Any, encoder: _Encoder, g: Graph) -> str:
     return g.Squeeze(g.MatMul(g.Unsqueeze(g.Softmax(scores, axis=1), [1]), grid), [1])
 
 
-def _pooled_head(head: Any, encoder: _Encoder, g: Graph) -> None:
-    pooled, size = _pooled(head.pooling, encoder, g), encoder.size
+def _pooled_head(head: Any, encoder: _Encoder, g: GraphWriter) -> None:
+    pooled = _pooled(head.pooling, encoder, g)
+    size = encoder.size
     if not isinstance(head, ClassifierHead):
         if head.dense is not None:
-            kernel, size = head.dense.kernel.numpy(), head.dense.kernel.shape[1]
+            kernel = head.dense.kernel.numpy()
+            size = kernel.shape[1]
             pooled = g.Add(g.MatMul(pooled, kernel), head.dense.bias.numpy())
             pooled = activate(g, pooled, head.activation)
         g.output("pooled", pooled, "batch", size)
@@ -207,12 +223,13 @@ def _pooled_head(head: Any, encoder: _Encoder, g: Graph) -> None:
     for level in head.levels[1:]:
         levels.append(_output(g, g.Concat(pooled, g.Softmax(levels[-1], axis=1), axis=1), level))
     logits = g.Concat(*levels, axis=1)
-    if scale := head.scale:
-        logits = g.Add(g.Mul(logits, float(scale[1])), float(scale[0]))
+    if head.scale:
+        mean, deviation = map(float, head.scale)
+        logits = g.Add(g.Mul(logits, deviation), mean)
     g.output("logits", logits, "batch", sum(level.bias.shape[0] for level in head.levels))
 
 
-def _token_head(head: Any, encoder: _Encoder, g: Graph) -> None:
+def _token_head(head: Any, encoder: _Encoder, g: GraphWriter) -> None:
     classes = head.linear.bias.shape[0]
     logits = encoder.to_grid(_output(g, encoder.encode(only_firsts=False), head.linear), classes)
     logits = g.Where(g.Unsqueeze(encoder.is_real, [2]), logits, MASKED_SCORE)

@@ -1,18 +1,23 @@
 """Writes an ONNX graph as nested calls, with its dense layers in one of several precisions."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-OPSET, _IR_VERSION = 20, 9  # The first with Gelu.
+OPSET = 20  # The first with Gelu.
+_IR_VERSION = 9
 _SMOOTHING = 0.75  # How much of the activations' spread over the channels the weights take on.
 
 
-class Graph:
-    """A value is a name. `graph.Add(a, 1.0)` adds a node; what is not a name becomes a constant."""
+class GraphWriter:
+    """Each ONNX op is a method that adds a node, and returns the name of its output.
+
+    In `graph.Add(a, 1.0)`, `a` is such a name. Any other argument becomes a constant.
+    """
 
     def __init__(self) -> None:
         self.model = helper.make_model(
@@ -24,20 +29,20 @@ class Graph:
         self._graph = self.model.graph
         self._named: dict[str, Any] = {}  # Layers that share weights store them once.
 
-    def __getattr__(self, kind: str) -> Any:
+    def __getattr__(self, op: str) -> Any:
         def add(*inputs: Any, name: str | None = None, **attributes: Any) -> str:
             names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-            output = f"{name or kind}_{len(self._graph.node)}"
-            self._graph.node.append(helper.make_node(kind, names, [output], output, **attributes))
+            output = f"{name or op}_{len(self._graph.node)}"
+            self._graph.node.append(helper.make_node(op, names, [output], output, **attributes))
             return output
 
-        if not kind[0].isupper():
-            raise AttributeError(kind)
+        if not op[0].isupper():
+            raise AttributeError(op)
         return add
 
     def input(self, name: str) -> str:
-        kind = onnx.TensorProto.INT32
-        self._graph.input.append(helper.make_tensor_value_info(name, kind, ["batch", "length"]))
+        dtype = onnx.TensorProto.INT32
+        self._graph.input.append(helper.make_tensor_value_info(name, dtype, ["batch", "length"]))
         return name
 
     def output(self, name: str, value: str, *shape: int | str) -> None:
@@ -53,7 +58,7 @@ class Graph:
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
-    def once(self, name: str, make: Any) -> Any:
+    def once(self, name: str, make: Callable[[], Any]) -> Any:
         if name not in self._named:
             self._named[name] = make()
         return self._named[name]
@@ -67,14 +72,14 @@ class Graph:
 
     def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
         """The outputs of some layers of a block that read the same inputs, each [1, N, outputs]."""
-        products = (
-            (self.MatMul(inputs, self.once(name, lambda k=kernel: self.matrix(k))), bias)
-            for name, (kernel, bias) in layers.items()
-        )
-        return [value if bias is None else self.Add(value, bias) for value, bias in products]
+        outputs = []
+        for name, (kernel, bias) in layers.items():
+            product = self.MatMul(inputs, self.once(name, functools.partial(self.matrix, kernel)))
+            outputs.append(product if bias is None else self.Add(product, bias))
+        return outputs
 
 
-class BFloat16Graph(Graph):
+class BFloat16Writer(GraphWriter):
     """Its large matrices take half the room. An engine may also compute in this type."""
 
     def rows(self, table: np.ndarray, numbers: str) -> str:
@@ -87,7 +92,7 @@ class BFloat16Graph(Graph):
         return values.astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
 
 
-class MeasuringGraph(Graph):
+class MeasuringWriter(GraphWriter):
     """Also gives the lowest, highest and mean value of each channel that a dense layer reads."""
 
     def __init__(self) -> None:
@@ -97,12 +102,13 @@ class MeasuringGraph(Graph):
     def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
         reductions = self.ReduceMin, self.ReduceMax, self.ReduceMean
         values = [reduce(inputs, [1], keepdims=0) for reduce in reductions]
-        self.measured[name := f"measured_{len(self.measured)}"] = next(iter(layers))
+        name = f"measured_{len(self.measured)}"
+        self.measured[name] = next(iter(layers))
         self.output(name, self.Concat(*values, axis=0), len(values), f"{name}_channels")
         return super().dense(inputs, layers)
 
 
-class Int8Graph(Graph):
+class Int8Writer(GraphWriter):
     """Dense layers multiply 8-bit integers, on scales that the calibration's `measurements` fix.
 
     A few of BERT's channels are a hundred times the others. So each channel is first divided by a
@@ -116,38 +122,44 @@ class Int8Graph(Graph):
 
     def rows(self, table: np.ndarray, numbers: str) -> str:
         scales = _scales(table, 1, 127)[:, None]
-        whole = self.Gather(np.round(table / scales).astype(np.int8), numbers)
-        return self.Mul(self.Cast(whole, to=onnx.TensorProto.FLOAT), self.Gather(scales, numbers))
+        quantized = self.Gather(np.round(table / scales).astype(np.int8), numbers)
+        return self.Mul(
+            self.Cast(quantized, to=onnx.TensorProto.FLOAT), self.Gather(scales, numbers)
+        )
 
     def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
         lows, highs, means = np.stack(self._measurements[next(iter(layers))], axis=1)
-        low, high, mean = lows.min(axis=0), highs.max(axis=0), means.mean(axis=0)
+        low = lows.min(axis=0)
+        high = highs.max(axis=0)
+        mean = means.mean(axis=0)
         weights = np.max([_scales(kernel, 1, 1) for kernel, _ in layers.values()], axis=0)
         factors = np.maximum(np.maximum(-low, high), 1e-3) ** _SMOOTHING
         factors /= weights ** (1 - _SMOOTHING)
-        least, most = min((low / factors).min(), 0), max((high / factors).max(), 1e-6)
+        least = min((low / factors).min(), 0)
+        most = max((high / factors).max(), 1e-6)
         step = np.float32((most - least) / 255)
-        grid = step, np.uint8(round(-least / step))
-        whole = self.QuantizeLinear(self.Mul(inputs, 1 / factors), *grid)
+        zero_point = np.uint8(round(-least / step))
+        quantized = self.QuantizeLinear(self.Mul(inputs, 1 / factors), step, zero_point)
         outputs = []
         for name, (kernel, bias) in layers.items():
-            stored, shift = self.once(
-                name, lambda k=kernel: self._whole(k * factors[:, None], mean / factors)
-            )
+            quantize = functools.partial(self._quantize, kernel * factors[:, None], mean / factors)
+            stored, shift = self.once(name, quantize)
             # ONNX Runtime finds the pattern only if each product has both of these to itself.
             value = self.MatMul(
-                self.DequantizeLinear(whole, *grid), self.DequantizeLinear(*stored, axis=1)
+                self.DequantizeLinear(quantized, step, zero_point),
+                self.DequantizeLinear(*stored, axis=1),
             )
             outputs.append(value if bias is None else self.Add(value, bias - shift))
         return outputs
 
-    def _whole(self, kernel: np.ndarray, mean: np.ndarray) -> tuple[list[str], np.ndarray]:
+    def _quantize(self, kernel: np.ndarray, mean: np.ndarray) -> tuple[list[str], np.ndarray]:
         """The rounded kernel, and what rounding adds to its product with the mean input."""
         scales = _scales(kernel, 0, 63)  # Full-range weights overflow on CPUs without VNNI.
-        whole = np.round(kernel / scales).astype(np.int8)
-        parts = whole, scales, np.zeros(len(scales), np.int8)
-        return list(map(self.constant, parts)), mean @ (whole * scales - kernel)
+        quantized = np.round(kernel / scales).astype(np.int8)
+        parts = quantized, scales, np.zeros(len(scales), np.int8)
+        return list(map(self.constant, parts)), mean @ (quantized * scales - kernel)
 
 
 def _scales(values: np.ndarray, axis: int, steps: int) -> np.ndarray:
+    """The size of a step, if so many `steps` reach the largest value along the axis."""
     return np.maximum(np.abs(values).max(axis), 1e-8) / steps

@@ -1,15 +1,33 @@
-"""Decides whether what an export gives is what the model gives."""
+"""Decides whether an export or a conversion answers as its model does."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bert_tf.errors import UserError
-from bert_tf.inference.interface import Arrays
-from bert_tf.model.layers import MASKED_SCORE
+from bert_tf.inference.networks import Arrays
+from bert_tf.inference.predictor import Predictor
+from bert_tf.readers.example import Example
+from bert_tf.tasks.encoding import encode
+from bert_tf.tasks.numerics import MASKED_SCORE
+from bert_tf.tasks.task import Examples
+from bert_tf.text.vocabulary import Vocabulary
+from bert_tf.text.windows import Features
 
 TOLERANCE = 1e-5
+BATCH_SIZE = 8
+HARD_TEXTS = (
+    "",
+    "The ferry left at 6:45, didn't it?",
+    "房间很干净，服务也好！ＡＢＣ１２３…",
+    "Straße, ΟΔΟΣ, İstanbul, ﬁancé, x², cafe\u0301",
+    " soft\u00adhyphen\u200b zero\x00width\ufffd \u00a0no\u3000break\u2028line\t😀",
+    "한국어 かな [MASK] [SEP] ##ing",
+    "lanterns" * 25 + " " + "été" * 67,  # WordPiece's longest word, and one letter more.
+)
+_LONG_TEXT_WORDS = 1200
 _ROUNDING = 2e-6  # About how far two correct programs differ in a network's outputs.
 _NUDGES = 32
 
@@ -18,27 +36,59 @@ class Expected(NamedTuple):
     """The outputs of the model's network, and the step that turns them into answers."""
 
     outputs: Arrays
-    decode: Callable[[Arrays], Arrays]
+    decode: Callable[[Arrays], Mapping[str, np.ndarray]]
+
+    @classmethod
+    def of(cls, predictor: Predictor, windows: Features, examples: Examples) -> "Expected":
+        outputs = predictor.network.run(windows, BATCH_SIZE)
+        return cls(outputs, lambda outputs: predictor.task.decode(outputs, windows, examples))
 
     def answers(self) -> Arrays:
-        return self.decode(self.outputs)
+        return dict(self.decode(self.outputs))
 
-    def nudged_answers(self) -> list[Arrays]:
+    def nudged_answers(self) -> list[Mapping[str, np.ndarray]]:
         """What the model would answer if it rounded otherwise. Only a tie changes an answer."""
-        random, arrays = np.random.default_rng(0), self.outputs
+        random = np.random.default_rng(0)
 
         def nudged(values: np.ndarray) -> np.ndarray:
             noise = random.uniform(-1, 1, values.shape) * _ROUNDING * _scale_of(values)
             return (values + noise).astype(np.float32)
 
-        draws = ({name: nudged(v) for name, v in arrays.items()} for _ in range(_NUDGES))
-        return list(map(self.decode, draws))
+        return [
+            self.decode({name: nudged(values) for name, values in self.outputs.items()})
+            for _ in range(_NUDGES)
+        ]
+
+
+class Exam:
+    """Hard texts, and the answers that a model gives to them."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        task = predictor.task
+        self.texts = [*HARD_TEXTS, _long_text(predictor.tokenizer.vocabulary)]
+        pairs = [None] * len(self.texts) if task.takes_pairs is False else self.texts[::-1]
+        numbers = np.random.default_rng(0).normal(size=(len(pairs), len(task.number_columns)))
+        self.examples = [
+            Example(text, pair, numbers=tuple(row))
+            for text, pair, row in zip(self.texts, pairs, numbers, strict=True)
+        ]
+        self.windows = encode(task, predictor.tokenizer, self.examples)
+        self.expected = Expected.of(predictor, self.windows, self.examples)
+
+    def check(self, other: Predictor) -> None:
+        """Refuses another predictor whose token ids or answers differ."""
+        for text in self.texts:
+            if other.ids_of([text]) != self.predictor.ids_of([text]):
+                raise mismatch(f"the ids of {text[:40]!r}")
+        require_same(other.answer(self.examples, BATCH_SIZE), self.expected, "in predict")
 
 
 def require_same(found: Mapping[str, Any], expected: Expected, where: str) -> None:
     """Numbers must agree within the tolerance, and all else exactly, unless answers tie."""
-    answers, nudged = expected.answers(), list[Arrays]()
+    answers = expected.answers()
     require_well_formed(found, answers, where)
+    nudged = None  # They take time, and are seldom needed.
     for name, wanted in answers.items():
         limit = TOLERANCE * _scale_of(wanted)
         for row, (given, right) in enumerate(zip(found[name], wanted, strict=True)):
@@ -104,3 +154,18 @@ def _is_real(values: Any) -> bool:
 
 def _has_nan(values: np.ndarray) -> bool:
     return _is_real(values) and bool(np.isnan(values).any())
+
+
+def _long_text(vocabulary: Vocabulary) -> str:
+    """Of the model's own words in no order, so that no two of its windows are alike."""
+    ids = np.random.default_rng(0).integers(len(vocabulary), size=_LONG_TEXT_WORDS)
+    words = (vocabulary.text_of(number).strip() for number in ids)
+    return " ".join(filter(_has_one_split, words))
+
+
+def _has_one_split(word: str) -> bool:
+    """The tokenizer in a SavedModel has other versions of Unicode and of SentencePiece.
+
+    They may differ on rare scripts, and on a run of one letter, whose splits tie.
+    """
+    return word.isalnum() and max(word) < "\ua000" and not re.search(r"(.)\1\1", word)

@@ -5,7 +5,7 @@ import pytest
 
 from bert_tf import UserError, storage
 from bert_tf.readers.documents import Documents
-from bert_tf.search import duplicates, graph, store
+from bert_tf.search import duplicates, neighbours, store
 from bert_tf.search.contents import ROW, Contents
 from bert_tf.tasks.retrieval import unit
 
@@ -34,7 +34,7 @@ def reopened(contents, folder):
 
 @pytest.fixture
 def large(monkeypatch, tmp_path):
-    monkeypatch.setattr(graph, "EXACT_LIMIT", 500)
+    monkeypatch.setattr(neighbours, "EXACT_LIMIT", 500)
     return reopened(Contents.of(documents(range(1000), range(1000)), Numbers()), tmp_path / "a")
 
 
