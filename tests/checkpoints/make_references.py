@@ -1,16 +1,19 @@
-"""Runs in PyTorch's environment: `make_references.py FOLDER`.
+"""Runs in PyTorch's environment: `make_references.py FILE.npz`.
 
-Saves a random micro model of each case and head, as FOLDER/CASE/HEAD, and beside it what
-transformers computes for each text alone.
+For a random micro model of each case and head, it stores the config, the names and shapes in the
+file of weights, and what transformers computes for each text alone.
 """
 
 import json
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
 import transformers
+from drawn_weights import WORD_COLUMNS, draw
 
 SIZES = {"vocab_size": 400, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 USUAL = SIZES | {"intermediate_size": 24, "max_position_embeddings": 64, "layer_norm_eps": 1e-2}
@@ -82,12 +85,25 @@ def texts(case):
         )
 
 
-def randomised(model):
-    """The usual weights are so small that a wrong detail would hide."""
-    for name, weight in model.named_parameters():
-        is_scale = "norm" in name.lower() and name.endswith("weight")
-        weight.data = torch.randn_like(weight) * 0.3 + is_scale
-    return model.eval()
+def saved(model):
+    """The config and the weights, as transformers stores them."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        config = json.loads(Path(folder, "config.json").read_text())
+        return config, safetensors.numpy.load_file(Path(folder, "model.safetensors"))
+
+
+def randomise(model):
+    """Gives all that is needed to write the model's folder again."""
+    config, weights = saved(model)
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    shapes = {name: value.shape for name, value in weights.items() if name in parameters}
+    buffers = {name: value for name, value in weights.items() if name not in parameters}
+    drawn = draw(shapes)
+    for name, value in drawn.items():
+        parameters[name].copy_(torch.from_numpy(value))
+    np.testing.assert_equal(saved(model)[1], drawn | buffers)
+    return {"config": config, "shapes": shapes}, buffers
 
 
 def outputs_of(model, ids, segments):
@@ -103,18 +119,23 @@ def outputs_of(model, ids, segments):
     return found["logits" if "logits" in found else "last_hidden_state"][0]
 
 
-def save_networks(root):
+def save_references(path):
+    arrays, models = {}, {}
     for case, (model_type, settings) in CASES.items():
         for head, kind in HEADS.items():
             labels = {"num_labels": 3} if head in ("classifier", "tagger") else {}
             config = transformers.AutoConfig.for_model(model_type, **settings, **labels)
             if (case, head) == ("xlnet", "words") or ("release" in case and head != "encoder"):
                 continue
-            model = randomised(kind.from_config(config))
-            model.save_pretrained(root / case / head)
-            found = [outputs_of(model, *text).numpy() for text in texts(case)]
-            np.savez(root / case / f"{head}.npz", *found)
-        (root / case / "texts.json").write_text(json.dumps(list(texts(case))))
+            model = kind.from_config(config).eval()
+            models[f"{case}/{head}"], buffers = randomise(model)
+            assert not buffers, (case, list(buffers))
+            for number, text in enumerate(texts(case)):
+                found = outputs_of(model, *text).numpy()
+                kept = found[:, WORD_COLUMNS] if head == "words" else found
+                arrays[f"{case}/{head}/{number}"] = kept
+    about = {"models": models, "texts": {case: list(texts(case)) for case in CASES}}
+    np.savez_compressed(path, about=json.dumps(about).encode(), **arrays)
 
 
 if __name__ == "__main__":
@@ -122,4 +143,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     with torch.no_grad():
-        save_networks(Path(sys.argv[1]))
+        save_references(sys.argv[1])

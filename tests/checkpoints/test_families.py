@@ -1,4 +1,4 @@
-"""Each family computes what transformers does. TORCH_PYTHON names a Python that has it."""
+"""Each family computes what transformers does."""
 
 import json
 import os
@@ -29,9 +29,10 @@ from bert_tf.tasks.table import learning_of
 from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Markers, Vocabulary
-from tests.support import needs_torch
+from tests import transformers_records
+from tests.checkpoints.drawn_weights import WORD_COLUMNS, draw
 
-pytestmark = [pytest.mark.slow, needs_torch]
+pytestmark = pytest.mark.slow
 CASES = [
     *("bert", "roberta", "xlm-roberta", "distilbert", "albert", "electra", "ernie", "nezha"),
     *("mpnet", "deberta", "deberta-v2", "deberta-v3", "xlnet", "longformer", "big_bird"),
@@ -46,11 +47,27 @@ LACKING = [("xlnet", "words"), ("big_bird", "answers")]
 PAIRS = [(case, head) for case in CASES for head in TASKS if (case, head) not in LACKING]
 
 
-@pytest.fixture(scope="module")
-def references(tmp_path_factory):
-    folder, script = tmp_path_factory.mktemp("families"), "make_references.py"
-    subprocess.check_call([os.environ["TORCH_PYTHON"], Path(__file__).with_name(script), folder])
-    return folder
+def record(path):
+    script = Path(__file__).with_name("make_references.py")
+    subprocess.check_call([os.environ["TORCH_PYTHON"], script, path])
+
+
+@pytest.fixture(scope="module", params=transformers_records.SOURCES)
+def references(request, tmp_path_factory):
+    """A folder with each model as CASE/HEAD, its outputs as CASE/HEAD.npz, and CASE/texts.json."""
+    root = tmp_path_factory.mktemp("families")
+    stored = np.load(transformers_records.path_of("families.npz", request.param, root, record))
+    about = json.loads(stored["about"].item())
+    for name, model in about["models"].items():
+        folder = root / name
+        folder.mkdir(parents=True)
+        (folder / "config.json").write_text(json.dumps(model["config"]))
+        weights = draw(model["shapes"])
+        safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        texts = about["texts"][folder.parent.name]
+        (folder.parent / "texts.json").write_text(json.dumps(texts))
+        np.savez(root / f"{name}.npz", *(stored[f"{name}/{n}"] for n in range(len(texts))))
+    return root
 
 
 def weights_of(folder, **options):
@@ -79,7 +96,8 @@ def test_logits_packed_and_padded(references, case, head, caplog):
     model = build_model(weights, TASKS[head](length), Devices(), ["cls/seq_"])
     for skip_padding, layout in ((True, packing.pack_one), (False, unpacked)):
         model.encoder.skip_padding = skip_padding
-        logits = model(layout(inputs))["masked_lm" if head == "words" else "logits"]
+        outputs = model(layout(inputs))
+        logits = outputs["masked_lm"][..., WORD_COLUMNS] if head == "words" else outputs["logits"]
         assert_matches(logits, references / case / f"{head}.npz")
     assert weights.tensors.keys() <= model.named_weights().keys()
     assert "unknown" not in caplog.text

@@ -1,7 +1,8 @@
-"""transformers opens our Hugging Face folders. TORCH_PYTHON names a Python that has it."""
+"""transformers opens our Hugging Face folders."""
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -20,10 +21,11 @@ from bert_tf.runtime.devices import Devices
 from bert_tf.runtime.runner import on_token_ids
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.text.windows import pad
+from tests import transformers_records
 from tests.export import micro_models
-from tests.support import copy_model, needs_torch, run
+from tests.support import ROOT, copy_model, needs_torch, run
 
-pytestmark = [pytest.mark.slow, needs_torch]
+pytestmark = pytest.mark.slow
 TEXT, PAIR = "Émile lifted the red kettle.", "Who lifted it?"
 
 
@@ -33,21 +35,32 @@ def opened_in_transformers(folders):
     return json.loads(subprocess.check_output(line))
 
 
-@pytest.fixture(scope="module")
-def opened(trained, pretrained, tagger_flags, tmp_path_factory):
+@pytest.fixture(scope="module", params=transformers_records.SOURCES)
+def opened(request, pretrained, tmp_path_factory):
     """For each kind of model: its run folder, and what transformers computed from its export."""
     scratch = tmp_path_factory.mktemp("transformers")
-    run("run_tagger", **tagger_flags | {"num_train_epochs": 1, "output_dir": scratch / "tagger"})
+    classifier = shutil.copytree(ROOT / "tests/data/release_1/single", scratch / "classifier")
+    metadata = classifier / "bert_tf.json"
+    metadata.write_text(metadata.read_text().replace('"shiny"', '"红"'))
     runs = {
-        "BertForSequenceClassification": trained,
-        "BertForTokenClassification": scratch / "tagger",
+        "BertForSequenceClassification": classifier,
+        "BertForTokenClassification": ROOT / "tests/data/release_1/tagger",
         "BertForQuestionAnswering": copy_model("squad", scratch / "squad"),
         "BertForPreTraining": pretrained,
     }
     for name, folder in runs.items():
         run("export", model_dir=folder, export_dir=scratch / name, format="huggingface")
-    results = opened_in_transformers(scratch / name for name in runs)
-    return {name: (folder, results[str(scratch / name)]) for name, folder in runs.items()}
+    exported = {name: transformers_records.contents_of(scratch / name) for name in runs}
+
+    def record(path):
+        found = opened_in_transformers(scratch / name for name in runs)
+        results = {name: found[str(scratch / name)] for name in runs}
+        path.write_text(json.dumps({"exported": exported, "results": results}) + "\n")
+
+    path = transformers_records.path_of("exports.json", request.param, scratch, record)
+    recorded = json.loads(path.read_text())
+    assert exported == recorded["exported"], "See tests/transformers_records.py."
+    return {name: (folder, recorded["results"][name]) for name, folder in runs.items()}
 
 
 def inputs_of(result):
@@ -101,6 +114,7 @@ def test_both_pre_training_heads(opened):
 
 
 @pytest.mark.large
+@needs_torch
 def test_every_familys_export_gets_our_probabilities_from_raw_text(tmp_path):
     """Run it with transformers 5 too, whose tokenizers give segment ids only when asked to."""
     families = [family for family in micro_models.FAMILIES if family != "nezha"]  # 5 lacks it.
@@ -118,6 +132,7 @@ def test_every_familys_export_gets_our_probabilities_from_raw_text(tmp_path):
 
 
 @pytest.mark.large
+@needs_torch
 def test_the_real_weights_of_five_relatives(tmp_path):
     """From raw text. transformers then gives the same from the smallest one's export."""
     names = [

@@ -1,4 +1,4 @@
-"""Ids equal those of transformers itself. TORCH_PYTHON names a Python that has it."""
+"""Ids equal those of transformers itself."""
 
 import json
 import os
@@ -13,10 +13,11 @@ import tensorflow as tf
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.export.ops.tokenizer import GraphTokenizer
 from bert_tf.text import windows
+from tests import transformers_records
 from tests.support import needs_torch
 from tests.text.hub_folders import FAMILIES, HARD_TEXTS, make, read, write_json
 
-pytestmark = [pytest.mark.slow, needs_torch]
+pytestmark = pytest.mark.slow
 PAIR = ["Ada lifted the red kettle.", "Who lifted it?"]
 TEXTS = [
     *(text for text in HARD_TEXTS if "[MASK]" not in text),  # To us, markers are plain text.
@@ -80,10 +81,10 @@ def assert_same(tokenizer, expected, in_ops=False):
         assert window.segments == segments
 
 
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    """Each folder as it was made, as transformers saves it with more tokens, and as we do."""
-    root, jobs = tmp_path_factory.mktemp("tokenizers"), {}
+def record(path):
+    """Each folder as it was made, and as transformers saves it with more tokens; and their ids."""
+    root, jobs = path.with_name("recording"), {}
+    root.mkdir()
     for name, (family, settings) in SETTINGS.items():
         folder = make(root / name, family, **settings)
         write_json(folder, config={"model_type": family, "vocab_size": 1000})
@@ -94,7 +95,22 @@ def results(tmp_path_factory):
     )
     size = len(read(make(root / "bert")).vocabulary)
     jobs[write_json(older, added_tokens={"[E1]": size, "covid": size + 1})] = {}
-    return root, in_transformers(jobs)
+    found = {folder.name: result for folder, result in in_transformers(jobs).items()}
+    for name in SETTINGS:
+        found[f"{name}.out"]["files"] = transformers_records.contents_of(root / f"{name}.out")
+        shutil.rmtree(root / f"{name}.out")
+        shutil.rmtree(root / f"{name}.ours")
+    write_json(root, results=found)
+    shutil.make_archive(str(path).removesuffix(".tar.xz"), "xztar", root)
+
+
+@pytest.fixture(scope="module", params=transformers_records.SOURCES)
+def results(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp("tokenizers")
+    path = transformers_records.path_of("tokenizers.tar.xz", request.param, root, record)
+    shutil.unpack_archive(path, root)
+    found = json.loads((root / "results.json").read_text())
+    return root, {root / name: result for name, result in found.items()}
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -107,6 +123,9 @@ def test_a_folder_is_read_as_transformers_reads_it(results, name):
 @pytest.mark.parametrize("name", SETTINGS)
 def test_transformers_reads_what_we_write(results, name):
     root, expected = results
+    written = exported(root / name, special_tokens=SPECIAL)
+    found = transformers_records.contents_of(written)
+    assert found == expected[written]["files"], "See tests/transformers_records.py."
     for suffix in ("ours", "out"):
         assert_same(read(root / f"{name}.{suffix}"), expected[root / f"{name}.out"])
 
@@ -117,6 +136,7 @@ def test_added_tokens_in_the_older_files(results):
 
 
 @pytest.mark.large
+@needs_torch
 def test_published_tokenizers(tmp_path):
     patterns = ["config.json", "tokenizer*.json", "vocab.*", "merges.txt", "*.model", "special*"]
     folders = []
