@@ -8,6 +8,7 @@ without it.
 
 import dataclasses
 import hashlib
+import math
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,26 +44,30 @@ class Bookmarks:
     about: str  # What decides the chunks, beyond what the stream says of itself.
     checkpoint_steps: int
     steps_before: int = 0  # How many steps the run had made at the stream's start.
-    tokens_apart: int = 1 << 26  # Some seconds of reading.
+    tokens_apart: int = 1 << 26  # Between two bookmarks. It takes some seconds to read so many.
 
     def open(
         self, chunks_from: Callable[[int], tf.data.Dataset], first: int, chunking: Chunking
     ) -> tf.data.Dataset:
         """The same as `chunks_from(first)`, which is endless."""
-        apart = -(-self.tokens_apart // chunking.tokens)
+        apart = math.ceil(self.tokens_apart / chunking.tokens)  # In chunks.
         about = f"{_VERSION} {tf.__version__} {self.about} {chunking}"
         key = hashlib.sha256(about.encode()).hexdigest()
         name = os.path.join(self.folder, f"host{chunking.host}-")
         found = [_read(f"{name}{slot}", key) for slot in range(_SLOTS)]
         behind = [mark for mark in found if mark and mark.chunk <= first]
-        # With none, it enters one chunk early, so as to leave a bookmark at `first` for next time.
-        is_far = not behind and first > apart
-        start = max(behind, default=_Bookmark(first - is_far, first - is_far))
-        if is_far and chunking.host == 0:
+        lacks_bookmark = not behind and first > apart
+        if behind:
+            start = max(behind)
+        elif lacks_bookmark:  # It enters one chunk early, so as to leave a bookmark at `first`.
+            start = _Bookmark(first - 1, first - 1)
+        else:
+            start = _Bookmark(first, first)
+        if lacks_bookmark and chunking.host == 0:
             logging.info("There is no bookmark, so the earlier steps' records are read once more.")
         chunks = chunks_from(start.origin)
         # The bookmarks that lead up to one checkpoint overwrite each other, so the last one stays.
-        period = -(-apart * chunking.steps // self.checkpoint_steps) * self.checkpoint_steps
+        period = math.ceil(apart * chunking.steps / self.checkpoint_steps) * self.checkpoint_steps
 
         def from_start(_: tf.Tensor) -> tf.data.Dataset:
             iterator = iter(chunks)
@@ -71,7 +76,7 @@ class Bookmarks:
 
             def chunk(number: tf.Tensor) -> Any:
                 is_due = (number % apart == 0) & (number > start.chunk)
-                is_due |= (number == first) & is_far
+                is_due |= (number == first) & lacks_bookmark
                 slot = -(-(self.steps_before + number * chunking.steps) // period) % _SLOTS
                 prefix = tf.strings.join([name, tf.as_string(slot)])
                 tf.cond(

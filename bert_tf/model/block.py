@@ -20,7 +20,8 @@ class Block(PrebuiltLayer):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.config, self.heads = config, config.num_attention_heads
+        self.config = config
+        self.heads = config.num_attention_heads
         size, inner = config.hidden_size, config.intermediate_size
         self.depth = size // self.heads
         self.scale = self.depth**-0.5
@@ -29,7 +30,8 @@ class Block(PrebuiltLayer):
             for name in ("query", "key", "value", "output")
         )
         self.attention_norm = LayerNorm(size, config.layer_norm_eps, dtype=self.dtype_policy)
-        self.intermediate, self.output_dense = self._dense(size, inner), self._dense(inner, size)
+        self.intermediate = self._dense(size, inner)
+        self.output_dense = self._dense(inner, size)
         self.output_norm = LayerNorm(size, config.layer_norm_eps, dtype=self.dtype_policy)
 
     @classmethod
@@ -51,20 +53,21 @@ class Block(PrebuiltLayer):
     ) -> tuple[Tensor, Tensor]:
         """Returns the new tokens, or just those at `read`, and the attention probabilities."""
         seeds = split_seed(seed, 3)
-        rate, before = self.config.hidden_dropout_prob, self.config.pre_layer_norm
+        dropout_rate = self.config.hidden_dropout_prob
+        norms_first = self.config.pre_layer_norm
 
-        inputs = self.attention_norm(tokens) if before else tokens
+        inputs = self.attention_norm(tokens) if norms_first else tokens
         context, attention = self._attend(inputs, layout, seeds[0])
         if read is not None:
             tokens, context = native.gather(tokens, read), native.gather(context, read)
-        tokens += dropout(self.attention_output(context), rate, seeds[1])
-        tokens = tokens if before else self.attention_norm(tokens)
+        tokens += dropout(self.attention_output(context), dropout_rate, seeds[1])
+        tokens = tokens if norms_first else self.attention_norm(tokens)
 
-        inputs = self.output_norm(tokens) if before else tokens
+        inputs = self.output_norm(tokens) if norms_first else tokens
         activation = ACTIVATIONS[self.config.hidden_act]
         inner = (native.fused(activation) if fuse else activation)(self.intermediate(inputs))
-        tokens += dropout(self.output_dense(inner), rate, seeds[2])
-        return tokens if before else self.output_norm(tokens), attention
+        tokens += dropout(self.output_dense(inner), dropout_rate, seeds[2])
+        return tokens if norms_first else self.output_norm(tokens), attention
 
     def _attend(
         self, tokens: Tensor, layout: TokenLayout, seed: Tensor | None

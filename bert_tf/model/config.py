@@ -11,11 +11,12 @@ from absl import logging
 from bert_tf import storage
 from bert_tf.errors import UserError
 
-# "gelu" is the tanh form, as in the original. It rejects "gelu_erf", as it should.
+# "gelu" is the tanh form, as in Google's BERT code. That code rejects "gelu_erf", as it should.
 ACTIVATIONS = ("gelu", "gelu_erf", "relu", "tanh", "linear")
-# The original ignores keys it does not know, so pre-LayerNorm is written where it will notice.
+# Google's code ignores unknown keys but rejects an unknown activation. So a network that it would
+# compute wrongly is marked by a suffix to the name of its activation.
 PRE_LAYER_NORM = "+pre_layer_norm"
-FORMAT_2 = "+format_version_2"  # Likewise for all the fields that came with that version.
+FORMAT_2 = "+format_version_2"  # For any of the fields that came with that version.
 LIMITS = {
     "vocab_size": 2_000_000,
     "hidden_size": 16_384,
@@ -46,7 +47,7 @@ _OPTIONAL_SIZES = (
     "conv_kernel_size",
     "block_size",
 )
-# Google's releases have these keys. The original reads none of them.
+# Google's releases have these keys. Their code reads none of them.
 UNUSED_KEYS = (
     "directionality",
     "pooler_fc_size",
@@ -55,7 +56,7 @@ UNUSED_KEYS = (
     "pooler_size_per_head",
     "pooler_type",
 )
-# The keys by which forks of the original ask for another network, and the values that do not.
+# The keys by which forks of Google's code ask for another network, and the values that do not.
 _FORKS = {"ln_type": "postln", "is_decoder": False, "inner_group_num": 1}
 # Google's ALBERT releases have these, and their code reads none of them.
 UNUSED_ALBERT_KEYS = (
@@ -74,7 +75,7 @@ def _since(version: int, default: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The network's dimensions, with the original's names and defaults; then its variants."""
+    """The network's dimensions, with Google's names and defaults; then its variants."""
 
     vocab_size: int
     hidden_size: int = 768
@@ -106,32 +107,38 @@ class BertConfig:
     transform_act: str | None = _since(2, None)  # In the masked-word head, if not hidden_act.
 
     def __post_init__(self) -> None:
-        added = self.additions.keys()
-        for key, limit in (LIMITS | dict.fromkeys(added & _OPTIONAL_SIZES, 65_536)).items():
-            least = 0 if key == "type_vocab_size" and self.family != "bert" else 1
-            if type(value := getattr(self, key)) is not int or not least <= value <= limit:
-                raise UserError(f"{key} is {value!r}. Use a whole number from 1 to {limit:,}.")
-        for key in (*_FRACTIONS, *added & {"classifier_dropout", "layer_norm_eps"}):
-            if not isinstance(value := getattr(self, key), int | float) or not 0 <= value < 1:
-                raise UserError(f"{key} is {value!r}. Use a number from 0 to below 1.")
-        for key in ("hidden_act", *added & {"pooler_act", "transform_act", "attention"}):
-            choices = tuple(ATTENTIONS) if key == "attention" else ACTIVATIONS
-            if (value := getattr(self, key)) not in choices:
-                raise UserError(f"{key} is {value!r}. Use {', '.join(choices)}.")
-        if missing := [key for key in ATTENTIONS[self.attention] if key not in added]:
-            raise UserError(f"{self.attention} attention needs {' and '.join(missing)}. Set it.")
-        if (widths := self.attention_window) is not None:
-            widths = tuple(widths) if isinstance(widths, list | tuple) else (widths,)
-            if not widths or any(type(w) is not int or w < 2 or w % 2 for w in widths):
-                raise UserError(f"attention_window is {widths}. Use even numbers above 0.")
-            object.__setattr__(
-                self, "attention_window", widths[:1] if len({*widths}) == 1 else widths
-            )
+        self._check_numbers()
+        self._check_choices()
+        if self.attention_window is not None:
+            object.__setattr__(self, "attention_window", _window_widths(self.attention_window))
         if self.hidden_size % self.num_attention_heads:
             raise UserError(
                 f"hidden_size {self.hidden_size} must be a multiple of "
                 f"num_attention_heads {self.num_attention_heads}."
             )
+
+    def _check_numbers(self) -> None:
+        added = self.additions.keys()
+        for key, limit in (LIMITS | dict.fromkeys(added & _OPTIONAL_SIZES, 65_536)).items():
+            value = getattr(self, key)
+            least = 0 if key == "type_vocab_size" and self.family != "bert" else 1
+            if type(value) is not int or not least <= value <= limit:
+                raise UserError(f"{key} is {value!r}. Use a whole number from 1 to {limit:,}.")
+        for key in (*_FRACTIONS, *added & {"classifier_dropout", "layer_norm_eps"}):
+            value = getattr(self, key)
+            if not isinstance(value, int | float) or not 0 <= value < 1:
+                raise UserError(f"{key} is {value!r}. Use a number from 0 to below 1.")
+
+    def _check_choices(self) -> None:
+        added = self.additions.keys()
+        for key in ("hidden_act", *added & {"pooler_act", "transform_act", "attention"}):
+            value = getattr(self, key)
+            choices = tuple(ATTENTIONS) if key == "attention" else ACTIVATIONS
+            if value not in choices:
+                raise UserError(f"{key} is {value!r}. Use {', '.join(choices)}.")
+        missing = [key for key in ATTENTIONS[self.attention] if key not in added]
+        if missing:
+            raise UserError(f"{self.attention} attention needs {' and '.join(missing)}. Set it.")
 
     @property
     def word_size(self) -> int:
@@ -166,9 +173,12 @@ class BertConfig:
 
     @property
     def additions(self) -> dict[str, Any]:
-        """The fields that the original lacks, where they are in use."""
-        added = (field for field in dataclasses.fields(self) if field.metadata)
-        return {f.name: value for f in added if (value := getattr(self, f.name)) != f.default}
+        """The fields that Google's code lacks, where they are in use."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.metadata and getattr(self, field.name) != field.default
+        }
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], origin: str = "config") -> Self:
@@ -177,8 +187,10 @@ class BertConfig:
         quiet = [*names, *UNUSED_KEYS, *UNUSED_ALBERT_KEYS, "use_relative_position"]
         check_settings(values, origin, _FORKS, quiet)
         known: dict[str, Any] = {"vocab_size": None}
-        known |= _NEZHA if values.get("use_relative_position") else {}
-        known |= {"family": "albert"} if values.get("num_hidden_groups") else {}
+        if values.get("use_relative_position"):
+            known |= _NEZHA
+        if values.get("num_hidden_groups"):
+            known["family"] = "albert"
         known |= {name: values[name] for name in names if name in values}
         if "family" not in known and known.get("embedding_size") == known.get("hidden_size"):
             known.pop("embedding_size", None)  # Forks give it even when they project nothing.
@@ -210,18 +222,28 @@ class BertConfig:
         storage.write_text(path, json.dumps(self.to_dict(), indent=2, sort_keys=True) + "\n")
 
 
+def _window_widths(given: Any) -> tuple[int, ...]:
+    """One width for each layer, or a single one if all are the same."""
+    widths = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not widths or any(type(width) is not int or width < 2 or width % 2 for width in widths):
+        raise UserError(f"attention_window is {widths}. Use even numbers above 0.")
+    return widths[:1] if len(set(widths)) == 1 else widths
+
+
 def check_settings(
     values: Mapping[str, Any], origin: str, required: Mapping[str, Any], known: Collection[str]
 ) -> None:
     """Refuses a setting that is not as `required`, and warns of those that are not `known`."""
     for key, expected in required.items():
-        if (value := values.get(key, expected)) != expected and (value or expected):
+        value = values.get(key, expected)
+        if value != expected and (value or expected):  # False, 0 and null all mean the same.
             remedy = f"with {key} {json.dumps(expected)}" if expected else "without it"
             raise UserError(
                 f"{origin}: {key} is {json.dumps(value):.80}, which bert-tf does not compute. Use "
                 f"a model {remedy}."
             )
-    if unknown := sorted(values.keys() - {*required, *known}):
+    unknown = sorted(values.keys() - {*required, *known})
+    if unknown:
         logging.warning(
             f"{origin}: ignoring the unknown settings {', '.join(unknown)}. If the code that made "
             "this model reads them, its answers may differ from ours."

@@ -38,11 +38,11 @@ def log_likelihood(logits: Any, transitions: Any, is_real: Any, labels: Any, is_
     """Of the known labels of each window, [W]. Where a label is not known, any class may stand."""
     is_other = ops.arange(logits.shape[2]) != ops.expand_dims(labels, 2)
     agreeing = ops.where(is_other & ops.expand_dims(is_known, 2), MASKED_SCORE, logits)
-    some, every = (
-        ops.logsumexp(_forward(scores, transitions, is_real, ops.logsumexp)[-1], axis=1)
-        for scores in (agreeing, logits)
-    )
-    return some - every
+
+    def log_sum_of_paths(scores: Any) -> Any:
+        return ops.logsumexp(_forward(scores, transitions, is_real, ops.logsumexp)[-1], axis=1)
+
+    return log_sum_of_paths(agreeing) - log_sum_of_paths(logits)
 
 
 def best_path(logits: Any, transitions: Any, is_real: Any) -> Any:

@@ -24,17 +24,21 @@ class CustomHead(Head):
     ) -> None:
         """`labels` are those of two windows, on which the layer is built and checked."""
         super().__init__(dtype="float32")
-        self.layer, self.number_count, self.rate = layer_type(outputs), numbers, rate
-        self._states: list[Any] = []
+        self.layer = layer_type(outputs)
+        self.number_count = numbers
+        self.rate = rate
+        self._states: list[Any] = []  # Those of the layer's random generators.
         labels = ops.convert_to_tensor(labels)
         encoded = {
             "pooled_output": ops.zeros([2, size]),
             "sequence_output": ops.zeros([2, 6, size]),
         }
         batch = {"is_real": ops.ones([2, 5], "int32"), "numbers": ops.zeros([2, numbers])}
-        tried, name = self.call(encoded, batch | {"label_ids": labels}), layer_type.__name__
+        tried = self.call(encoded, batch | {"label_ids": labels})
+        name = layer_type.__name__
         for kind, shape in (("logits", (2, outputs)), ("losses", tuple(labels.shape))):
-            if (found := getattr(tried.get(kind), "shape", shape)) != shape:
+            found = getattr(tried.get(kind), "shape", shape)
+            if found != shape:
                 raise UserError(
                     f"For two rows, {name} gives {kind} of shape {found}. Give {list(shape)}: "
                     "a row for each, not yet averaged."
@@ -57,7 +61,9 @@ class CustomHead(Head):
             "pooled_output": dropout(encoded["pooled_output"], self.rate, own_seed),
             "sequence_output": encoded["sequence_output"][:, 1:] * mask[..., None],
             "input_mask": mask,
-        } | ({"numbers": batch["numbers"]} if self.number_count else {})
+        }
+        if self.number_count:
+            inputs["numbers"] = batch["numbers"]
         if seed is None:
             logits = self.layer(inputs, training=False)
         else:  # The layer's own dropout follows from the step too, so that a run resumes exactly.

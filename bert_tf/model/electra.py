@@ -21,10 +21,12 @@ class ElectraHead(Head):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(dtype=encoder.dtype_policy, autocast=False)
         self.config = config = encoder.config
-        size, heads = config.hidden_size, max(config.num_attention_heads // _SHRINK, 1)
+        size = config.hidden_size
+        heads = max(config.num_attention_heads // _SHRINK, 1)
+        head_size = max(size // _SHRINK // heads // 2, 1) * 2  # Even, as sinusoids need.
         small = dataclasses.replace(
             config,
-            hidden_size=heads * max(size // _SHRINK // heads // 2, 1) * 2,
+            hidden_size=heads * head_size,
             num_attention_heads=heads,
             intermediate_size=max(config.intermediate_size // _SHRINK, 1),
             embedding_size=config.word_size,
@@ -45,13 +47,14 @@ class ElectraHead(Head):
             [0, 0] if sample_seed is None else sample_seed,
         )
         places = ops.take_along_axis(batch["places"], batch["masked_lm_positions"], axis=1)
-        places, ids = ops.reshape(places, [-1]), ops.reshape(batch["input_ids"], [-1])
+        places = ops.reshape(places, [-1])
+        ids = ops.reshape(batch["input_ids"], [-1])
         is_masked = ops.cast(ops.reshape(batch["masked_lm_weights"], [-1]) > 0, "int32")
 
         def spread(values: Tensor) -> Tensor:
             return ops.scatter(places[:, None], values * is_masked, ops.shape(ids))
 
-        # A lucky sample counts as the original.
+        # A sample that equals the masked token does not count as replaced.
         wrong = ops.cast(samples != ops.reshape(batch["masked_lm_ids"], [-1]), "int32")
         filled = ids + spread(samples - ops.take(ids, places))
         return {

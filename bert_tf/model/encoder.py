@@ -34,7 +34,9 @@ class Embeddings(PrebuiltLayer):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        size, stddev, dtype = config.word_size, config.initializer_range, self.dtype_policy
+        size = config.word_size
+        stddev = config.initializer_range
+        dtype = self.dtype_policy
 
         def table(name: str, rows: int | None) -> Any:
             return self.normal(name, (rows, size), stddev, autocast=False) if rows else None
@@ -91,8 +93,10 @@ class Encoder(PrebuiltLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.config = config if isinstance(config, BertConfig) else BertConfig.from_dict(config)
-        self.skip_padding, self.recompute = skip_padding and native.SHAPES_MAY_VARY, recompute
-        size, dtype = self.config.hidden_size, self.dtype_policy
+        self.skip_padding = skip_padding and native.SHAPES_MAY_VARY
+        self.recompute = recompute
+        size = self.config.hidden_size
+        dtype = self.dtype_policy
         self.embeddings = Embeddings(self.config, dtype=dtype)
         self.blocks = BLOCKS[self.config.attention].stack(self.config, dtype=dtype)
         self.final_norm = (
@@ -151,7 +155,8 @@ class Encoder(PrebuiltLayer):
             tokens = self.embeddings.projection(tokens)
         layers, attentions = [], []
         for number, block_seed in enumerate(seeds):
-            block, last = self.blocks[number * len(self.blocks) // count], number == count - 1
+            block = self.blocks[number * len(self.blocks) // count]
+            last = number == count - 1
             run = functools.partial(
                 block, layout=layout, read=wanted if last else None, seed=block_seed, fuse=fuse
             )

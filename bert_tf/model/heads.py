@@ -30,7 +30,10 @@ Tensors = Mapping[str, Tensor]
 
 
 class Output(PrebuiltLayer):
-    """A last linear layer, stored as the original does, [outputs, H]. Its logits are float32."""
+    """A last linear layer, stored as [outputs, H] like that of Google's BERT code.
+
+    Its logits are float32.
+    """
 
     def __init__(self, inputs: int, outputs: int, stddev: float = 0.02) -> None:
         super().__init__(dtype="float32")
@@ -46,7 +49,8 @@ class Words(PrebuiltLayer):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(dtype=encoder.dtype_policy)
-        self.config, size = encoder.config, encoder.config.word_size
+        self.config = encoder.config
+        size = encoder.config.word_size
         self.table = encoder.embeddings.words
         self.transform = Dense(
             self.config.hidden_size, size, self.config.initializer_range, dtype=self.dtype_policy
@@ -74,7 +78,7 @@ class Head(PrebuiltLayer):
 
     reads_layers = False
     number_count = 0  # So many numbers come with each text, as the batch's `numbers`.
-    # Longformer's global tokens are among so many at the start: [CLS] and a question's pieces.
+    # Longformer's global tokens are among so many at the start: [CLS] and a question's tokens.
     global_tokens = 0
 
     def prepare(self, batch: Tensors, seed: Tensor | None) -> Tensors:
@@ -86,7 +90,7 @@ class Head(PrebuiltLayer):
         return None
 
     def named_weights(self) -> dict[str, Any]:
-        """The head's weights under the original's names."""
+        """The head's weights under their names in a checkpoint."""
         return {}
 
 
@@ -129,8 +133,13 @@ class ClassifierHead(EmbeddingHead):
         scale: Sequence[float] | None = None,
     ) -> None:
         super().__init__(size, pooling)
-        self.rate, self.scale = rate, tuple(scale or ())
-        self.levels = list(map(Output, [size + above for above in (0, *levels[:-1])], levels))
+        self.rate = rate
+        self.scale = tuple(scale or ())
+        classes_above = (0, *levels[:-1])
+        self.levels = [
+            Output(size + above, classes)
+            for above, classes in zip(classes_above, levels, strict=True)
+        ]
 
     def call(self, encoded: Tensors, batch: Tensors, seed: Tensor | None = None) -> Tensors:
         pooled = dropout(self.pooling(encoded, batch["is_real"]), self.rate, seed)
@@ -144,7 +153,7 @@ class ClassifierHead(EmbeddingHead):
     def named_weights(self) -> dict[str, Any]:
         if self.pooling.kind == "cls" and len(self.levels) == 1 and not self.scale:
             return {weight.name: weight for weight in self.levels[0].weights}
-        # The original would compute another thing with these, so it must not find them.
+        # Google's code would compute something else with these, so they get other names.
         levels = {f"head/level_{number}": level for number, level in enumerate(self.levels)}
         return layer_weights({"head/pooling": self.pooling, **levels})
 
@@ -154,7 +163,9 @@ class TokenHead(Head):
 
     def __init__(self, size: int, outputs: int, width: int, rate: float, scope: str = "") -> None:
         super().__init__(dtype="float32")
-        self.width, self.rate, self.scope = width, rate, scope
+        self.width = width
+        self.rate = rate
+        self.scope = scope
         self.linear = Output(size, outputs)
 
     def call(self, encoded: Tensors, batch: Tensors, seed: Tensor | None = None) -> Tensors:
@@ -181,7 +192,8 @@ class LayersHead(Head):
 
     def __init__(self, numbers: Sequence[int], width: int) -> None:
         super().__init__(dtype="float32")
-        self.numbers, self.width = tuple(numbers), width
+        self.numbers = tuple(numbers)
+        self.width = width
 
     def call(self, encoded: Tensors, batch: Tensors, seed: Tensor | None = None) -> Tensors:
         chosen = [
@@ -195,7 +207,8 @@ class PretrainingHead(Head):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(dtype=encoder.dtype_policy)
-        self.config, self.words = encoder.config, Words(encoder)
+        self.config = encoder.config
+        self.words = Words(encoder)
         self.sentence = Output(self.config.hidden_size, 2, self.config.initializer_range)
 
     def read(self, batch: Tensors) -> Tensor:
@@ -218,8 +231,10 @@ class PromptHead(Head):
 
     def __init__(self, encoder: Encoder, word_ids: Sequence[Sequence[int]], mask_id: int) -> None:
         super().__init__(dtype=encoder.dtype_policy)
-        self.words, self.mask_id = Words(encoder), mask_id
-        self.masks, size = max(map(len, word_ids)), encoder.config.vocab_size
+        self.words = Words(encoder)
+        self.mask_id = mask_id
+        self.masks = max(map(len, word_ids))
+        size = encoder.config.vocab_size
         self.pieces = np.zeros((len(word_ids), self.masks), np.int32)  # Places in [K × V].
         self.shares = np.zeros(self.pieces.shape, np.float32)
         for number, ids in enumerate(word_ids):
@@ -229,7 +244,8 @@ class PromptHead(Head):
     def read(self, batch: Tensors) -> Tensor:
         places = batch["places"]
         is_mask = native.gather(ops.reshape(batch["input_ids"], [-1]), places) == self.mask_id
-        first = ops.min(ops.where(is_mask & (batch["is_real"] > 0), places, 2**30), 1, True)
+        mask_places = ops.where(is_mask & (batch["is_real"] > 0), places, 2**30)
+        first = ops.min(mask_places, axis=1, keepdims=True)
         last = ops.max(places, axis=1, keepdims=True)
         return ops.concatenate(
             [places[:, :1], ops.minimum(first + ops.arange(self.masks), last)], axis=1
@@ -277,19 +293,23 @@ class TaskModel:
     ) -> dict[str, Tensor]:
         """`all_layers` adds the encoder's `layer_outputs` and `attentions`, in packed rows."""
         encoder_seed, head_seed = split_seed(seed, 2)
-        config, batch = self.encoder.config, self.head.prepare(batch, head_seed)
+        config = self.encoder.config
+        batch = self.head.prepare(batch, head_seed)
         if config.is_sparse:
             batch, offset = _one_in_a_row(batch, offset)
         inputs = {name: batch[name] for name in (*TOKEN_INPUTS, "position_ids")}
         if config.attention == "window" and self.head.global_tokens:
+            # The tokens before the first separator are global.
             ends = batch["input_ids"][:, : self.head.global_tokens] == config.sep_token_id
             inputs["global_mask"] = ops.cumsum(ops.cast(ends, "int32"), axis=1) == 0
         cls_place = batch["places"][:, :1]
         if config.cls_comes_last:
             cls_place = ops.max(batch["places"] * batch["is_real"], axis=1, keepdims=True)
         read = self.head.read({**batch, "cls_place": cls_place})
-        deep = all_layers or self.head.reads_layers
-        encoded = self.encoder(inputs, all_layers=deep, read=read, seed=encoder_seed, offset=offset)
+        needs_layers = all_layers or self.head.reads_layers
+        encoded = self.encoder(
+            inputs, all_layers=needs_layers, read=read, seed=encoder_seed, offset=offset
+        )
         layers = {name: encoded[name] for name in ("layer_outputs", "attentions") if all_layers}
         if read is None:  # From packed rows back to windows.
             grids = {n: encoded[n] for n in ("sequence_output", "layer_outputs") if n in encoded}

@@ -9,7 +9,7 @@ from keras import ops
 
 from bert_tf.backends import Tensor, native
 
-MASKED_SCORE = -10000.0  # Of what must not be chosen. The original masks attention with it.
+MASKED_SCORE = -10000.0  # For what must not be chosen, as in Google's BERT code.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functools.partial(ops.gelu, approximate=True),
     "gelu_erf": functools.partial(ops.gelu, approximate=False),

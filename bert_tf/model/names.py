@@ -1,4 +1,4 @@
-"""The one table between our weights and the original's variable names."""
+"""The one table between our weights and the variable names of Google's BERT code."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,11 +14,12 @@ POSITION_EMBEDDINGS = "bert/embeddings/position_embeddings"
 FINAL_NORM = "bert/encoder/LayerNorm"  # Only with pre-LayerNorm.
 POOLER = "bert/pooler/dense"  # In a relative, the dense layer that its classifier starts with.
 SENTENCE_DENSE = "sentence/dense"
-DISCRIMINATOR, GENERATOR = "cls/discriminator", "cls/generator"
+DISCRIMINATOR = "cls/discriminator"
+GENERATOR = "cls/generator"
 
 
 def telling_shapes(config: BertConfig) -> dict[str, tuple[int, ...]]:
-    """Of a few weights that between them show how large the network is."""
+    """The shapes of a few weights that between them show how large the network is."""
     last = f"bert/encoder/layer_{config.num_blocks - 1}"
     positions = {POSITION_EMBEDDINGS: (config.max_position_embeddings, config.word_size)}
     return {
@@ -65,6 +66,5 @@ def encoder_weights(encoder: "Encoder") -> dict[str, Any]:
         for name, weight in block.added_weights().items():
             weights[name if name.startswith("bert/") else f"{scope}/{name}"] = weight
     layers |= {FINAL_NORM: encoder.final_norm, POOLER: encoder.pooler}
-    return {n: weight for n, weight in weights.items() if weight is not None} | layer_weights(
-        layers
-    )
+    present = {name: weight for name, weight in weights.items() if weight is not None}
+    return present | layer_weights(layers)

@@ -24,7 +24,8 @@ class Pooling(PrebuiltLayer):
     def call(self, encoded: Mapping[str, Tensor], is_real: Tensor) -> Tensor:
         if self.kind == "cls":
             return encoded["pooled_output"]
-        tokens, real = encoded["sequence_output"], is_real[..., None] > 0  # [W, L, H], [W, L, 1]
+        tokens = encoded["sequence_output"]  # [W, L, H]
+        real = is_real[..., None] > 0  # [W, L, 1]
         if self.kind == "first":
             return tokens[:, 0]
         if self.kind == "max":

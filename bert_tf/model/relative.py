@@ -51,8 +51,8 @@ def _offset_scores(by_head: Tensor, vectors: Tensor) -> Tensor:
 
 def _waves(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The sines and cosines of the first Transformer, each [positions, size / 2]."""
-    rates = (10_000.0 ** -(np.arange(0, size, 2) / size)).astype(np.float32)
-    angles = ops.cast(positions, "float32")[:, None] * rates
+    frequencies = (10_000.0 ** -(np.arange(0, size, 2) / size)).astype(np.float32)
+    angles = ops.cast(positions, "float32")[:, None] * frequencies
     return ops.sin(angles), ops.cos(angles)
 
 
@@ -80,7 +80,8 @@ class OffsetTable(PrebuiltLayer):
         self, config: BertConfig, buckets: np.ndarray, shape: tuple[int, int], **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.buckets, self.reach = buckets.astype(np.int32), len(buckets) // 2
+        self.buckets = buckets.astype(np.int32)
+        self.reach = len(buckets) // 2
         self.table = self.normal("table", shape, config.initializer_range, autocast=False)
         self.norm = None
         if config.attention == "disentangled_v2":
@@ -119,8 +120,10 @@ class DistanceBiasBlock(_TableBlock):
 
     @staticmethod
     def buckets(config: Any) -> tuple[np.ndarray, tuple[int, int]]:
-        reach, half = config.max_relative_position, config.position_buckets // 2
-        offsets, exact = np.arange(-reach, reach + 1), half // 2
+        reach = config.max_relative_position
+        half = config.position_buckets // 2
+        offsets = np.arange(-reach, reach + 1)
+        exact = half // 2  # Each shorter distance has a bucket of its own.
         growth = np.log2(np.maximum(abs(offsets), exact) / exact) / math.log2(reach / exact)
         far = np.minimum(exact + np.floor(growth * (half - exact)), half - 1)
         rows = np.where(abs(offsets) < exact, abs(offsets), far) + half * (offsets > 0)
@@ -178,16 +181,19 @@ class DisentangledV2Block(DisentangledBlock):
     def stack(cls, config: BertConfig, **kwargs: Any) -> list[Any]:
         blocks = super().stack(config, **kwargs)
         if config.conv_kernel_size:
-            first, size = blocks[0], config.hidden_size
+            first = blocks[0]
+            size = config.hidden_size
             first.convolution = first._dense(config.conv_kernel_size * size, size)
             first.convolution_norm = LayerNorm(size, config.layer_norm_eps, **kwargs)
         return blocks
 
     @staticmethod
     def buckets(config: Any) -> tuple[np.ndarray, tuple[int, int]]:
-        span, exact = config.position_buckets, config.position_buckets // 2
+        span = config.position_buckets
+        exact = config.position_buckets // 2
         reach = max(config.max_position_embeddings, 2 * config.max_relative_position)
-        offsets, farthest = np.arange(-reach, reach + 1), config.max_relative_position - 1
+        offsets = np.arange(-reach, reach + 1)
+        farthest = config.max_relative_position - 1
         growth = np.log(np.maximum(abs(offsets), exact) / exact) / np.log(farthest / exact)
         far = np.sign(offsets) * (exact + np.ceil(growth * (exact - 1)))
         rows = np.where(abs(offsets) <= exact, offsets, far) + span
@@ -216,7 +222,8 @@ class DisentangledV2Block(DisentangledBlock):
     def _neighbours(self, tokens: Tensor, layout: TokenLayout) -> Tensor:
         """Each token's neighbours, side by side. Those of another window are zeros."""
         count: Any = self.config.conv_kernel_size
-        mask, margins = layout.inputs["input_mask"][..., None], [[0, 0], [count // 2] * 2, [0, 0]]
+        mask = layout.inputs["input_mask"][..., None]
+        margins = [[0, 0], [count // 2] * 2, [0, 0]]
         grid, masks = ops.pad(layout.to_grid(tokens), margins), ops.pad(mask, margins)
         shifts = (slice(n, n + 1 - count or None) for n in range(count))
         parts = [grid[:, s] * ops.cast(masks[:, s] == mask, self.compute_dtype) for s in shifts]
@@ -237,7 +244,8 @@ class TransformerXLBlock(Block):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        shape, stddev = (self.heads, self.depth), config.initializer_range
+        shape = (self.heads, self.depth)
+        stddev = config.initializer_range
         self.offset_key = self._dense(config.hidden_size, config.hidden_size, use_bias=False)
         self.content_bias = self.normal("content_bias", shape, stddev)
         self.offset_bias = self.normal("offset_bias", shape, stddev)

@@ -19,7 +19,7 @@ from bert_tf.model.layout import TokenLayout
 from bert_tf.model.names import layer_weights
 
 
-class Globals(NamedTuple):
+class GlobalTokens(NamedTuple):
     mask: Tensor  # [R, T]
     most: Tensor  # No row has more. Under XLA this many are computed.
     bias: Tensor  # [R, T], added to the scores that other tokens give them.
@@ -55,9 +55,9 @@ def _least(first: Tensor, second: Tensor) -> Tensor:
 
 class _SparseBlock(Block):
     chunk_size: int
-    reach: int | None = None  # If set, tokens farther apart than this do not meet, though near.
+    reach: int | None = None  # If set, a token attends no farther, even in a chunk beside its own.
 
-    def _globals(self, layout: TokenLayout) -> Globals | None:
+    def _globals(self, layout: TokenLayout) -> GlobalTokens | None:
         raise NotImplementedError
 
     def _is_dense(self, width: int, layout: TokenLayout) -> bool:
@@ -74,14 +74,17 @@ class _SparseBlock(Block):
         rows, _, width, _ = ops.shape(mask)
         if isinstance(width, int) and self._is_dense(width, layout):
             return super()._attend(tokens, layout, seed)
-        size, seeds = _least(self.chunk_size, width), split_seed(seed, 2)
+        size = _least(self.chunk_size, width)
+        seeds = split_seed(seed, 2)
         query = self._by_head(self.query(tokens) * self.scale, layout)
         key, value = (self._by_head(layer(tokens), layout) for layer in (self.key, self.value))
 
-        found, local = self._globals(layout), mask
-        if found:
-            local = ops.where(found.mask[:, None, :, None], 0, mask)  # No key counts twice.
-        queries, windows = _chunks(query, size), _chunks(mask, size)
+        global_tokens = self._globals(layout)
+        local = mask
+        if global_tokens:
+            local = ops.where(global_tokens.mask[:, None, :, None], 0, mask)  # No key counts twice.
+        queries = _chunks(query, size)
+        windows = _chunks(mask, size)
         allowed = windows == _flipped(_with_neighbours(_chunks(local, size)))
         if self.reach:
             offsets = ops.arange(3 * size) - size - ops.arange(size)[:, None]
@@ -91,10 +94,10 @@ class _SparseBlock(Block):
         )
         values = _with_neighbours(_chunks(value, size))
 
-        if found:
-            picks = self._picks(found, layout)  # [R, 1, G, T]
+        if global_tokens:
+            picks = self._picks(global_tokens, layout)  # [R, 1, G, T]
             owners = ops.sum(ops.cast(picks, "int32") * _flipped(mask), axis=3)[:, :, None]
-            bias = ops.sum(ops.cast(picks, "float32") * found.bias[:, None, None], axis=3)
+            bias = ops.sum(ops.cast(picks, "float32") * global_tokens.bias[:, None, None], axis=3)
             picks = ops.cast(picks, self.compute_dtype)
             to_global = _masked(ops.matmul(query, _flipped(ops.matmul(picks, key))), mask == owners)
             scores = ops.concatenate([scores, _chunks(to_global + bias[:, :, None], size)], axis=4)
@@ -105,20 +108,20 @@ class _SparseBlock(Block):
         attention = ops.softmax(scores)
         weights = self._dropped(attention, seeds[0])
         context = whole(ops.matmul(weights[..., : 3 * size], values))
-        if found:
+        if global_tokens:
             context += ops.matmul(whole(weights[..., 3 * size :]), ops.matmul(picks, value))
             query, key, value = self._global_inputs(tokens, layout, query, key, value)
             scores = ops.matmul(ops.matmul(picks, query), _flipped(key))  # [R, A, G, T]
             weights = ops.softmax(_masked(scores, _flipped(mask == owners)))
             own = ops.matmul(_flipped(picks), ops.matmul(self._dropped(weights, seeds[1]), value))
-            context = ops.where(found.mask[:, None, :, None], own, context)
+            context = ops.where(global_tokens.mask[:, None, :, None], own, context)
         return self._joined(context, layout), attention
 
-    def _picks(self, found: Globals, layout: TokenLayout) -> Tensor:
+    def _picks(self, global_tokens: GlobalTokens, layout: TokenLayout) -> Tensor:
         """For each global token, a one-hot row. A product with it gathers; TPUs do that fast."""
-        numbers = ops.cumsum(ops.cast(found.mask, "int32"), axis=1)  # From 1.
-        count = ops.maximum(ops.max(numbers), 1) if layout.skip_padding else found.most
-        numbers = ops.where(found.mask, numbers, 0)[:, None, None]
+        numbers = ops.cumsum(ops.cast(global_tokens.mask, "int32"), axis=1)  # From 1.
+        count = ops.maximum(ops.max(numbers), 1) if layout.skip_padding else global_tokens.most
+        numbers = ops.where(global_tokens.mask, numbers, 0)[:, None, None]
         return numbers == ops.arange(count, dtype="int32")[:, None] + 1
 
 
@@ -137,12 +140,14 @@ class WindowBlock(_SparseBlock):
     def _is_dense(self, width: int, layout: TokenLayout) -> bool:
         return width <= self.chunk_size + 1 and "global_mask" not in layout.inputs
 
-    def _globals(self, layout: TokenLayout) -> Globals | None:
-        if (given := layout.inputs.get("global_mask")) is None:
+    def _globals(self, layout: TokenLayout) -> GlobalTokens | None:
+        given = layout.inputs.get("global_mask")
+        if given is None:
             return None
-        mask, most = layout.inputs["input_mask"], ops.shape(given)[1]
+        mask = layout.inputs["input_mask"]
+        most = ops.shape(given)[1]
         chosen = ops.concatenate([ops.cast(given, "int32"), mask[:, most:] * 0], axis=1) * mask
-        return Globals(chosen > 0, most, ops.zeros_like(mask, "float32"))
+        return GlobalTokens(chosen > 0, most, ops.zeros_like(mask, "float32"))
 
     def _global_inputs(self, tokens: Tensor, layout: TokenLayout, *usual: Tensor) -> list[Tensor]:
         query, key, value = (self._by_head(layer(tokens), layout) for layer in self.global_layers)
@@ -162,16 +167,19 @@ class BlockSparseBlock(_SparseBlock):
 
     def __init__(self, config: Any, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.chunk_size, self.repeats = config.block_size, 1 + config.num_random_blocks
+        self.chunk_size = config.block_size
+        self.repeats = 1 + config.num_random_blocks
+        # A text of up to this many tokens gets full attention.
         self.short = (5 + 2 * config.num_random_blocks) * config.block_size
 
     def _is_dense(self, width: int, layout: TokenLayout) -> bool:
         return width <= self.short
 
-    def _globals(self, layout: TokenLayout) -> Globals:
+    def _globals(self, layout: TokenLayout) -> GlobalTokens:
         real = layout.inputs["input_mask"] > 0
         counts = ops.cumsum(ops.cast(real, "int32"), axis=1)
-        chunk, length = (counts - 1) // self.chunk_size, counts[:, -1:]
+        chunk = (counts - 1) // self.chunk_size
+        length = counts[:, -1:]
         chosen = (chunk == 0) | (chunk == chunk[:, -1:]) | (length <= self.short)
         bias = ops.where(chunk == 0, math.log(self.repeats), 0.0)
-        return Globals(chosen & real, _least(self.short, ops.shape(real)[1]), bias)
+        return GlobalTokens(chosen & real, _least(self.short, ops.shape(real)[1]), bias)

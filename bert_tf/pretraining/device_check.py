@@ -33,19 +33,23 @@ GOLDEN = {
     "Classifier's loss": 0.68895,
 }
 TOLERANCE = 0.03  # Relative. Even in float32, TPUs and recent GPUs multiply with fewer digits.
-TIMED_MODEL, TIMED_SECONDS, TIMED_ROWS = BertConfig(30522), 20, 32  # BERT-Base. Rows a replica.
+TIMED_MODEL = BertConfig(30522)  # BERT-Base.
+TIMED_SECONDS = 20
+TIMED_ROWS = 32  # On each replica.
 
 _MARKERS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _WORDS = [f"w{number}" for number in range(59)]
 _MODEL = BertConfig(64, 32, 2, 2, 64, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
-_BATCH_SIZE, _STEPS = 256, 16
+_BATCH_SIZE = 256
+_STEPS = 16
 
 
 def prepare(folder: str, devices: Devices) -> list[list[str]]:
     """Writes the inputs, and gives the commands that train on them. The second one resumes."""
     if not devices.writes or devices.replicas > _BATCH_SIZE or _BATCH_SIZE % devices.replicas:
         raise UserError(
-            f"The check runs in earnest, in one process, on 1, 2, 4 … {_BATCH_SIZE} devices."
+            f"The check needs one process with 1, 2, 4 … or {_BATCH_SIZE} devices, and cannot be "
+            "a dry run."
         )
     _write_model(f"{folder}/model")
     _write_records(f"{folder}/records", Lengths(16, 3))
@@ -83,7 +87,8 @@ def compare(folder: str, devices: Devices) -> None:
             rows, ["", "On a CPU", "Here", "Difference"], floatfmt=("", ".5f", ".5f", ".3%")
         )
     )
-    if wrong := [name for name, *_, difference in rows if not difference <= TOLERANCE]:
+    wrong = [name for name, *_, difference in rows if not difference <= TOLERANCE]  # Also NaN.
+    if wrong:
         raise UserError(
             f"On {devices}, these are not within {TOLERANCE:.0%} of a CPU's: {', '.join(wrong)}. "
             "Do not train there. Please report this table as a bug."
@@ -93,10 +98,8 @@ def compare(folder: str, devices: Devices) -> None:
 
 def print_speed(folder: str, devices: Devices) -> None:
     """Pre-training from a file, with dropout. The first call compiles, so it is not timed."""
-    lengths, options = (
-        Lengths(128, 20),
-        TrainOptions(train_batch_size=TIMED_ROWS * devices.replicas),
-    )
+    lengths = Lengths(128, 20)
+    options = TrainOptions(train_batch_size=TIMED_ROWS * devices.replicas)
     _write_records(f"{folder}/long", lengths, shortest=lengths.max_seq_length)
     stream = Stream([f"{folder}/long"], lengths, batch_layout(options, devices), lambda b, _: b, 0)
     untrained = open_weights(ModelOptions(bert_config_file=f"{folder}/model/bert_config.json"))
@@ -104,14 +107,16 @@ def print_speed(folder: str, devices: Devices) -> None:
     feed = functools.partial(stream.for_training, 0, False)
     trainer = Trainer(model, Pretraining(), feed, Schedule(10**6, 10**4), options, devices)
     trainer.train(1)
-    start, steps, each_call = time.perf_counter(), 0, min(devices.steps_per_call, 100)
+    start = time.perf_counter()
+    steps = 0
+    each_call = min(devices.steps_per_call, 100)
     while not steps or time.perf_counter() - start < TIMED_SECONDS:
         trainer.train(each_call)
         steps += each_call
-    rate = steps * options.train_batch_size / (time.perf_counter() - start)
+    speed = steps * options.train_batch_size / (time.perf_counter() - start)
     print(
         f"Pre-training BERT-Base at length {lengths.max_seq_length}, in {devices.precision} and "
-        f"batches of {options.train_batch_size}: {rate:,.1f} examples a second."
+        f"batches of {options.train_batch_size}: {speed:,.1f} examples a second."
     )
 
 
@@ -136,18 +141,22 @@ def _write_model(folder: str) -> None:
 def _text(random: np.random.RandomState, half: int, most: int) -> list[int]:
     """Words that are mostly from one half of the vocabulary, which is what there is to learn."""
     count = random.randint(3, most + 1)
-    return (random.randint(0, 12, count) + 30 * (half ^ (random.rand(count) < 0.1))).tolist()
+    words = random.randint(0, 12, count)
+    halves = np.where(random.rand(count) < 0.1, 1 - half, half)
+    return (words + 30 * halves).tolist()
 
 
 def _write_records(path: str, lengths: Lengths, shortest: int = 6) -> None:
-    random, (width, masks) = np.random.RandomState(1), lengths
+    random = np.random.RandomState(1)
+    (width, masks) = lengths
     with records.writing(path) as write:
         for half in [0, 1] * 500:
             size = random.randint(shortest, width + 1)
             words = np.resize(_text(random, half, width), size - 2) + len(_MARKERS)
             ids = np.pad([2, *words, 3], (0, width - size))
             positions = 1 + random.permutation(size - 2)[:masks]
-            labels, ids[positions] = ids[positions], _MARKERS.index("[MASK]")
+            labels = ids[positions]
+            ids[positions] = _MARKERS.index("[MASK]")
             features = {
                 "input_ids": ids,
                 "input_mask": np.sign(ids),

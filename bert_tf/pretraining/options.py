@@ -63,7 +63,7 @@ class PretrainingOptions(Options):
 
 @dataclasses.dataclass(frozen=True)
 class PretrainOptions:
-    """`run_pretraining`, settled."""
+    """All the options of `run_pretraining`."""
 
     command: CommandLine
     run: RunOptions

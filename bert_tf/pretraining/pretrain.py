@@ -55,35 +55,32 @@ def pretrain(options: PretrainOptions, inputs: Inputs) -> None:
 
 
 def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> None:
-    records, objective = options.records, options.objective
-    trains, train = options.run.do_train, options.train
+    records = options.records
+    objective = options.objective
+    trains = options.run.do_train
+    train = options.train
     run, task = _open(folder, options.run, options.model, objective)
     weights = run.weights
-    if trains:
-        run.require_room()
-        folder.require_free(page.REPORT, _BOOKMARKS)
-    if options.run.do_eval or records.eval_file:
-        folder.require_free(results.SCORES)
-    if options.export.export_dir:
-        versions.check_folder(options.export.export_dir)
-    if options.export.export_dir or objective.dynamic_masking:
-        weights.require_tokenizer()
+    _check_before_training(options, run, folder)
 
-    paths, held_out = (storage.matching(p or "") for p in (records.input_file, records.eval_file))
+    paths = storage.matching(records.input_file or "")
+    held_out = storage.matching(records.eval_file or "")
     is_trained_on = _is_trained_on(held_out, paths)
     sizes = digest_of_sizes(paths)
-    place = StreamPosition.of(
+    position = StreamPosition.of(
         run, sizes, train.train_batch_size, train.seed, objective.pack_records
     )
     # A run that goes on with its own files has checked them. In a bucket that takes long.
-    unchecked = paths[:_RECHECKED_FILES] if place.since < run.step else paths
-    found = _survey(unchecked or held_out, records, weights, every_record=not paths)
-    found = found._replace(paths=paths or held_out)
-    to_evaluate = _survey(held_out, records, weights, True) if paths and held_out else found
+    unchecked = paths[:_RECHECKED_FILES] if position.since < run.step else paths
+    surveyed = _survey(unchecked or held_out, records, weights, every_record=not paths)
+    surveyed = surveyed._replace(paths=paths or held_out)
+    to_evaluate = _survey(held_out, records, weights, True) if paths and held_out else surveyed
     schedule = Schedule(options.steps.num_train_steps, options.steps.num_warmup_steps)
     resume_keys = train.resume_keys() | options.steps.resume_keys() | objective.resume_keys()
     resume_keys |= {"steps": schedule.steps, "precision": devices.precision}
-    record = RunRecord(options=resume_keys | {"records": sizes}, stream=dataclasses.asdict(place))
+    record = RunRecord(
+        options=resume_keys | {"records": sizes}, stream=dataclasses.asdict(position)
+    )
     if trains:
         run.check_resumable(Metadata(task.record(), record))
     fresh = _missing_heads(weights, task, trains)
@@ -93,28 +90,30 @@ def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> 
     size = options.run.eval_batch_size
     evaluate = _evaluation(task, model, weights, devices, to_evaluate, records, size)
 
-    scores, step = None, weights.step
+    scores = None
+    step = weights.step
     with _naming_bad_files([*paths, *held_out], weights):
         if trains and run.has_steps_left(schedule, "num_train_steps"):
-            _check_labels(found, task)
+            _check_labels(surveyed, task)
             run.scratch = [_BOOKMARKS]
             prepare = functools.partial(_prepare, task, weights, objective)
             layout = batch_layout(train, devices)
             stream = Stream(
                 paths,
-                found.lengths,
+                surveyed.lengths,
                 layout,
                 prepare,
                 train.seed,
                 needs_words=objective.dynamic_masking and objective.do_whole_word_mask,
-                bookmarks=_bookmarks(run, place, task, options) if devices.keeps_place else None,
-                shuffles_singly=place.shuffles_singly,
+                bookmarks=_bookmarks(run, position, task, options) if devices.keeps_place else None,
+                shuffles_singly=position.shuffles_singly,
             )
-            done = run.step - place.since if devices.keeps_place else 0
+            done = run.step - position.since if devices.keeps_place else 0
             feed = functools.partial(stream.for_training, done, objective.pack_records)
             trainer = Trainer(model, task, feed, schedule, train, devices)
             run.train(trainer, record, evaluate if held_out else None, Stopping())
-            scores, step = run.history.scores.get(schedule.steps), schedule.steps
+            scores = run.history.scores.get(schedule.steps)
+            step = schedule.steps
         if options.run.do_eval:
             scores = scores or evaluate()
     if not devices.writes:
@@ -128,6 +127,19 @@ def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> 
 
         vectors = reading_of(Embedding).resolve(weights, {})
         exporting.after_training(run.trained_model(options.model), vectors, options.export)
+
+
+def _check_before_training(options: PretrainOptions, run: Run, folder: RunFolder) -> None:
+    """Refuses now what would otherwise fail after the slow work."""
+    if options.run.do_train:
+        run.require_room()
+        folder.require_free(page.REPORT, _BOOKMARKS)
+    if options.run.do_eval or options.records.eval_file:
+        folder.require_free(results.SCORES)
+    if options.export.export_dir:
+        versions.check_folder(options.export.export_dir)
+    if options.export.export_dir or options.objective.dynamic_masking:
+        run.weights.require_tokenizer()
 
 
 def _is_trained_on(held_out: Sequence[str], paths: Sequence[str]) -> bool:
@@ -152,10 +164,12 @@ def _facts(
 ) -> Facts:
     if not scores:
         return Facts(options.command, history, step)
-    records, trains = options.records, options.run.do_train
-    source, count = str(records.eval_file or records.input_file), "All the records"
+    records = options.records
+    trains = options.run.do_train
+    source = str(records.eval_file or records.input_file)
+    count = "All the records"
     model = "generator" if "discriminator_loss" in scores else "model"
-    summary = f"The {model} restores {scores['masked_lm_accuracy']:.1%} of the masked word pieces."
+    summary = f"The {model} restores {scores['masked_lm_accuracy']:.1%} of the masked tokens."
     if not records.eval_file:
         count = f"{records.max_eval_steps * options.run.eval_batch_size:,} draws from the records"
     if trains and is_trained_on:
@@ -173,9 +187,11 @@ def _open(
     folder: RunFolder, options: RunOptions, model: ModelOptions, objective: PretrainingOptions
 ) -> tuple[Run, Pretraining]:
     """A run goes on, and is evaluated, with the objective that it had."""
-    trains, given = options.do_train, Pretraining.own(objective.non_default())
+    trains = options.do_train
+    given = Pretraining.own(objective.non_default())
     run = Run.open(folder, model, trains, options.overwrite)
-    weights, stored = run.weights, run.weights.metadata.settings_of(Pretraining.name)
+    weights = run.weights
+    stored = run.weights.metadata.settings_of(Pretraining.name)
     if not weights.tensors and not trains:
         raise UserError(
             "There is no trained model to evaluate. Give --init_checkpoint or --do_train."
@@ -188,33 +204,37 @@ def _open(
             )
         config = dataclasses.replace(weights.config, pre_layer_norm=True)
         run.weights = dataclasses.replace(weights, config=config)
-    return run, Pretraining.resolve(weights, stored | given if run.resumes or not trains else given)
+    settings = stored | given if run.resumes or not trains else given
+    return run, Pretraining.resolve(weights, settings)
 
 
 def _bookmarks(
-    run: Run, place: StreamPosition, task: Pretraining, options: PretrainOptions
+    run: Run, position: StreamPosition, task: Pretraining, options: PretrainOptions
 ) -> Bookmarks:
     masks = options.objective
-    about = place, task, masks.dynamic_masking, masks.masked_lm_prob, masks.do_whole_word_mask
+    about = position, task, masks.dynamic_masking, masks.masked_lm_prob, masks.do_whole_word_mask
     vocabulary = run.weights.tokenizer.vocabulary.pieces if run.weights.tokenizer else ()
-    folder, steps = run.files.path_of(_BOOKMARKS), options.train.save_checkpoints_steps
-    return Bookmarks(folder, repr((about, vocabulary)), steps, place.since)
+    folder = run.files.path_of(_BOOKMARKS)
+    steps = options.train.save_checkpoints_steps
+    return Bookmarks(folder, repr((about, vocabulary)), steps, position.since)
 
 
 def _survey(
     paths: Sequence[str], records: RecordOptions, weights: SavedWeights, every_record: bool
 ) -> Survey:
-    found = survey(paths, weights.config.vocab_size, every_record)
-    for name, value in found.lengths._asdict().items():
+    surveyed = survey(paths, weights.config.vocab_size, every_record)
+    for name, value in surveyed.lengths._asdict().items():
         if getattr(records, name) not in (None, value):
-            raise UserError(f"{paths[0]} has {found.lengths}. Drop --{name}: the records give it.")
-    check_length(found.lengths.max_seq_length, weights)
-    return found
+            raise UserError(
+                f"{paths[0]} has {surveyed.lengths}. Drop --{name}: the records give it."
+            )
+    check_length(surveyed.lengths.max_seq_length, weights)
+    return surveyed
 
 
-def _check_labels(found: Survey, task: Pretraining) -> None:
+def _check_labels(surveyed: Survey, task: Pretraining) -> None:
     needed = {"next_sentence": {0, 1}, "sentence_order": {0}}.get(task.sentence_objective)
-    if needed and found.records > 50 and not (found.has_pairs and needed <= found.labels):
+    if needed and surveyed.records > 50 and not (surveyed.has_pairs and needed <= surveyed.labels):
         logging.warning(
             f"These records cannot teach {task.sentence_objective}. Give the --sentence_objective "
             "that they were made with; none drops the objective."
@@ -223,7 +243,9 @@ def _check_labels(found: Survey, task: Pretraining) -> None:
 
 def _missing_heads(weights: SavedWeights, task: Pretraining, trains: bool) -> list[str]:
     missing = [s for s in task.heads if not any(name.startswith(s) for name in weights.tensors)]
-    for head in filter(None, map(task.heads.get, missing if weights.tensors else ())):
+    if not weights.tensors:  # A new model has none yet.
+        return missing
+    for head in filter(None, map(task.heads.get, missing)):
         if not trains:
             raise UserError(f"{weights.origin} has no {head} head to evaluate. Train it first.")
         logging.warning("%s has no %s head: training a new one.", weights.origin, head)
@@ -253,18 +275,19 @@ def _evaluation(
     model: TaskModel,
     weights: SavedWeights,
     devices: Devices,
-    found: Survey,
+    surveyed: Survey,
     records: RecordOptions,
     size: int,
 ) -> Callable[[], dict[str, float]]:
-    """Held-out records once each, or else the original's fixed number of training batches."""
-    count, mask_id = records.max_eval_steps * size, None
+    """Held-out records once each, or else some training batches, as in Google's BERT code."""
+    count = records.max_eval_steps * size
+    mask_id = None
     if records.eval_file:
-        count = found.records
+        count = surveyed.records
         mask_id = weights.tokenizer.vocabulary.mask_id if weights.tokenizer else None
     prepare = functools.partial(_prepare, task, weights, PretrainingOptions())
     layout = devices.layout(size)
-    stream = Stream(found.paths, found.lengths, layout, prepare, seed=0)
+    stream = Stream(surveyed.paths, surveyed.lengths, layout, prepare, seed=0)
     runner = Runner(model, devices, functools.partial(task.measure, mask_id=mask_id))
     feed = functools.partial(stream.for_evaluation, count)
     return lambda: task.score(runner.run(feed, count, layout, "Evaluating"), size)

@@ -27,7 +27,8 @@ def deal(chunks: Batch) -> Batch:
     smallest = width // (RECORDS_PER_ROW + 1) + 1  # So that one more would not fit.
     rows = packing_ops.place(tf.maximum(lengths, smallest), width)[0]
     members = _members(tf.reshape(rows + count * tf.range(tf.shape(rows)[0])[:, None], [-1]))
-    real, members = members >= 0, tf.maximum(members, 0)
+    real = members >= 0
+    members = tf.maximum(members, 0)
     lengths = tf.gather(tf.reshape(lengths, [-1]), members) * tf.cast(real, tf.int32)
 
     # Within a row the longest goes first. [R, K, K]: whether the one comes after the other.
@@ -74,10 +75,13 @@ def _spread(values: tf.Tensor, starts: tf.Tensor, lengths: tf.Tensor, width: int
 
 def as_batch(rows: Batch, layout: BatchLayout) -> Batch:
     """One replica's rows, as `packing.pack` would give them."""
-    (_, groups, height), width = layout, rows["input_ids"].shape[1]
+    _, groups, height = layout
+    width = rows["input_ids"].shape[1]
     rows = dict(rows)
+    # Looking whole rows up in a table is faster than computing them.
     is_real = tf.gather(np.tri(width + 1, width, -1, np.int32), rows.pop("lengths"))  # [R, K, S]
-    columns = tf.gather(np.add.outer(*[np.arange(width, dtype=np.int32)] * 2), rows.pop("starts"))
+    positions = np.arange(width, dtype=np.int32)
+    columns = tf.gather(np.add.outer(positions, positions), rows.pop("starts"))
     tops = (np.arange(groups * height, dtype=np.int32) % height * width)[:, None, None]
     grids = {name: rows.pop(name) for name in (*_TOKENS, "input_mask", "position_ids")}
     records = rows | {"is_real": is_real, "places": is_real * columns + tops}

@@ -28,7 +28,7 @@ class StreamPosition:
         """Other records, or other `settings`, have no place to go on from, so they start anew."""
         records = digest([repr((sizes, *settings)).encode()])
         record = run.metadata.run
-        if record and not record.stream:  # bert-tf 0.1 began it.
+        if record and not record.stream:  # Release 1 began the run, and stored no position.
             return cls(records, 0, shuffles_singly=True)
         stored = cls(**record.stream) if record and record.stream else None
         if stored and stored.records == records and stored.since <= run.step:

@@ -10,38 +10,44 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.batch_types import Batch, BatchLayout
+from bert_tf.batching.batch_types import Batch, BatchLayout, Host
 from bert_tf.batching.batches import prefetched, replicas_per_host, without_fillers
 from bert_tf.batching.bookmarks import Bookmarks, Chunking
 from bert_tf.pretraining import rows
 from bert_tf.pretraining.survey import Lengths, parse
 
-_OPEN_FILES, _SHUFFLED_RECORDS, _PACKED_TOGETHER = 16, 20_000, 256
-_READ_TOGETHER, _PARSED_TOGETHER, _CHUNKS_AT_ONCE = 250, 512, 8
+_OPEN_FILES = 16
+_CHUNKS_AT_ONCE = 8  # So many chunks are packed in one call.
+# Numbers of records.
+_READ_TOGETHER = 250
+_SHUFFLED_RECORDS = 20_000
+_PARSED_TOGETHER = 512
+_PACKED_TOGETHER = 256
 
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
     paths: Sequence[str]
     lengths: Lengths
-    split: BatchLayout
+    layout: BatchLayout
     prepare: Callable[[Batch, tf.Tensor], Batch]  # Given a batch of records and a seed.
     seed: int
     needs_words: bool = False  # Whether `prepare` reads `continues_word`.
     bookmarks: Bookmarks | None = None
-    shuffles_singly: bool = False  # The slower order of the runs that bert-tf 0.1 began.
+    shuffles_singly: bool = False  # The slower order of the runs that release 1 began.
 
-    def for_training(
-        self, first_step: int, pack: bool, context: tf.distribute.InputContext
-    ) -> tf.data.Dataset:
+    def for_training(self, first_step: int, pack: bool, context: Host) -> tf.data.Dataset:
         """Endless and shuffled. Small batches are parsed together, in chunks of whole steps."""
-        hosts, host = context.num_input_pipelines, context.input_pipeline_id
+        hosts = context.num_input_pipelines
+        host = context.input_pipeline_id
+        # Hosts read separate files if these divide about evenly. Otherwise each reads them all.
         by_file = len(self.paths) % hosts == 0 or len(self.paths) >= 8 * hosts
         paths = self.paths[host::hosts] if by_file else self.paths
-        each_step = self.split.replicas // hosts if by_file else self.split.replicas
-        size, threads = self.split.groups * self.split.windows, max(2, replicas_per_host(context))
-        steps = -(-_PARSED_TOGETHER // (each_step * size))
-        height = steps * each_step * size
+        batches_per_step = self.layout.replicas // hosts if by_file else self.layout.replicas
+        size = self.layout.groups * self.layout.windows
+        threads = max(2, replicas_per_host(context))
+        steps = -(-_PARSED_TOGETHER // (batches_per_step * size))
+        chunk_records = steps * batches_per_step * size
 
         def chunks(first: int) -> tf.data.Dataset:
             records = self._shuffled(paths)
@@ -51,12 +57,12 @@ class Stream:
                     lambda n, raw: self._prepared(n, self._parse(raw), host), threads
                 )
                 records = records.batch(_CHUNKS_AT_ONCE, drop_remainder=True).map(rows.deal, 2)
-            rest = records.rebatch(height, drop_remainder=True).skip(first)
+            rest = records.rebatch(chunk_records, drop_remainder=True).skip(first)
             return prefetched(rest if pack else rest.map(self._parse, threads), context)
 
         def finished(number: tf.Tensor, batch: Batch) -> Batch:
             if pack:
-                return rows.as_batch(batch, self.split)
+                return rows.as_batch(batch, self.layout)
             return self._unpacked(self._prepared(number, batch, host if by_file else 0))
 
         first, passed = divmod(first_step, steps)
@@ -65,25 +71,25 @@ class Stream:
                 (
                     paths,
                     self.lengths,
-                    height,
+                    chunk_records,
                     self.seed,
                     self.needs_words,
                     self.shuffles_singly,
                     pack,
                 )
             )
-            tokens = height * self.lengths.max_seq_length
+            tokens = chunk_records * self.lengths.max_seq_length
             stream = self.bookmarks.open(chunks, first, Chunking(about, host, steps, tokens))
         else:
             stream = chunks(first)
-        batches = stream.rebatch(size, drop_remainder=True).skip(passed * each_step)
-        batches = batches.enumerate(first_step * each_step)
+        batches = stream.rebatch(size, drop_remainder=True).skip(passed * batches_per_step)
+        batches = batches.enumerate(first_step * batches_per_step)
         own = batches if by_file else self._own(batches, context)
         return prefetched(own.map(finished, threads), context)
 
-    def for_evaluation(self, records: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
+    def for_evaluation(self, records: int, context: Host) -> tf.data.Dataset:
         """The first so many records, in order, starting over if need be; then fillers."""
-        size = self.split.windows
+        size = self.layout.windows
 
         def batch(number: tf.Tensor, raw: tf.Tensor) -> Batch:
             real = number * size + tf.range(size, dtype=tf.int64) < records
@@ -109,10 +115,9 @@ class Stream:
         runs = files.interleave(lambda p: tf.data.TFRecordDataset(p).batch(_READ_TOGETHER), at_once)
         return runs.rebatch(_SHUFFLED_RECORDS).repeat().enumerate().map(permuted).prefetch(1)
 
-    def _own(
-        self, batches: tf.data.Dataset, context: tf.distribute.InputContext
-    ) -> tf.data.Dataset:
-        hosts, share = context.num_input_pipelines, replicas_per_host(context)
+    def _own(self, batches: tf.data.Dataset, context: Host) -> tf.data.Dataset:
+        hosts = context.num_input_pipelines
+        share = replicas_per_host(context)
         return batches.filter(
             lambda number, _: number // share % hosts == context.input_pipeline_id
         )
@@ -125,8 +130,9 @@ class Stream:
         return {n: v for n, v in self.prepare(batch, seed).items() if n != "continues_word"}
 
     def _unpacked(self, batch: Batch) -> Batch:
-        """What `packing.unpacked` gives, with all that is the same in each batch made once."""
-        (_, groups, size), width = self.split, self.lengths.max_seq_length
+        """What `model.layout.unpacked` gives, with all that is the same in each batch made once."""
+        _, groups, size = self.layout
+        width = self.lengths.max_seq_length
         batch = {name: tf.reshape(v, [groups, size, *v.shape[1:]]) for name, v in batch.items()}
         places = np.tile(np.arange(size * width, dtype=np.int32).reshape(size, -1), (groups, 1, 1))
         layout = {"position_ids": tf.constant(places % width), "places": tf.constant(places)}

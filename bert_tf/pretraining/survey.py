@@ -1,4 +1,4 @@
-"""Reads pre-training records, the original's or ours, and checks them."""
+"""Reads pre-training records, ours or those of Google's BERT code, and checks them."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from bert_tf.errors import UserError
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+_FEATURES = (*TOKEN_INPUTS, *_BY_MASK, "next_sentence_labels")
 _SAMPLED_RECORDS = 2000
 
 
@@ -35,19 +36,23 @@ class Survey(NamedTuple):
 
 def survey(paths: Sequence[str], vocab_size: int, every_record: bool = False) -> Survey:
     found: dict[Lengths, str] = {}
-    records, labels, has_pairs = 0, set(), False
+    records = 0
+    labels: set[int] = set()
+    has_pairs = False
     limit = None if every_record else max(1, _SAMPLED_RECORDS // len(paths))
     for path in paths:
         for features in itertools.islice(_records(path), limit):
             ids = features["input_ids"].int64_list.value
             lengths = Lengths(len(ids), len(features["masked_lm_ids"].int64_list.value))
-            if found.setdefault(lengths, path) and len(found) > 1:
+            found.setdefault(lengths, path)
+            if len(found) > 1:
                 first, other = next(iter(found.items()))
                 raise UserError(
                     f"{path} has {lengths}, but {other} has {first}. Make all the files with the "
                     "same lengths, or train on them in separate runs."
                 )
-            if (top := max(*ids, *features["masked_lm_ids"].int64_list.value)) >= vocab_size:
+            top = max(*ids, *features["masked_lm_ids"].int64_list.value)
+            if top >= vocab_size:
                 raise UserError(
                     f"{path} has the id {top}, but the model's vocab_size is {vocab_size}. Make "
                     "the records with the model's own vocabulary."
@@ -65,9 +70,8 @@ def _records(path: str) -> Iterator[dict[str, tf.train.Feature]]:
     try:
         for record in tf.compat.v1.io.tf_record_iterator(path):
             features = tf.train.Example.FromString(record).features.feature
-            if lacking := [
-                n for n in (*TOKEN_INPUTS, *_BY_MASK, "next_sentence_labels") if n not in features
-            ]:
+            lacking = [name for name in _FEATURES if name not in features]
+            if lacking:
                 raise UserError(
                     f"{path}: record {number} has no {lacking[0]}. Give records that "
                     "create_pretraining_data made."

@@ -59,7 +59,7 @@ class Pretraining(Settings, Objective):
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         losses = self._cross_entropies(outputs, batch)
         if self.objective == "electra":
-            # A record's masks go by its length, so their weights serve for its tokens too.
+            # A record has masks in proportion to its length, so their weights suit its tokens too.
             loss, _, tokens = ops.unstack(_detection(outputs, batch), axis=1)
             mean = ops.divide_no_nan(loss, tokens)
             losses["masked_lm"] += _DISCRIMINATOR_WEIGHT * mean[:, None]
@@ -85,7 +85,7 @@ class Pretraining(Settings, Objective):
         return {n: ops.sum(v, axis=1) if len(v.shape) == 3 else v for n, v in terms.items()}
 
     def score(self, sums: Mapping[str, np.ndarray], batch_size: int) -> dict[str, float]:
-        """The lines of `eval_results.txt`. `loss` is a mean over batches, as in the original."""
+        """The lines of `eval_results.txt`. Google's BERT code averages `loss` by batch."""
         scores = {"loss": 0.0}
         for name, records in sums.items():
             starts = np.arange(0, len(records), batch_size)
@@ -104,6 +104,6 @@ def _detection(outputs: Tensors, batch: Tensors) -> Tensor:
     logits, labels = outputs["replaced"], outputs["is_replaced"]
     losses = ops.binary_crossentropy(labels, logits, from_logits=True)
     hits = ops.cast((logits > 0) == (labels > 0), "float32")
-    counts = (batch["is_real"] > 0) & ops.any(batch["masked_lm_weights"] > 0, 1, True)
+    counts = (batch["is_real"] > 0) & ops.any(batch["masked_lm_weights"] > 0, 1, keepdims=True)
     terms = ops.stack([losses, hits, ops.ones_like(hits)], axis=2)
     return ops.sum(terms * ops.cast(counts, "float32")[..., None], axis=1)

@@ -21,7 +21,7 @@ from bert_tf.training.optimizer import rate_at
 from bert_tf.training.trainer import Trainer
 
 Scores = dict[str, float]
-_POINTS = 200
+_HISTORY_POINTS = 200
 
 
 class Diverged(UserError):
@@ -36,9 +36,10 @@ def train(
     evaluate: Callable[[int], Scores] | None,
     is_over: Callable[[], bool],
 ) -> None:
-    """`evaluate` may also save. The history gets about `_POINTS` losses."""
+    """`evaluate` may also save. The history gets about `_HISTORY_POINTS` losses."""
     schedule, options, devices = trainer.schedule, trainer.options, trainer.devices
-    step, recent = int(trainer.global_step.numpy()), []
+    step = int(trainer.global_step.numpy())
+    recent: list[float] = []  # The losses since the history's last point.
     evaluation_steps = schedule.evaluation_steps or options.save_checkpoints_steps
 
     def next_multiple(interval: Fraction | int) -> int:
@@ -57,20 +58,16 @@ def train(
             loss = trainer.train(steps)
             step += steps
             if not math.isfinite(loss):
-                saved = (newest_checkpoint(folder.path) or "").rpartition("-")[2]
-                saved = f"the checkpoint of step {saved}" if saved else "no checkpoint"
-                raise Diverged(
-                    f"The loss stopped being finite by step {step}; {folder.path} keeps {saved}. "
-                    "Train again with --overwrite and a lower --learning_rate, or in float32."
-                )
+                raise _diverged(folder, step)
             bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
             bar.update(steps)
             if steps > 1 or step % 10 == 0 or step == schedule.steps:
                 rate = float(rate_at(step - 1, options.learning_rate, schedule))
                 record("", step, {"loss": loss, "learning_rate": rate})
             recent += [loss] * steps
-            if len(recent) * _POINTS >= schedule.steps or step == schedule.steps:
-                history.losses[step], recent = sum(recent) / len(recent), []
+            if len(recent) * _HISTORY_POINTS >= schedule.steps or step == schedule.steps:
+                history.losses[step] = sum(recent) / len(recent)
+                recent = []
 
             must_stop = devices.anyone(bool(signals))
             if step == save_at or must_stop:
@@ -83,6 +80,15 @@ def train(
             if must_stop:
                 message = f"Stopped at step {step} and saved. Run the same command to go on."
                 raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
+
+
+def _diverged(folder: Folder, step: int) -> Diverged:
+    newest = newest_checkpoint(folder.path)
+    kept = f"the checkpoint of step {newest.rpartition('-')[2]}" if newest else "no checkpoint"
+    return Diverged(
+        f"The loss stopped being finite by step {step}; {folder.path} keeps {kept}. "
+        "Train again with --overwrite and a lower --learning_rate, or in float32."
+    )
 
 
 @contextlib.contextmanager
@@ -98,13 +104,14 @@ def _caught_signals() -> Iterator[list[int]]:
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
+                previous = signal.signal(number, note)
+                stack.callback(signal.signal, number, previous or signal.SIG_DFL)
         yield caught
 
 
 @contextlib.contextmanager
 def _summaries(folder: Folder, enabled: bool) -> Iterator[Callable[[str, int, Scores], None]]:
-    """TensorBoard events, where the original puts them: in the folder, and in its `eval`."""
+    """TensorBoard events, where Google's BERT code puts them: in the folder and in `eval`."""
     writers: dict[str, tf.summary.SummaryWriter] = {}
 
     def record(name: str, step: int, values: Scores) -> None:
@@ -112,7 +119,8 @@ def _summaries(folder: Folder, enabled: bool) -> Iterator[Callable[[str, int, Sc
             return
         if name not in writers:
             # TensorFlow chooses the file's name, and the suffix tells which one it is.
-            path, suffix = folder.path_of(name).rstrip("/"), f".{uuid.uuid4().hex[:8]}.v2"
+            path = folder.path_of(name).rstrip("/")
+            suffix = f".{uuid.uuid4().hex[:8]}.v2"
             writers[name] = tf.summary.create_file_writer(
                 path, flush_millis=10_000, filename_suffix=suffix
             )

@@ -1,4 +1,4 @@
-"""The original's Adam with weight decay, and LAMB.
+"""Adam with weight decay as in Google's BERT code, and LAMB.
 
 Keras's optimizers do not fit: they correct Adam's bias, and clip each replica's gradient before
 the replicas' are summed.
@@ -16,7 +16,8 @@ from bert_tf.training.options import Schedule, TrainOptions
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-6
 _UNDECAYED = ("LayerNorm", "layer_norm", "bias")
-# Of a weight's name and the step. It scales the update, since Adam cancels a scaled gradient.
+# Given a weight's name and the step, a factor for its learning rate. Scaling its gradient would
+# not do, since Adam cancels that.
 RateFactor = Callable[[str, Tensor], Tensor | float]
 
 
@@ -26,7 +27,7 @@ def variable(initial: Tensor) -> keras.Variable:
 
 
 def rate_at(step: Tensor | int, peak: float, schedule: Schedule) -> Tensor:
-    """Rises from 0 during warm-up, then joins the line that falls from the peak at step 0."""
+    """The learning rate rises from 0, then joins the line that falls from the peak at step 0."""
     done = ops.cast(step, "float32")
     rising = done / max(schedule.warmup_steps, 1)
     falling = 1 - ops.minimum(done, schedule.steps) / schedule.steps
@@ -47,18 +48,18 @@ def _update(
     gradient: Tensor,
     step: _Step,
     decay: Tensor,
-    by_trust: bool,
+    uses_trust_ratio: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    go = ops.cast(step.finite, "float32")
+    moves = ops.cast(step.finite, "float32")
     gradient = ops.where(step.finite, gradient * step.clip, 0.0)
-    m += go * (1 - _BETA_1) * (gradient - m)
-    v += go * (1 - _BETA_2) * (ops.square(gradient) - v)
+    m += moves * (1 - _BETA_1) * (gradient - m)
+    v += moves * (1 - _BETA_2) * (ops.square(gradient) - v)
     change = m * step.corrections[0] / (ops.sqrt(v * step.corrections[1]) + _EPSILON)
     change += decay * weight
-    if by_trust:
+    if uses_trust_ratio:
         sizes = [ops.sqrt(ops.sum(values * values)) for values in (weight, change)]
         change *= ops.where(ops.minimum(*sizes) > 0, sizes[0] / sizes[1], 1.0)
-    return weight - go * step.rate * change, m, v
+    return weight - moves * step.rate * change, m, v
 
 
 # One pass over memory instead of ten, and one compilation for each shape of weight.
@@ -85,8 +86,9 @@ class Optimizer:
         fuse: bool = True,
         used_rows: Mapping[str, np.ndarray] = {},
     ) -> None:
-        self.weights, self.options = weights, options
-        # LAMB's rate depends on the norm of the whole table.
+        self.weights = weights
+        self.options = options
+        # LAMB's trust ratio depends on the norm of the whole table.
         self._rows = {} if options.optimizer == "lamb" else used_rows
         self._update: Callable[..., Any] = _fused_update if fuse else _update
         self.slots = {
@@ -119,7 +121,7 @@ class Optimizer:
         for name, gradient in gradients.items():
             state = self.weights[name], self.slots[f"{name}/adam_m"], self.slots[f"{name}/adam_v"]
             decays = not any(part in name for part in _UNDECAYED)
-            decay = ops.array(self.options.weight_decay * decays, "float32")
+            decay = ops.array(self.options.weight_decay if decays else 0.0, "float32")
             own = step._replace(rate=rate * factor(name, done)) if factor else step
             if name in self._rows:
                 self._update_rows(self._rows[name], state, gradient, own, decay)
@@ -132,7 +134,8 @@ class Optimizer:
     def _update_rows(
         self, rows: np.ndarray, state: Sequence[Any], gradient: Tensor, step: _Step, decay: Tensor
     ) -> None:
-        table, slots = native.read(state[0]), state[1:]
+        table = native.read(state[0])
+        slots = state[1:]
         old = (native.gather(values, rows) for values in (table, *(s.value for s in slots)))
         new, *moments = self._update(*old, gradient, step, decay, False)
         state[0].assign(_with_rows(table, ops.array(rows), new, step, decay))
@@ -141,7 +144,8 @@ class Optimizer:
 
 
 class LossScale:
-    """Keeps float16 gradients in range: halves on an overflow, and doubles after a calm spell."""
+    """Keeps float16 gradients in range: the scale halves on an overflow, and doubles after
+    `CALM_STEPS` steps without one."""
 
     CALM_STEPS = 2000
 

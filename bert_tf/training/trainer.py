@@ -38,11 +38,13 @@ class Recipes(NamedTuple):
     gradients: Callable[[Differentiate, Batch], Gradients] = lambda at, _: at(None)
     rate_factor: RateFactor | None = None
     frozen: Collection[str] = ()
-    reads: Sequence[keras.Variable] = ()  # That the step uses, beyond the model's named weights.
+    reads: Sequence[
+        keras.Variable
+    ] = ()  # Other variables that the step reads, such as a teacher's.
     added: Mapping[str, keras.Variable] = {}  # More to train, and to keep in checkpoints.
     after_update: Callable[[Batch], None] = lambda _: None  # Given what `added` was before it.
     reads_layers: bool = False  # Whether `losses` needs the blocks' outputs and attention.
-    used_rows: Mapping[str, np.ndarray] = {}  # Of a table, the only ones that get gradients.
+    used_rows: Mapping[str, np.ndarray] = {}  # By table, the only rows that get gradients.
 
 
 def batch_layout(options: TrainOptions, devices: Devices) -> BatchLayout:
@@ -69,8 +71,12 @@ class Trainer:
         devices: Devices,
         recipes: Recipes = Recipes(),  # noqa: B008  It cannot change.
     ) -> None:
-        self.model, self.objective, self.schedule = model, objective, schedule
-        self.options, self.devices, self.recipes = options, devices, recipes
+        self.model = model
+        self.objective = objective
+        self.schedule = schedule
+        self.options = options
+        self.devices = devices
+        self.recipes = recipes
         self.weights = model.named_weights()
         every = {**self.weights, **recipes.added}
         self.trained = {name: w for name, w in every.items() if name not in recipes.frozen}
@@ -80,8 +86,9 @@ class Trainer:
             )
             self.scale = LossScale(devices.precision == "float16")
             self.global_step = devices.steps.counter()
-            self._tally = variable(ops.zeros([3]))  # Loss, steps, bad steps.
-        self._losses, self._passes = recipes.losses or objective.losses, None
+            self._tally = variable(ops.zeros([3]))  # The summed loss, the steps, and the bad steps.
+        self._losses = recipes.losses or objective.losses
+        self._passes: TwoPasses | None = None
         if objective.spans_batch and devices.replicas * options.gradient_accumulation_steps > 1:
             self._passes = TwoPasses(model, self._losses, devices)
             self._losses = self._passes.losses
@@ -117,7 +124,8 @@ class Trainer:
         return float("nan") if bad_steps else float(loss / steps)
 
     def step(self, groups: Batch) -> None:
-        step, scale = native.read(self.global_step), native.read(self.scale.value)
+        step = native.read(self.global_step)
+        scale = native.read(self.scale.value)
         loss, gradients = self.devices.on_replicas(self._summed_gradients)(groups)
         rate = rate_at(step, self.options.learning_rate, self.schedule)
         before = {name: native.read(weight) for name, weight in self.recipes.added.items()}

@@ -1,4 +1,4 @@
-"""A few hundred texts use few of the vocabulary's pieces, and Adam need not visit the rest."""
+"""A few hundred texts use few of the vocabulary's tokens, and Adam need not visit the rest."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.runtime.devices import Devices
 from bert_tf.text.windows import Features
 
-_MOST = 0.2  # Of the table. Picking out more rows takes as long as updating all.
+_LARGEST_SHARE = 0.2  # Picking out more of the rows takes as long as updating all.
 
 
 def used_rows(
@@ -20,7 +20,9 @@ def used_rows(
     if predicts_words or devices.replicas > 1 or devices.has_accelerator:
         return {}
     is_used = np.zeros(table.shape[0], bool)
-    is_used[0] = is_used[windows["input_ids"].values] = True  # 0 fills the rows.
-    if (slot := f"{WORD_EMBEDDINGS}/adam_m") in resumed:
+    is_used[windows["input_ids"].values] = True
+    is_used[0] = True  # Packed rows are filled up with this id.
+    slot = f"{WORD_EMBEDDINGS}/adam_m"
+    if slot in resumed:
         is_used |= resumed[slot].any(axis=1)
-    return {WORD_EMBEDDINGS: np.flatnonzero(is_used)} if is_used.mean() <= _MOST else {}
+    return {WORD_EMBEDDINGS: np.flatnonzero(is_used)} if is_used.mean() <= _LARGEST_SHARE else {}

@@ -15,7 +15,9 @@ from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.objective import Tensors
 
-_LOSS, _SLOPE, _WEIGHTS = "whole_loss", "whole_slope/", "label" + WEIGHTS
+_LOSS = "whole_loss"
+_SLOPE = "whole_slope/"
+_WEIGHTS = "label" + WEIGHTS
 
 
 class TwoPasses:
@@ -24,12 +26,15 @@ class TwoPasses:
     def __init__(
         self, model: TaskModel, losses: Callable[[Tensors, Tensors], Batch], devices: Devices
     ) -> None:
-        self._model, self._losses, self._replicas = model, losses, devices.replicas
+        self._model = model
+        self._losses = losses
+        self._replicas = devices.replicas
         self._outputs = devices.compile(self._own_outputs)
 
     def first(self, groups: Batch, seed: Tensor) -> Batch:
         """This replica's groups, with what `losses` needs in the second pass."""
-        outputs, parts = self._outputs(groups, seed), groups[_WEIGHTS].shape  # Groups, windows.
+        outputs = self._outputs(groups, seed)
+        parts = groups[_WEIGHTS].shape  # Groups, windows.
         labels = {name: value for name, value in groups.items() if name.startswith("label_")}
         whole = _of_all_replicas(outputs | labels, self._replicas)
         whole = {name: ops.reshape(value, [-1, *value.shape[3:]]) for name, value in whole.items()}
@@ -47,7 +52,7 @@ class TwoPasses:
 
     @staticmethod
     def losses(outputs: Tensors, batch: Tensors) -> Batch:
-        """They have the values that the first pass found, and its gradients."""
+        """The losses that the first pass found, made to have the gradients that it found."""
         change = sum(
             ops.sum((value - ops.stop_gradient(value)) * batch[_SLOPE + name], axis=1)
             for name, value in outputs.items()
