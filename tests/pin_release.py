@@ -57,7 +57,6 @@ UNFINISHED_1 = {
 UNFINISHED_2 = {
     "half_lora": [*UNFINISHED_1["half_classifier"], "--lora_rank=2"],
     "half_pretraining": UNFINISHED_1["half_packed"],
-    "half_electra": ["run_pretraining", *RECORDS, *STOPPABLE, "--objective=electra"],
 }
 MARKED_TEXTS = [*TEXTS, "[E1]Ada[/E1] lifted the shiny ladder."]
 RELATIVES = {

@@ -13,7 +13,7 @@ def train(colour_flags, tmp_path, monkeypatch):
     """Gives the checkpoint, and whether rows were picked out."""
 
     def trained(most, **flags):
-        monkeypatch.setattr(used_rows, "_MOST", most)
+        monkeypatch.setattr(used_rows, "_LARGEST_SHARE", most)
         usual = {"num_train_epochs": 1, "dev_file": None, "output_dir": tmp_path / f"{most}"}
         with mock.patch.object(native, "assign_rows", wraps=native.assign_rows) as assign_rows:
             run("run_classifier", **colour_flags | usual | flags)
