@@ -1,9 +1,6 @@
 """Checks what a program passes as texts or as labelled rows."""
 
 import contextlib
-import json
-import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -62,54 +59,3 @@ def as_rows(data: Any, name: str) -> Source | list[Example]:
         if row.pair is not None:
             as_text(row.pair, f"{name}[{number}].pair")
     return list(data)
-
-
-@contextlib.contextmanager
-def as_examples(data: Any, name: str) -> Iterator[Sequence[Example] | str]:
-    """Examples stay as they are. Other rows become a file, for the task's own reader to read."""
-    if isinstance(data, str | os.PathLike):
-        yield os.fspath(data)
-        return
-    rows = _rows(data, name)
-    if all(isinstance(row, Example) for row in rows):
-        for number, row in enumerate(rows):
-            as_text(row.text, f"{name}[{number}].text")
-            as_text("" if row.pair is None else row.pair, f"{name}[{number}].pair")
-        yield rows
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        path = os.path.join(scratch, f"{name}.jsonl")
-        with open(path, "w", encoding="utf-8") as file:
-            file.writelines(json.dumps(_plain(row)) + "\n" for row in rows)
-        try:
-            yield path
-        except UserError as error:
-            raise UserError(str(error).replace(path, name)) from None
-
-
-def _rows(data: Any, name: str) -> list[Any]:
-    rows = []
-    if hasattr(data, "to_dict") and hasattr(data, "columns"):
-        rows = data.astype(object).where(data.notna(), None).to_dict("records")
-    elif isinstance(data, Mapping):
-        with contextlib.suppress(TypeError, ValueError):
-            rows = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
-    elif isinstance(data, Iterable):
-        rows = list(data)
-    if not any(rows and all(isinstance(r, kind) for r in rows) for kind in (Example, Mapping)):
-        raise UserError(
-            f"{name} must be a DataFrame, a dict of equally long columns, or a list of dicts or "
-            "of Examples; and not empty."
-        )
-    return rows
-
-
-def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple | set):
-        return list(map(_plain, sorted(value) if isinstance(value, set) else value))
-    if value != value:  # NaN, an empty cell.
-        return None
-    return value if isinstance(value, str | int | float | None) else str(value)

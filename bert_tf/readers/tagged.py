@@ -106,6 +106,9 @@ def _of_columns(
     is_table = source.content is Content.CELLS or source.format == "csv" or has_header
     if options.column_separator:
         is_table = options.column_separator != "space"
+    has_comments = any(line.startswith("## ") for line in first)
+    if options.column_separator == "tab" and has_comments and not has_header:
+        is_table = False  # KLUE's layout, whose comments and bare quotes no table has.
     if is_table:
         table = tables.read_table(source, options, tagged_records.NAMES | named)
         rows = [(number, cells if is_filled(cells) else []) for number, cells in table.rows]
@@ -117,8 +120,6 @@ def _of_columns(
     if headers:
         found = tables.named_rows(rows[headers[0] :], source.name)
         return tagged_records.read(found, options, wants_tags, source.name)
-    if is_table:  # `split_lines` has dropped the comments of other files.
-        rows = [row for row in rows if not (row[1] and row[1][0].startswith("## "))]
     if not labelled and not _holds_words(rows, is_table):
         return None
     if labelled is None and next(len(cells) for _, cells in rows if cells) < 2:
