@@ -1,6 +1,5 @@
 """The functions that `bert_tf` exports. Their keyword options are the commands' flags."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -13,7 +12,7 @@ from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.folder import open_tokenizer, open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
-from bert_tf.commands import run_classifier, run_embedder, run_squad, run_tagger
+from bert_tf.commands import fine_tuning, run_classifier, run_embedder, run_squad, run_tagger
 from bert_tf.commands.flags import Flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import UserError
@@ -35,10 +34,10 @@ if TYPE_CHECKING:  # It loads Keras, which `embed` and `build_index` can do with
 # The language of less text is too uncertain to refuse it.
 _QUERY_CHARACTERS = 300
 _COMMANDS = {
-    "classifier": run_classifier,
-    "tagger": run_tagger,
-    "squad": run_squad,
-    "embedder": run_embedder,
+    "classifier": run_classifier.COMMAND,
+    "tagger": run_tagger.COMMAND,
+    "squad": run_squad.COMMAND,
+    "embedder": run_embedder.COMMAND,
 }
 
 
@@ -56,14 +55,12 @@ def fine_tune(
     `train` and `dev` stand in for files: a DataFrame, a dict of columns, or a list of dicts, with
     the names that a file would have. A classifier also takes Examples.
     """
-    from bert_tf.fine_tuning import fine_tune as story
 
     if task not in _COMMANDS:
         raise UserError("task must be classifier, tagger, squad or embedder.")
     values = as_flags(options, init_checkpoint=init_checkpoint, output_dir=output_dir)
     flag_of = {"train": "train_file", "dev": "predict_file" if task == "squad" else "dev_file"}
     examples = {}
-    tables = {}  # Each takes the place of a file, under that file's flag.
     for split, data in (("train", train), ("dev", dev)):
         if data is None or (isinstance(data, tuple | list) and not data):
             continue
@@ -72,11 +69,8 @@ def fine_tune(
             if task != "classifier":
                 raise UserError(f"Only a classifier takes Examples. Give {split} as dicts.")
             examples[split] = rows
-        elif rows.path:
-            values[flag_of[split]] = rows.path
-        else:
-            tables[flag_of[split]] = rows
-    values |= tables
+        else:  # A table takes the place of a file, under that file's flag.
+            values[flag_of[split]] = rows.path or rows
 
     # The steps that are not asked for stay unnamed, so that a recipe may add one.
     files = FileOptions.pick(values)
@@ -86,10 +80,7 @@ def fine_tune(
     if values.keys() & {"test_file", "predict_file"}:
         steps["do_predict"] = True
     command = _COMMANDS[task]
-    built = command.build_options(Flags(command.GROUPS, steps | values), examples)
-    line = built.command.changed(dict.fromkeys(tables))  # No flag can name a table in Python.
-    line = line._replace(has_all_data=not (examples or tables))
-    return story.fine_tune(dataclasses.replace(built, command=line), examples)
+    return fine_tuning.run(command, Flags(command.groups, steps | values), examples)
 
 
 def load_encoder(model: Path, *, bert_config_file: Path | None = None, **layer: Any) -> "Encoder":

@@ -1,18 +1,22 @@
 """What the commands that learn from labels share. It is not a command itself."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from absl import logging
 
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.commands.flags import Flags
+from bert_tf.commands.flags import Flags, Groups
 from bert_tf.commands.inputs import inputs_of
-from bert_tf.commands.recipe import RecipeChoice
 from bert_tf.commands.unused import refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions
-from bert_tf.options import Options
-from bert_tf.readers import splits
+from bert_tf.options import Options, option
+from bert_tf.readers import processors, splits
+from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
+from bert_tf.readers.sources import Source
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.training.options import (
     EpochOptions,
@@ -30,6 +34,33 @@ from bert_tf.training.recipes.options import (
     RepeatOptions,
     StoppingOptions,
 )
+from bert_tf.tuning import auto
+
+if TYPE_CHECKING:  # --help need not wait for it.
+    from bert_tf.inference.predictor import Predictor
+
+InMemory = Mapping[str, Sequence[Example]]
+_FOR_PROCESSORS = ("data_dir", "vocab_file", "do_lower_case", "max_seq_length", "init_checkpoint")
+
+
+class RecipeChoice(Options):
+    """Recipe"""
+
+    recipe: str = option(
+        "original",
+        "'auto' chooses the model, a dev set and the training flags from the data and the device. "
+        "Any flag that you give wins.",
+        choices=("original", "auto"),
+    )
+
+
+class Command(NamedTuple):
+    groups: Groups
+    idle_flags: Mapping[str, str]  # Those of its groups that it refuses, each with the reason.
+    # Checks the flags. The splits that it is given are in memory, and need no file.
+    build_options: Callable[[Flags, Collection[str]], FineTuneOptions]
+    auto_rules: auto.TaskRules | None = None  # Without them, its default is a sentence model.
+    from_processor: processors.Converter | None = None
 
 
 def groups(*own: type[Options]) -> tuple[type[Options], ...]:
@@ -37,6 +68,74 @@ def groups(*own: type[Options]) -> tuple[type[Options], ...]:
     recipes = RateOptions, RegularOptions, StoppingOptions, RepeatOptions, DistillationOptions
     training = RecipeChoice, TrainOptions, EpochOptions, *recipes
     return RunOptions, PredictOptions, ModelOptions, *own, *training, ExportOptions, DeviceOptions
+
+
+def run(
+    command: Command, typed: Flags, in_memory: Mapping[str, Sequence[Example]] = {}
+) -> "Predictor":
+    """Checks the flags, lets the rows choose what was left open, and fine-tunes."""
+    for name, reason in command.idle_flags.items():
+        refuse_typed(typed, [name], reason)
+    has_all_data = not in_memory and _are_on_disk(typed)
+    flags, examples = _with_processor(command, typed, in_memory)
+    options = command.build_options(flags, examples)
+
+    from bert_tf.fine_tuning import choosing, fine_tune  # They load TensorFlow.
+
+    values = {name: v for name, v in flags.typed.items() if v is not None and name != "recipe"}
+    choice = None
+    if command.auto_rules and options.trains and flags[RecipeChoice].recipe == "auto":
+        choice = choosing.by_auto_recipe(command.auto_rules, values, options, examples)
+    elif not command.auto_rules and _names_no_model(options):
+        choice = choosing.sentence_model(values, options, examples)
+    if choice:
+        chosen = command.build_options(Flags(flags.groups, choice.flags), examples)
+        options = dataclasses.replace(chosen, writes_records=options.writes_records)
+        examples = choice.examples
+        if choice.note:
+            logging.info("The auto recipe chose:\n  %s", options.command.text)
+            logging.info("%s", choice.note)
+
+    line = options.command
+    if flags is not typed:  # A fork's processor has read the rows, so do as Google's script does.
+        line = typed.command_line(line.name)
+        options = dataclasses.replace(options, writes_records=True, scores_every_row=True)
+    options = dataclasses.replace(options, command=line._replace(has_all_data=has_all_data))
+    return fine_tune.fine_tune(options, examples, choice.start if choice else None)
+
+
+def _are_on_disk(flags: Flags) -> bool:
+    """False if a table in Python stands in for a file."""
+    return all(value.path for value in flags.typed.values() if isinstance(value, Source))
+
+
+def _names_no_model(options: FineTuneOptions) -> bool:
+    uses_output_dir = options.run.output_dir and not options.trains
+    return not (options.model.init_checkpoint or options.model.bert_config_file or uses_output_dir)
+
+
+def _with_processor(command: Command, flags: Flags, in_memory: InMemory) -> tuple[Flags, InMemory]:
+    """Turns --processor into examples and --labels. It reads no split that has its own source."""
+    named = flags.typed.get("processor")
+    if not (named and command.from_processor):
+        return flags, in_memory
+    processor = processors.Processor.parse(named)
+    files = flags[FileOptions]
+    if files.task_name or not files.data_dir:
+        raise UserError("--processor reads --data_dir. Give that, and no --task_name.")
+    _, evaluates, _ = steps(flags)
+    wanted = _wanted_splits(flags, has_dev=not files.dev_fraction)
+    asked = [s for s in wanted if s not in in_memory and not getattr(files, f"{s}_file")]
+    values = {name: value for name, value in flags.typed.items() if name != "data_dir"}
+    # Wrong flags are refused before the fork's script runs.
+    command.build_options(Flags(flags.groups, values), [*in_memory, *asked])
+
+    shown = {name: value for name, value in flags.typed.items() if name in _FOR_PROCESSORS}
+    optional = () if evaluates else ["dev"]
+    labels, rows = processors.read(processor, shown, asked, command.from_processor, optional)
+    if len(labels) > 1 and not values.get("labels") and values.get("label_type") != "regression":
+        values["labels"] = labels
+    return Flags(flags.groups, values), {**rows, **in_memory}
 
 
 def steps(flags: Flags) -> tuple[bool, bool, bool]:
@@ -54,6 +153,17 @@ def steps(flags: Flags) -> tuple[bool, bool, bool]:
     )
 
 
+def _wanted_splits(flags: Flags, has_dev: bool) -> list[str]:
+    trains, evaluates, predicts = steps(flags)
+    holds_out = bool(flags[FileOptions].dev_fraction) and not has_dev
+    is_wanted = {
+        "train": trains or (evaluates and holds_out),
+        "dev": (evaluates and not holds_out) or (trains and has_dev),  # It scores each epoch.
+        "test": predicts,
+    }
+    return [split for split in is_wanted if is_wanted[split]]
+
+
 def build_options(
     flags: Flags, command: str, task_name: str, task: Mapping[str, Any], in_memory: Collection[str]
 ) -> FineTuneOptions:
@@ -65,15 +175,9 @@ def build_options(
     if trains and not flags[RunOptions].output_dir:
         raise UserError("--output_dir is required for training. Name a new folder.")
 
-    _refuse_unused(flags, files, task_name)
-    has_dev = bool(splits.find_split("dev", files))  # Training then evaluates each epoch.
-    holds_out = bool(files.dev_fraction) and not has_dev
-    wanted = {
-        "train": trains or (evaluates and holds_out),
-        "dev": (evaluates and not holds_out) or (trains and has_dev),
-        "test": predicts,
-    }
-    to_read = [split for split in wanted if wanted[split] and split not in in_memory]
+    _refuse_unused(flags, files)
+    wanted = _wanted_splits(flags, has_dev=bool(splits.find_split("dev", files)))
+    to_read = [split for split in wanted if split not in in_memory]
     for split in to_read:
         splits.require_split(split, files)
 
@@ -101,7 +205,7 @@ def build_options(
     )
 
 
-def _refuse_unused(flags: Flags, files: FileOptions, task_name: str) -> None:
+def _refuse_unused(flags: Flags, files: FileOptions) -> None:
     """The flags of a step that is switched off are accepted, as in Google's scripts."""
     given = flags.non_default()
     if "export_dir" not in given:
@@ -118,13 +222,3 @@ def _refuse_unused(flags: Flags, files: FileOptions, task_name: str) -> None:
         refuse_typed(flags, ["xnli_language"], "is for --task_name=xnli")
     if files.task_name and "unlabelled_file" not in given:
         refuse_layout(flags)
-    if task_name == "tagging":
-        refuse_typed(flags, ["pair_column", "number_columns"], "is not for a tagger")
-    else:
-        refuse_typed(flags, ["offsets"], "is for a tagger's entities")
-
-
-def run(options: FineTuneOptions) -> None:
-    from bert_tf.fine_tuning.fine_tune import fine_tune
-
-    fine_tune(options)

@@ -4,7 +4,7 @@ import dataclasses
 import shutil
 import textwrap
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -14,6 +14,7 @@ from bert_tf.checkpoints.locate import repository_of
 from bert_tf.commands.inputs import MODEL_FLAGS
 from bert_tf.errors import UserError
 from bert_tf.options import Options
+from bert_tf.readers.sources import Source
 from bert_tf.training.command_line import CommandLine
 
 Group = TypeVar("Group", bound=Options)
@@ -25,8 +26,9 @@ _DEFINERS: dict[Any, Any] = {
     str: flags.DEFINE_string,
     list[str]: flags.DEFINE_list,
 }
-HELP = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
-# The original took these from absl, so old command lines may hold them.
+FULL_HELP = "--helpfull"
+HELP = {"-h", "--help", "-help", "--helpshort", FULL_HELP}
+# Google's BERT code took these from absl, so old command lines may hold them.
 _LOGGING_FLAGS = ("logtostderr", "alsologtostderr", "log_dir", "verbosity", "stderrthreshold")
 
 
@@ -34,10 +36,11 @@ class Flags:
     """The flags that were typed for a command, checked. `flags[ModelOptions]` is one group."""
 
     def __init__(self, groups: Groups, typed: Mapping[str, Any]) -> None:
-        if unknown := typed.keys() - names_in(groups):
+        unknown = typed.keys() - names_in(groups)
+        if unknown:
             raise UserError(f"Unknown option {min(unknown)}. Options have the names of the flags.")
         self.groups, self.typed = groups, typed
-        self.non_default()
+        self.non_default()  # Each group checks its values as it is built.
 
     def __getitem__(self, group: type[Group]) -> Group:
         return group.pick(self.typed)
@@ -51,7 +54,9 @@ class Flags:
     def command_line(self, command: str) -> CommandLine:
         # A step that is switched off must be named, or else its file would ask for it.
         off = {n: v for n, v in self.typed.items() if n.startswith("do_") and v is False}
-        return CommandLine(command, self.non_default() | off, names_in(self.groups))
+        # An opened file is shown by its path. No flag can name a table in Python.
+        values = {n: v.path if isinstance(v, Source) else v for n, v in self.non_default().items()}
+        return CommandLine(command, takes=names_in(self.groups)).changed(values | off)
 
 
 def names_in(groups: Groups) -> set[str]:
@@ -80,8 +85,9 @@ def parse(groups: Groups, arguments: Sequence[str]) -> Flags:
     try:
         _, *stray = values(["bert-tf", *arguments])
     except flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.')}. See --help.") from None
-    if taker := next((field.name for field in fields if field.metadata["positional"]), None):
+        raise UserError(f"{str(error).rstrip('.')}. See --helpfull.") from None
+    taker = next((field.name for field in fields if field.metadata["positional"]), None)
+    if taker:
         values[taker].parse([*(values[taker].value or ()), *stray])
     elif stray:
         raise UserError(f"{stray[0]!r} is not a flag. Write flags as --name=value; see --help.")
@@ -104,22 +110,33 @@ def check_globs(*patterns: str | None) -> None:
             storage.matching(pattern)
 
 
-def describe(groups: Groups, common: Sequence[str]) -> str:
-    """The `common` flags, and then the others under the heading of each group."""
-    left = {field.name: field for field in _fields(groups)}
-    sections, lines = {"Common flags": [*common]}, []
-    for group in groups:
+def describe(groups: Groups, common: Sequence[str], idle: Collection[str], in_full: bool) -> str:
+    """The `common` flags. `in_full`, also the others that are not `idle`, by group."""
+    left = {field.name: field for field in _fields(groups) if field.name not in idle}
+    sections = {"Common flags": [*common]}
+    for group in groups if in_full else ():
         sections.setdefault(str(group.__doc__), []).extend(group.__dataclass_fields__)
+    lines = []
     for heading, names in sections.items():
         fields = [left.pop(name) for name in names if name in left]
-        lines += ["", f"{heading}:"] if fields else []
+        if fields:
+            lines += ["", f"{heading}:"]
         for field in fields:
-            choices = "|".join(field.metadata["choices"])
-            default = " (required)" if field.metadata["required"] else ""
-            default += "" if field.default in (None, "") else f"  (default: {field.default})"
-            lines.append(f"  --{field.name}{f'={choices}' if choices else ''}{default}")
-            lines += wrapped(field.metadata["help"], " " * 6)
+            lines += [f"  {_usage(field)}", *wrapped(field.metadata["help"], " " * 6)]
+    if left:
+        lines += ["", f"{FULL_HELP} lists the {len(left)} other flags."]
     return "\n".join(lines)
+
+
+def _usage(field: dataclasses.Field[Any]) -> str:
+    usage = f"--{field.name}"
+    if field.metadata["choices"]:
+        usage += "=" + "|".join(field.metadata["choices"])
+    if field.metadata["required"]:
+        usage += " (required)"
+    if field.default not in (None, ""):
+        usage += f"  (default: {field.default})"
+    return usage
 
 
 def wrapped(text: str, start: str) -> list[str]:

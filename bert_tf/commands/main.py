@@ -13,7 +13,7 @@ from bert_tf.errors import Interrupted, UserError
 from bert_tf.runtime.options import choose_backend
 
 _TRAINING = "init_checkpoint train_file dev_file output_dir recipe learning_rate num_train_epochs"
-# By job, each command with the flags that its `--help` shows first.
+# By job, each command with the flags that its `--help` shows. `--helpfull` shows all.
 JOBS = {
     "Train on labelled data": {
         "train": "train_file output_dir dev_file test_file init_checkpoint task",
@@ -65,8 +65,7 @@ def run(arguments: Sequence[str]) -> int:
         elif name not in COMMANDS:
             raise UserError(f"{name} is not a command. Use one of {', '.join(COMMANDS)}.")
         elif flags.HELP & set(arguments):
-            print(str(_module(name).__doc__).strip())
-            print(flags.describe(_module(name).GROUPS, COMMANDS[name]))
+            print(_help(name, in_full=flags.FULL_HELP in arguments))
         else:
             execute(name, arguments[1:])
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
@@ -78,7 +77,8 @@ def run(arguments: Sequence[str]) -> int:
         print(str(stop) or "Interrupted.", file=sys.stderr)
         return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     except Exception as error:
-        if not (line := buckets.explained(error)):
+        line = buckets.explained(error)
+        if not line:
             raise
         return _failed(error, line)
     return 0
@@ -93,10 +93,18 @@ def _failed(error: Exception, line: str) -> int:
 def execute(command: str, arguments: Sequence[str]) -> None:
     module = _module(command)
     parsed = flags.parse(module.GROUPS, arguments)
-    if output_file := parsed.typed.get("output_file"):
+    output_file = parsed.typed.get("output_file")
+    if output_file:
         inputs_of(parsed.typed).require_apart(output_file)
     choose_backend(parsed.typed.get("backend"))
     module.run(parsed)
+
+
+def _help(command: str, in_full: bool) -> str:
+    module = _module(command)
+    idle = getattr(module, "IDLE_FLAGS", ())
+    listed = flags.describe(module.GROUPS, COMMANDS[command], idle, in_full)
+    return f"{str(module.__doc__).strip()}\n{listed}"
 
 
 def _overview() -> str:

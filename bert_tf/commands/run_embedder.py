@@ -9,18 +9,16 @@ and score; or text and label. Training starts from a sentence model for the text
 """
 
 import contextlib
-import dataclasses
 import math
+from collections.abc import Collection
 
-from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.commands import fine_tuning, recipe
+from bert_tf.commands import fine_tuning
 from bert_tf.commands.flags import Flags
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
 from bert_tf.readers.options import FileOptions, TableOptions
-from bert_tf.readers.pairs import read_pairs
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.training.options import EpochOptions, FineTuneOptions, RunOptions, TrainOptions
 from bert_tf.training.recipes.options import (
@@ -53,7 +51,7 @@ class EmbedderOptions(Options):
         check=_check_range,
     )
     max_seq_length: int | None = option(
-        None, "The most word pieces in a text. A sentence model's own, or else 128.", minimum=5
+        None, "The most tokens in a text. A sentence model's own, or else 128.", minimum=5
     )
     pooling: str | None = option(
         None, "A sentence model's own, or else mean.", choices=("mean", "max", "cls")
@@ -70,37 +68,21 @@ GROUPS = (
     *(TrainOptions, EpochOptions, RateOptions, RegularOptions, StoppingOptions),
     *(ExportOptions, DeviceOptions),
 )
-_FOR_OTHER_TASKS = {
-    "test_file": "Use `bert-tf search --do_eval`, or `bert-tf predict` for vectors",
-    "head_dropout": "Use --encoder_dropout",
-    "adversarial": "Drop it",
-    "number_columns": "Drop it",
-    "keep_columns": "Drop it",
+_UNREAD = ("number_columns", "keep_columns", "offsets", "head_dropout")
+_ADVERSARIAL = ("adversarial", "adversarial_epsilon", "adversarial_steps")
+IDLE_FLAGS = {
+    "test_file": "is not for an embedder, which `bert-tf search` and `bert-tf predict` ask",
+    **dict.fromkeys((*_UNREAD, *_ADVERSARIAL), "is not for an embedder"),
 }
 
 
-def build_options(flags: Flags, in_memory: recipe.InMemory) -> FineTuneOptions:
-    given = flags.non_default()
-    for name in sorted(given.keys() & _FOR_OTHER_TASKS.keys()):
-        raise UserError(f"--{name} is not for an embedder. {_FOR_OTHER_TASKS[name]}.")
+def build_options(flags: Flags, in_memory: Collection[str]) -> FineTuneOptions:
     task = flags.non_default(EmbedderOptions)
-    options = fine_tuning.build_options(flags, "run_embedder", "embedding", task, in_memory)
-    has_model = given.keys() & {"init_checkpoint", "bert_config_file"}
-    if has_model or ("output_dir" in given and not options.trains):
-        return options
+    return fine_tuning.build_options(flags, "run_embedder", "embedding", task, in_memory)
 
-    # The texts choose the model. They are handed on, since a pipe cannot be read again.
-    negatives = flags[EmbedderOptions].negative_columns or ()
-    examples = {
-        split: read_pairs(split, options.files, flags[TableOptions], negatives)
-        for split in options.splits
-    }
-    rows = examples.get("train") or examples["dev"]
-    model = default_models.for_vectors(text for row in rows for text in (row.text, row.pair or ""))
-    flags = Flags(flags.groups, {**flags.typed, "init_checkpoint": model})
-    options = fine_tuning.build_options(flags, "run_embedder", "embedding", task, examples)
-    return dataclasses.replace(options, examples=examples)
+
+COMMAND = fine_tuning.Command(GROUPS, IDLE_FLAGS, build_options)
 
 
 def run(flags: Flags) -> None:
-    fine_tuning.run(build_options(flags, {}))
+    fine_tuning.run(COMMAND, flags)

@@ -7,22 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bert_tf.checkpoints.fingerprints import digest_of
-from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.model.config import BertConfig
 from bert_tf.reports import baselines
 from bert_tf.tasks import baseline
 from bert_tf.tasks.encoding import Sizes, encode
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.review import Review
-from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Answered, Examples, Task
-from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.history import History
-from bert_tf.training.options import FineTuneOptions
-from bert_tf.training.run import Run, is_inside
+from bert_tf.training.job import Job
+from bert_tf.training.run import is_inside
 from bert_tf.tuning.folds import CrossValidation
 
 _SAMPLE = 300  # Of the training rows, to be scored.
@@ -35,6 +32,18 @@ class Scored(NamedTuple):
     source: str
     scores: Mapping[str, float]
     size: str = ""  # The number of rows, with its unit.
+
+
+class Outcome(NamedTuple):
+    """What a fine-tuning command has found, before any of it is written."""
+
+    model: Evaluator
+    step: int
+    answered: Mapping[str, Answered]  # Of "dev" and "test", if they were run.
+    dev_scores: dict[str, float]
+    initial_scores: dict[str, float]  # On dev, of the model that the run started from.
+    sample: Scored | None
+    crossed: CrossValidation | None
 
 
 class Training(NamedTuple):
@@ -76,93 +85,100 @@ class Facts:
     crossed: CrossValidation | None = None
 
 
-def score_sample(model: Evaluator, tokenizer: Tokenizer, train: EncodedSplit) -> Scored | None:
+def score_sample(job: Job, model: Evaluator) -> Scored | None:
     """These scores show whether the model has learned its own rows."""
-    task = model.task
+    task, train = model.task, job.splits["train"]
     if scoring_of(task).answers_untrained:  # A search among fewer rows is easier.
         return None
     rows = baseline.sample(train.examples, _SAMPLE)
-    sample = train._replace(examples=rows, windows=encode(task, tokenizer, rows))
+    sample = train._replace(examples=rows, windows=encode(task, job.tokenizer, rows))
     scores = scoring_of(task).score(rows, model.answer(sample).answers)
     return _scored("Training sample", task, rows, scores)
 
 
 def gather(
-    options: FineTuneOptions,
-    run: Run,
-    step: int,
-    task: Task,
-    splits: Mapping[str, EncodedSplit],
-    dev: Answered | None,
-    scores: Mapping[str, Mapping[str, float]],
-    sample: Scored | None,
-    crossed: CrossValidation | None,
-    test_rows: Sequence[int],
+    job: Job, outcome: Outcome, test_rows: Sequence[int], test_scores: Mapping[str, float]
 ) -> Facts:
-    """Of a fine-tuning run. `scores` are those of "dev", and of the `test_rows` of "test"."""
-    command, train = options.command, splits.get("train")
-    record, history = run.metadata.run or run.weights.metadata.run, run.history
+    """Of a fine-tuning command. `test_scores` are those of the test rows of these numbers."""
+    options, run, splits = job.options, job.run, job.splits
+    task = outcome.model.task
+    scoring = scoring_of(task)
+    command = options.command
     if run.resumes and options.trains and not run.records_its_options:  # Nothing was left to train.
         command = CommandLine(note="The folder does not record the flags that it was trained with.")
-    evaluated = None
-    if dev and not (options.trains and is_of_training(history, step, scores["dev"])):
-        evaluated, history = name_of(_source(dev.examples), digest_of(dev.examples)), History()
 
-    learned = run.learned or LearnedRows()
-    learned_in_dev = int(learned.among(dev.examples, task.what_is_learned).sum()) if dev else None
-    standings, judged = None, dev or crossed
-    if crossed:
-        standings = baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
-    elif dev and train:
-        rivals = scoring_of(task).baselines(train.examples, dev.examples)
-        standings = baselines.rank(
-            task, dev.examples, dev.answers, rivals, learned_in_dev or 0, learned.is_complete
-        )
-    review = scoring_of(task).review(judged.examples, judged.answers) if judged else None
+    dev = outcome.answered.get("dev")
+    history, evaluated = run.history, None
+    if outcome.initial_scores:  # Only for the report: no checkpoint has this step.
+        history = dataclasses.replace(history, scores={0: outcome.initial_scores} | history.scores)
+    if dev and not (options.trains and is_of_training(history, outcome.step, outcome.dev_scores)):
+        history = History()
+        evaluated = name_of(_source(dev.examples), digest_of(dev.examples))
 
-    training = None
-    if train and options.trains:
-        has_new_rows = not run.learned_at_start.among(train.examples, task.what_is_learned).all()
-        training = Training(
-            learning_rate=options.training.train.learning_rate,
-            epochs=options.training.epochs.num_train_epochs,
-            class_counts=scoring_of(task).class_counts(train.windows),
-            sample=sample,
-            has_texts=not isinstance(train.examples[0].text, RecordedText),
-            can_repeat=_can_repeat(command, run.folder),
-            can_hold_out=learned.is_complete and has_new_rows,
-        )
+    learned_in_dev = job.learned_count(dev.examples) if dev else None
     dev_scored = test_scored = None
-    if dev and scores["dev"]:
-        dev_scored = _scored("Dev", task, dev.examples, scores["dev"], learned_in_dev or 0)
-    if scores["test"]:
+    if dev and outcome.dev_scores:
+        dev_scored = _scored("Dev", task, dev.examples, outcome.dev_scores, learned_in_dev or 0)
+    if test_scores:
         wanted = set(test_rows)
         rows = [row for number, row in enumerate(splits["test"].examples) if number in wanted]
-        learned_in_test = int(learned.among(rows, task.what_is_learned).sum())
-        test_scored = _scored("Test", task, rows, scores["test"], learned_in_test)
+        test_scored = _scored("Test", task, rows, test_scores, job.learned_count(rows))
+    judged = dev or outcome.crossed
+    review = scoring.review(judged.examples, judged.answers) if judged else None
+    record = run.metadata.run or run.weights.metadata.run
     return Facts(
         command=command,
         history=history,
-        step=step,
+        step=outcome.step,
         dev=dev_scored,
         test=test_scored,
         summary=review.summary if review else "",
         evaluated=evaluated,
         config=run.weights.config,
         settings=task.record().settings,
-        metric=scoring_of(task).metrics[0],
-        unit=scoring_of(task).unit,
+        metric=scoring.metrics[0],
+        unit=scoring.unit,
         counts={name: len(split.examples) for name, split in splits.items()},
         sizes={name: split.sizes for name, split in splits.items()},
         max_input_length=task.max_input_length,
         review=review,
-        training=training,
+        training=_training(job, command, outcome.sample) if options.trains else None,
         learned_dev_rows=learned_in_dev,
-        knows_learned_rows=learned.is_complete,
+        knows_learned_rows=_knows_learned_rows(job),
         is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
-        tuning_notes=scoring_of(task).calibration_notes(),
-        standings=standings,
-        crossed=crossed,
+        tuning_notes=scoring.calibration_notes(),
+        standings=_standings(job, outcome, learned_in_dev or 0),
+        crossed=outcome.crossed,
+    )
+
+
+def _knows_learned_rows(job: Job) -> bool:
+    return job.run.learned is None or job.run.learned.is_complete
+
+
+def _standings(job: Job, outcome: Outcome, learned_in_dev: int) -> baselines.Standings | None:
+    task, crossed = outcome.model.task, outcome.crossed
+    if crossed:
+        return baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
+    dev, train = outcome.answered.get("dev"), job.splits.get("train")
+    if not (dev and train):
+        return None
+    rivals = scoring_of(task).baselines(train.examples, dev.examples)
+    is_known = _knows_learned_rows(job)
+    return baselines.rank(task, dev.examples, dev.answers, rivals, learned_in_dev, is_known)
+
+
+def _training(job: Job, command: CommandLine, sample: Scored | None) -> Training:
+    train = job.splits["train"]
+    was_learned = job.run.learned_at_start.among(train.examples, job.task.what_is_learned)
+    return Training(
+        learning_rate=job.options.training.train.learning_rate,
+        epochs=job.options.training.epochs.num_train_epochs,
+        class_counts=scoring_of(job.task).class_counts(train.windows),
+        sample=sample,
+        has_texts=not isinstance(train.examples[0].text, RecordedText),
+        can_repeat=_can_repeat(command, job.run.folder),
+        can_hold_out=_knows_learned_rows(job) and not was_learned.all(),
     )
 
 

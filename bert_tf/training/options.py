@@ -10,7 +10,6 @@ from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
 from bert_tf.outputs import Inputs
-from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.training.command_line import CommandLine
@@ -42,9 +41,9 @@ class TrainOptions(Options):
     """Training"""
 
     train_batch_size: int = option(32, "Examples in each update, over all replicas.", minimum=1)
-    learning_rate: float = option(5e-5, "The peak rate.", minimum=0)
+    learning_rate: float = option(5e-5, "The peak learning rate.", minimum=0)
     optimizer: str = option("adam", "LAMB suits batches of thousands.", choices=("adam", "lamb"))
-    adam_bias_correction: bool = option(False, "Correct Adam's bias, which the original does not.")
+    adam_bias_correction: bool = option(False, "Correct Adam's bias, which Google's code does not.")
     weight_decay: float = option(0.01, "For all weights but biases and LayerNorm.", minimum=0)
     gradient_accumulation_steps: int = option(
         1, "Compute each batch in this many parts, to save memory.", minimum=1, same_model=True
@@ -67,7 +66,7 @@ class EpochOptions(Options):
         3.0, "Passes over the training data.", minimum=1e-9, same_model=True
     )
     warmup_proportion: float = option(
-        0.1, "The share of the steps over which the rate rises.", minimum=0, maximum=1
+        0.1, "The share of the steps over which the learning rate rises.", minimum=0, maximum=1
     )
 
 
@@ -75,7 +74,7 @@ class StepOptions(Options):
     """Schedule"""
 
     num_train_steps: int = option(100_000, "Updates in the whole run.", minimum=1, same_model=True)
-    num_warmup_steps: int = option(10_000, "Updates over which the rate rises.", minimum=0)
+    num_warmup_steps: int = option(10_000, "Updates over which the learning rate rises.", minimum=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +101,7 @@ class SupervisedOptions(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FineTuneOptions:
-    """A fine-tuning command, settled."""
+    """A fine-tuning command's flags, checked and grouped."""
 
     command: CommandLine
     task_name: str
@@ -121,4 +120,3 @@ class FineTuneOptions:
     inputs: Inputs
     writes_records: bool  # Only where Google's scripts would, since records hold all the texts.
     scores_every_row: bool  # As Google's scripts do, even a dev row that is also a training row.
-    examples: Mapping[str, Sequence[Example]] = dataclasses.field(default_factory=dict)

@@ -56,7 +56,10 @@ class Run:
         trains: bool,
         overwrite: bool = False,
         config_changes: Mapping[str, Any] | None = None,
+        opened: SavedWeights | None = None,
     ) -> Self:
+        """`opened` are the weights that `model` names, if the caller has them."""
+
         def changed(weights: SavedWeights) -> SavedWeights:
             config = dataclasses.replace(weights.config, **config_changes or {})
             return dataclasses.replace(weights, config=config)
@@ -67,13 +70,15 @@ class Run:
                 raise UserError("--overwrite is for training afresh. Drop it, or add --do_train.")
             files.require_clearable()
         if overwrite or not files.is_named or not newest_checkpoint(folder):
-            weights = changed(open_weights(model))
+            weights = changed(opened or open_weights(model))
             return cls(files, weights, False, Metadata(), History(), 0, overwrite, initial=weights)
         if files.changes_model:  # These two are read here, so they are part of the run.
             files.adopt(["checkpoint", METADATA])
-        initial, own, metadata = None, folder, Metadata.read(folder) or Metadata()
+        metadata = Metadata.read(folder) or Metadata()
+        initial = None
+        own = folder
         if model.init_checkpoint and not is_inside(model.init_checkpoint, folder):
-            initial = open_weights(model)
+            initial = opened or open_weights(model)
         if trains and metadata.run and metadata.run.best_metric:
             own = checkpoints_in(folder)[-1]  # The folder's model is its best, not its last.
         weights = changed(open_weights(dataclasses.replace(model, init_checkpoint=own), initial))
@@ -100,7 +105,7 @@ class Run:
 
     @property
     def records_its_options(self) -> bool:
-        """The original's folders do not, nor do all of format version 1."""
+        """The folders of Google's code do not, nor do all of format version 1."""
         return bool(self.metadata.run and self.metadata.run.options is not None)
 
     def check_resumable(self, wanted: Metadata) -> None:

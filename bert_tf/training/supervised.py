@@ -1,136 +1,145 @@
-"""Trains a task on its encoded examples, in a run."""
+"""Trains a job's task on its encoded examples."""
 
 import dataclasses
 import functools
 import json
-from collections.abc import Mapping
+from typing import Any
 
 from absl import logging
 
 from bert_tf.batching import batches
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
-from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tensors import restore
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.inference.engines.keras_model import build_model
-from bert_tf.runtime.devices import Devices
+from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.tasks.table import head_mismatch, learning_of, new_weights, scoring_of
-from bert_tf.tasks.task import Answered, Task
+from bert_tf.tasks.task import Answered
 from bert_tf.text.windows import count
 from bert_tf.training import initial_scores
+from bert_tf.training.epochs import warn_of_few_steps
 from bert_tf.training.evaluator import Evaluator
-from bert_tf.training.options import Schedule, SupervisedOptions
+from bert_tf.training.job import Job, Trained
+from bert_tf.training.options import Schedule
 from bert_tf.training.recipes.compose import TrainingData, compose
-from bert_tf.training.recipes.options import RecipeOptions
 from bert_tf.training.recipes.stopping import Stopping
-from bert_tf.training.run import Run
 from bert_tf.training.trainer import Trainer, batch_layout
 from bert_tf.training.used_rows import used_rows
-from bert_tf.tuning import auto
 
 
-def train(
-    run: Run,
-    task: Task,
-    splits: Mapping[str, EncodedSplit],
-    teacher: SavedWeights | None,
-    supervised: SupervisedOptions,
-    recipes: RecipeOptions,
-    devices: Devices,
-    eval_batch_size: int,
-) -> tuple[Evaluator, dict[str, Answered], int]:
-    """The model of the best step, or else the last; its answers, where it has run; and the step."""
-    options, epochs, table = supervised
-    learning = learning_of(task)
-    stopping, layout = (
-        Stopping.of(recipes.stopping, scoring_of(task).metrics),
-        batch_layout(options, devices),
-    )
-    data = TrainingData(task, splits["train"], run.weights, teacher, recipes, table, options.seed)
-    size = len(splits["train"].examples) if learning.epochs_count_examples else len(data)
-    schedule = Schedule.of_epochs(size, options.train_batch_size, epochs)
-    if recipes.stopping.eval_steps:
-        schedule = dataclasses.replace(schedule, evaluation_steps=recipes.stopping.eval_steps)
-
-    resume_keys = {
-        n: v for group in (options, epochs, *recipes) for n, v in group.resume_keys().items()
-    }
-    resume_keys |= {"steps": schedule.steps, "precision": devices.precision, **data.sources}
-    if teacher:
-        recorded = (run.metadata.run.options if run.metadata.run else None) or {}
-        resume_keys["teacher"] = teacher.fingerprint_like(recorded.get("teacher"))
-    if stopping.metric:  # The dev rows then choose the model.
-        resume_keys["dev data"] = digest_of(splits["dev"].examples)
-        resume_keys["eval_steps"] = recipes.stopping.eval_steps
-    record = RunRecord(
-        data=digest_of(splits["train"].examples),
-        columns=dataclasses.asdict(table),
-        best_metric=stopping.metric,
-        options=json.loads(json.dumps(resume_keys)),
-    )
+def fit(job: Job) -> Trained:
+    options, devices, run, task = job.options, job.devices, job.run, job.task
+    stopping = Stopping.of(options.recipes.stopping, scoring_of(task).metrics)
+    batch_layout(options.training.train, devices)  # It refuses a batch that cannot be divided.
+    data = TrainingData(job)
+    epoch_size = len(job.splits["train"].examples)
+    if not learning_of(task).epochs_count_examples:
+        epoch_size = len(data)
+    schedule = _schedule(job, epoch_size)
+    record = _record(job, schedule, stopping, data)
     run.check_resumable(Metadata(task.record(), record))
-    if run.resumes and (mismatch := head_mismatch(task, run.weights)):
-        run.refuse(f"that {mismatch}")
 
-    fresh = () if run.resumes else new_weights(task, run.weights)
-    if fresh:
-        auto.warn_of_few_steps(schedule.steps, epochs.num_train_epochs, size, run.weights.config)
-    if recipes.rates.lora_rank and options.learning_rate < 1e-4:
-        logging.warning("LoRA learns little at this rate. Try --learning_rate=3e-4.")
-    model = build_model(
-        run.weights,
-        learning,
-        devices,
-        fresh,
-        options.seed,
-        options.recompute_activations,
-        trains=not run.resumes,
-    )
-    evaluator = Evaluator(task, Runner(model, devices), eval_batch_size)
-    answered: dict[str, Answered] = {}
+    model = _build_model(job, schedule, epoch_size)
+    evaluator = Evaluator(task, Runner(model, devices), options.run.eval_batch_size)
+    on_dev: Answered | None = None
 
     def score() -> dict[str, float]:
-        answered.clear()  # The last outputs can be large.
-        answered["dev"] = evaluator.answer(splits["dev"])
-        return evaluator.scores(answered["dev"])
+        nonlocal on_dev
+        on_dev = None  # Frees the last outputs, which can be large.
+        on_dev = evaluator.answer(job.splits["dev"])
+        return evaluator.scores(on_dev)
 
     if run.resumes and stopping.metric:
         run.catch_up(schedule, score, stopping, devices.writes)
     if not stopping.is_over(run.history) and run.has_steps_left(schedule, "num_train_epochs"):
-        windows = data.windows(devices, options.train_batch_size)
-        windows, width = learning.training_rows(
-            splits["train"].examples,
-            windows,
-            options.seed,
-            recipes.negatives.hard_negatives,
-            lambda: (
-                initial_scores.answered(
-                    run, task, splits["train"], devices, eval_batch_size
-                ).answers
-            ),
-        )
-        rows = count(windows) // width
-        plan = batches.shuffled_plan(rows, layout, schedule.steps, options.seed)
-        plan = batches.of_rows(plan, width)
-        shape = batches.fixed_shape(windows, plan, task.max_seq_length) if devices.static else None
-        feed = functools.partial(batches.planned_batches, windows, plan[run.step :], shape)
-        with devices.scope():
-            changes = compose(learning, model, teacher, schedule, recipes, options.seed)
-        used = used_rows(model, windows, run.weights.tensors if run.resumes else {}, devices)
-        changes = changes._replace(used_rows=used)
-        trainer = Trainer(model, learning, feed, schedule, options, devices, changes)
-        run.train(trainer, record, score if "dev" in splits else None, stopping)
-    elif run.metadata.task:  # A finished run may have tuned its thresholds since.
+        trainer = _trainer(job, model, data, schedule)
+        run.train(trainer, record, score if "dev" in job.splits else None, stopping)
+    elif run.metadata.task:  # A finished run may have been calibrated since.
         evaluator = dataclasses.replace(evaluator, task=task.of(run.metadata.task.settings))
 
     if stopping.is_over(run.history):
         logging.info("Stopped early at step %d: %s no longer improved.", run.step, stopping.metric)
-    if (best := stopping.best(run.history)) and best != run.step:
-        logging.info("Keeping the model of step %d, the best by %s.", best, stopping.metric)
-        prefix = bundle.step_prefix(run.folder, best)
-        restore(model.named_weights(), bundle.Checkpoint(prefix), prefix)
-        return evaluator, {}, best
-    return evaluator, answered, run.step
+    best = stopping.best(run.history)
+    if not best or best == run.step:
+        return Trained(evaluator, run.step, on_dev)
+    logging.info("Keeping the model of step %d, the best by %s.", best, stopping.metric)
+    prefix = bundle.step_prefix(run.folder, best)
+    restore(model.named_weights(), bundle.Checkpoint(prefix), prefix)
+    return Trained(evaluator, best)
+
+
+def _schedule(job: Job, epoch_size: int) -> Schedule:
+    train, epochs, _ = job.options.training
+    schedule = Schedule.of_epochs(epoch_size, train.train_batch_size, epochs)
+    eval_steps = job.options.recipes.stopping.eval_steps
+    return dataclasses.replace(schedule, evaluation_steps=eval_steps) if eval_steps else schedule
+
+
+def _record(job: Job, schedule: Schedule, stopping: Stopping, data: TrainingData) -> RunRecord:
+    """All that decides the weights, and so must stay the same when the run resumes."""
+    train, epochs, table = job.options.training
+    keys: dict[str, Any] = {}
+    for group in (train, epochs, *job.options.recipes):
+        keys |= group.resume_keys()
+    keys |= {"steps": schedule.steps, "precision": job.devices.precision, **data.sources}
+    if job.start.teacher:
+        stored = job.run.metadata.run
+        recorded = (stored.options or {}).get("teacher") if stored else None
+        keys["teacher"] = job.start.teacher.fingerprint_like(recorded)
+    if stopping.metric:  # The dev rows then choose the model.
+        keys["dev data"] = digest_of(job.splits["dev"].examples)
+        keys["eval_steps"] = job.options.recipes.stopping.eval_steps
+    return RunRecord(
+        data=digest_of(job.splits["train"].examples),
+        columns=dataclasses.asdict(table),
+        best_metric=stopping.metric,
+        options=json.loads(json.dumps(keys)),  # As the folder will give them back.
+    )
+
+
+def _build_model(job: Job, schedule: Schedule, epoch_size: int) -> TaskModel:
+    run, task = job.run, job.task
+    train, epochs, _ = job.options.training
+    mismatch = head_mismatch(task, run.weights) if run.resumes else None
+    if mismatch:
+        run.refuse(f"that {mismatch}")
+    fresh = () if run.resumes else new_weights(task, run.weights)
+    if fresh:
+        warn_of_few_steps(schedule.steps, epochs.num_train_epochs, epoch_size, run.weights.config)
+    if job.options.recipes.rates.lora_rank and train.learning_rate < 1e-4:
+        logging.warning("LoRA learns little at this learning rate. Try --learning_rate=3e-4.")
+    return build_model(
+        run.weights,
+        learning_of(task),
+        job.devices,
+        fresh,
+        train.seed,
+        train.recompute_activations,
+        trains=not run.resumes,
+    )
+
+
+def _trainer(job: Job, model: TaskModel, data: TrainingData, schedule: Schedule) -> Trainer:
+    """With all of its batches planned, from the run's step on."""
+    devices, run, recipes = job.devices, job.run, job.options.recipes
+    options = job.options.training.train
+    learning = learning_of(job.task)
+    windows, width = learning.training_rows(
+        job.splits["train"].examples,
+        data.windows(devices, options.train_batch_size),
+        options.seed,
+        recipes.negatives.hard_negatives,
+        functools.partial(initial_scores.answers_to_train, job),
+    )
+    layout = batch_layout(options, devices)
+    plan = batches.shuffled_plan(count(windows) // width, layout, schedule.steps, options.seed)
+    plan = batches.of_rows(plan, width)
+    shape = batches.fixed_shape(windows, plan, job.task.max_seq_length) if devices.static else None
+    feed = functools.partial(batches.planned_batches, windows, plan[run.step :], shape)
+    with devices.scope():
+        changes = compose(learning, model, job.start.teacher, schedule, recipes, options.seed)
+    used = used_rows(model, windows, run.weights.tensors if run.resumes else {}, devices)
+    changes = changes._replace(used_rows=used)
+    return Trainer(model, learning, feed, schedule, options, devices, changes)

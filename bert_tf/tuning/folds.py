@@ -15,12 +15,12 @@ from bert_tf.outputs import Folder
 from bert_tf.readers.spool import spooled
 from bert_tf.tasks import results
 from bert_tf.tasks.scoring import Calibration
-from bert_tf.tasks.splits import EncodedSplit, encode_split
+from bert_tf.tasks.splits import encode_split
 from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Answered, Arrays, Examples, Task
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.training.calibration import asked_for
 from bert_tf.training.held_out import require_known
-from bert_tf.training.options import FineTuneOptions
+from bert_tf.training.job import Job
 from bert_tf.tuning import subruns
 
 
@@ -97,36 +97,39 @@ def divide(examples: Examples, assigned: np.ndarray, fold: int) -> tuple[Example
     return spooled(itertools.compress(examples, ~is_held)), spooled(held)
 
 
-def run(
-    in_folder: subruns.Parts,
-    options: FineTuneOptions,
-    task: Task,
-    splits: Mapping[str, EncodedSplit],
-    tokenizer: Tokenizer,
-    assigned: np.ndarray,
-    tuning: Calibration,
-) -> CrossValidation:
-    """A fold's own rows never choose its step: early stopping goes by the dev rows."""
-    count = options.recipes.repeats.folds or 0
-    dev = {"dev": splits["dev"].examples} if options.recipes.stopping.non_default() else {}
+def assign_rows(job: Job) -> np.ndarray | None:
+    """`assign` for the job's training rows, if it has folds."""
+    count = job.options.recipes.repeats.folds
+    if not count:
+        return None
+    examples = job.splits["train"].examples
+    return assign(examples, count, job.task.what_is_learned, job.run.learned_at_start)
 
-    def one(number: int) -> Fold:
+
+def run(job: Job, assigned: np.ndarray) -> CrossValidation:
+    """A fold's own rows never choose its step: early stopping goes by the dev rows."""
+    task, recipes = job.task, job.options.recipes
+    count = recipes.repeats.folds or 0
+    dev = {"dev": job.splits["dev"].examples} if recipes.stopping.non_default() else {}
+
+    def one(number: int, name: str) -> Fold:
         logging.info("Fold %d of %d.", number + 1, count)
-        train, held = divide(splits["train"].examples, assigned, number)
-        model = in_folder.train(names(count)[number], options, task, {"train": train, **dev})
-        split = encode_split(task, tokenizer, held, "held out")
-        answered = model.answer(split)
+        train, held = divide(job.splits["train"].examples, assigned, number)
+        model = subruns.train_inside(job, name, {"train": train, **dev}).model
+        answered = model.answer(encode_split(task, job.tokenizer, held, "held out"))
         return Fold(answered, scoring_of(task).baselines(train, held))
 
-    return pool(task, list(map(one, range(count))), tuning)
+    done = [one(number, name) for number, name in enumerate(names(count))]
+    return pool(task, done, asked_for(job.options))
 
 
-def pool(task: Task, folds: Sequence[Fold], tuning: Calibration) -> CrossValidation:
-    """Whatever is tuned is tuned on the other folds, so that the scores are fair."""
-    held_out, answers, scores = [fold.held_out for fold in folds], [], []
+def pool(task: Task, folds: Sequence[Fold], calibration: Calibration) -> CrossValidation:
+    """Whatever is calibrated is fitted on the other folds, so that the scores are fair."""
+    held_out = [fold.held_out for fold in folds]
+    answers, scores = [], []
     for number, (examples, windows, outputs, _) in enumerate(held_out):
         others = held_out[:number] + held_out[number + 1 :]
-        own = scoring_of(task).calibrated(others, tuning) if any(tuning) else task
+        own = scoring_of(task).calibrated(others, calibration) if any(calibration) else task
         answers.append(own.decode(outputs, windows, examples))
         scores.append(scoring_of(own).score(examples, answers[-1]))
     examples = spooled(example for part in held_out for example in part.examples)

@@ -3,50 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
 
 from bert_tf.errors import UserError
-from bert_tf.export.options import ExportOptions
-from bert_tf.runtime.devices import Devices
-from bert_tf.tasks.task import Examples, Task
-from bert_tf.training.evaluator import Evaluator
+from bert_tf.tasks.task import Examples
 from bert_tf.training.history import History
+from bert_tf.training.job import Job, Trained
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.recipes.options import ConfidenceOptions, RepeatOptions
 from bert_tf.training.run import is_inside
-from bert_tf.training.run_folder import RunFolder
+from bert_tf.training.train import train
 
 _FROM_ALL_ROWS = ("labels", "label_type", "label_separator", "max_seq_length")
-
-
-class FineTune(Protocol):
-    def __call__(
-        self,
-        options: FineTuneOptions,
-        in_memory: Mapping[str, Examples],
-        *,
-        watch: Callable[[History], None] | None = ...,
-    ) -> Evaluator: ...
-
-
-class Parts(NamedTuple):
-    """Trains them."""
-
-    fine_tune: FineTune
-    folder: RunFolder
-    devices: Devices
-
-    def train(
-        self,
-        name: str,
-        whole: FineTuneOptions,
-        task: Task,
-        rows: Mapping[str, Examples],
-        watch: Callable[[History], None] | None = None,
-    ) -> Evaluator:
-        if self.devices.writes:
-            self.folder.claim_nested(name)
-        return self.fine_tune(options_of(name, whole, task), rows, watch=watch)
 
 
 def check(options: FineTuneOptions) -> None:
@@ -65,18 +32,31 @@ def check(options: FineTuneOptions) -> None:
         )
 
 
-def options_of(name: str, whole: FineTuneOptions, task: Task) -> FineTuneOptions:
-    """It reads no file and tunes nothing. It knows every label, though its rows may lack some."""
-    settings, folder = task.record().settings, os.path.join(str(whole.run.output_dir), name)
+def train_inside(
+    job: Job,
+    name: str,
+    examples: Mapping[str, Examples],
+    watch: Callable[[History], None] | None = None,
+) -> Trained:
+    """Trains on these examples with the job's options, in the folder `name` inside the job's."""
+    if job.devices.writes:
+        job.run.files.claim_nested(name)
+    return train(examples, _options_of(job, name), job.devices, job.start, watch)
+
+
+def _options_of(job: Job, name: str) -> FineTuneOptions:
+    """It holds out and calibrates nothing. It knows every label, though its rows may lack some."""
+    whole = job.options
+    settings = job.task.record().settings
+    shared = {key: settings[key] for key in _FROM_ALL_ROWS if settings.get(key)}
+    folder = os.path.join(str(whole.run.output_dir), name)
     imbalance = dataclasses.replace(whole.recipes.imbalance, tune_thresholds=False)
     return dataclasses.replace(
         whole,
-        task={**whole.task, **{n: settings[n] for n in _FROM_ALL_ROWS if settings.get(n)}},
-        splits=(),
+        task={**whole.task, **shared},
         files=dataclasses.replace(whole.files, dev_fraction=0.0),
         run=dataclasses.replace(whole.run, output_dir=folder),
         recipes=whole.recipes._replace(
             imbalance=imbalance, confidence=ConfidenceOptions(), repeats=RepeatOptions()
         ),
-        export=ExportOptions(),
     )

@@ -17,6 +17,7 @@ from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Task
 from bert_tf.training.command_line import as_flags
 from bert_tf.training.history import History
+from bert_tf.training.job import Job
 from bert_tf.training.loop import Diverged
 from bert_tf.training.options import FineTuneOptions, SupervisedOptions
 from bert_tf.training.recipes.stopping import Stopping
@@ -24,26 +25,18 @@ from bert_tf.training.resume_checks import differences
 from bert_tf.training.run import Run
 from bert_tf.tuning import subruns
 
-try:
-    import optuna
-except ImportError:
-    raise UserError("--trials needs Optuna, which is an extra. Run: pip install optuna") from None
-
 TRIALS = "trials.json"
 _WEIGHTS = "initial weights"
 _RANDOM_TRIALS = 4  # Before these are done, none is guided or pruned.
-Record = dict[str, Any]  # Of a trial: its flags, its score at each evaluation, and its last score.
+TrialRecord = dict[
+    str, Any
+]  # Of a trial: its flags, its score at each evaluation, and its last score.
 
 
-def search(
-    fine_tune: subruns.FineTune,
-    options: FineTuneOptions,
-    task: Task,
-    splits: Mapping[str, EncodedSplit],
-    run: Run,
-    devices: Devices,
-) -> FineTuneOptions:
+def search(job: Job) -> FineTuneOptions:
     """The options of the best trial. Any model of other options is gone from the folder."""
+    optuna = _optuna()
+    options, devices, _, run, task, splits = job
     if "dev" not in splits:
         raise UserError("--trials needs dev rows. Give --dev_file or --dev_fraction.")
     stopping = Stopping.of(options.recipes.stopping, scoring_of(task).metrics)
@@ -52,7 +45,6 @@ def search(
     names = [f"trial-{number + 1}" for number in range(options.recipes.repeats.trials or 0)]
     run.files.require_free(TRIALS, *names)
     records, identity = _done(run, _identity(options, task, splits))
-    in_folder = subruns.Parts(fine_tune, run.files, devices)
     if run.overwrites:
         if devices.writes:
             run.files.clear_run()
@@ -60,9 +52,9 @@ def search(
         options = dataclasses.replace(options, run=kept)
     devices.anyone(False)  # The other workers wait for the chief.
 
-    def attempt(trial: Any, name: str) -> Record:
+    def attempt(trial: Any, name: str) -> TrialRecord:
         curve: list[float] = []
-        record: Record = {"flags": trial.params, "curve": curve, "score": None}
+        record: TrialRecord = {"flags": trial.params, "curve": curve, "score": None}
 
         def watch(history: History) -> None:
             for scores in list(history.scores.values())[len(curve) :]:
@@ -73,13 +65,15 @@ def search(
 
         logging.info("%s: %s", name, as_flags(trial.params))
         try:
-            model = in_folder.train(name, _with(options, trial.params), task, rows, watch)
+            own = job._replace(options=_with(options, trial.params))
+            trained = subruns.train_inside(own, name, rows, watch)
         except (optuna.TrialPruned, Diverged) as stop:
             if not records:  # They are the command's own settings.
                 raise
             logging.info("%s %s.", name, "diverged" if isinstance(stop, Diverged) else "is pruned")
             return record
-        score = model.scores(model.answer(splits["dev"]))[metric]
+        on_dev = trained.on_dev or trained.model.answer(splits["dev"])
+        score = trained.model.scores(on_dev)[metric]
         logging.info("%s: %s = %.4f", name, metric, score)
         return record | {"score": score}
 
@@ -102,8 +96,21 @@ def search(
     return dataclasses.replace(_with(options, best["flags"]), command=command)
 
 
-def _ask(options: FineTuneOptions, metric: str, records: list[Record], devices: Devices) -> Any:
+def _optuna() -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise UserError(
+            "--trials needs Optuna, which is an extra. Run: pip install optuna"
+        ) from None
+    return optuna
+
+
+def _ask(
+    options: FineTuneOptions, metric: str, records: list[TrialRecord], devices: Devices
+) -> Any:
     """The next trial follows from the seed and the records, so a killed one is asked again."""
+    optuna = _optuna()
     train, epochs, _ = options.training
     rate, passes, size = train.learning_rate, epochs.num_train_epochs, train.train_batch_size
     if not rate:
@@ -113,7 +120,9 @@ def _ask(options: FineTuneOptions, metric: str, records: list[Record], devices: 
     space = {
         "learning_rate": optuna.distributions.FloatDistribution(rate / 4, rate * 8, log=True),
         "num_train_epochs": choice([passes * factor for factor in (0.5, 1, 2, 4)]),
-        "train_batch_size": choice([size // 2] * (size % unit == 0) + [size, size * 2]),
+        "train_batch_size": choice(
+            [size, size * 2] if size % unit else [size // 2, size, size * 2]
+        ),
     }
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(
@@ -141,7 +150,7 @@ def _ask(options: FineTuneOptions, metric: str, records: list[Record], devices: 
     return study.ask(space)
 
 
-def _best(records: list[Record], metric: str) -> Record:
+def _best(records: list[TrialRecord], metric: str) -> TrialRecord:
     """The earliest, on a tie."""
     sign = -1 if metric == "eval_loss" else 1
     return max(records, key=lambda r: -math.inf if r["score"] is None else sign * r["score"])
@@ -165,7 +174,7 @@ def _identity(
     return json.loads(json.dumps(found))
 
 
-def _done(run: Run, identity: dict[str, Any]) -> tuple[list[Record], dict[str, Any]]:
+def _done(run: Run, identity: dict[str, Any]) -> tuple[list[TrialRecord], dict[str, Any]]:
     """The trials that the folder has of this search; and its identity, with the initial weights."""
     stored: dict[str, Any] = {}
     if run.files.owns(TRIALS) and not run.overwrites:

@@ -1,4 +1,5 @@
 import importlib
+import json
 import re
 import subprocess
 import sys
@@ -9,30 +10,54 @@ from bert_tf.commands import flags, main
 from tests.support import MICRO, ROOT, environment, run_process
 
 WITHOUT_TENSORFLOW = """
-import sys
+import contextlib, io, json, sys
 from bert_tf.commands import main
-status = main.run(sys.argv[1:])
-sys.exit(99 if "tensorflow" in sys.modules else status)
+for arguments in json.load(sys.stdin):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        with contextlib.redirect_stderr(io.StringIO()) as err:
+            status = main.run(arguments)
+    status = 99 if "tensorflow" in sys.modules else status
+    print(json.dumps([status, out.getvalue(), err.getvalue()]))
 """
+WRONG = {
+    "--learning_rat=1": "Did you mean: learning_rate",
+    "--train_batch_size=0": "must be at least 1",
+    "--do_train true": "'true' is not a flag",
+    "--output_dir=x --alsologtostderr": "nothing to do",
+    "--do_train": "--output_dir is required",
+    "--test_file=gone.csv": "--test_file=gone.csv: no such file",
+    "--do_eval --task_name=imdb": "is not one of cola",
+    "--do_eval --init_checkpoint=gone/bert_model.ckpt": "no such checkpoint",
+    f"--do_eval --task_name=mnli --data_dir={MICRO}": "dev_matched.tsv",
+}
 
 
-def answer(*arguments):
-    line = [sys.executable, "-c", WITHOUT_TENSORFLOW, *arguments]
-    return subprocess.run(line, env=environment(), capture_output=True, text=True, check=False)
+@pytest.fixture(scope="module")
+def answers():
+    """By command line, its status, output and errors. The status is 99 once TensorFlow loads."""
+    lines = [f"{command} --help" for command in main.COMMANDS]
+    lines += [f"run_classifier {arguments}" for arguments in WRONG]
+    output = subprocess.check_output(
+        [sys.executable, "-c", WITHOUT_TENSORFLOW],
+        input=json.dumps([line.split() for line in lines]),
+        env=environment(),
+        text=True,
+    )
+    return dict(zip(lines, map(json.loads, output.splitlines()), strict=True))
 
 
 @pytest.mark.parametrize("command", main.COMMANDS)
-def test_each_command_has_a_script_and_answers_help_without_tensorflow(command):
+def test_each_command_has_a_script_and_answers_help_without_tensorflow(command, answers):
     (script,) = [*ROOT.glob(f"{command}.py"), *ROOT.glob(f"tools/{command}.py")]
     assert f'main("{command}")' in script.read_text()
-    result = answer(command, "--help")
-    assert result.returncode == 0
-    assert f"bert-tf {command} " in result.stdout
-    assert "logtostderr" not in result.stdout
+    status, output, _ = answers[f"{command} --help"]
+    assert status == 0
+    assert f"bert-tf {command} " in output
+    assert "logtostderr" not in output
 
 
 def test_help_is_grouped(capsys):
-    main.run(["run_classifier", "--help"])
+    main.run(["run_classifier", "--helpfull"])
     assert "Training:\n  --train_batch_size  (default: 32)" in capsys.readouterr().out
     main.run(["--help"])
     assert "\nUse a trained model:\n  predict  " in capsys.readouterr().out
@@ -41,32 +66,24 @@ def test_help_is_grouped(capsys):
 @pytest.mark.parametrize(("command", "common"), main.COMMANDS.items())
 def test_help_shows_each_flag_once_and_the_common_ones_first(command, common, capsys):
     main.run([command, "--help"])
+    assert (
+        re.findall(r"^  --(\w+)", capsys.readouterr().out.split("Common flags:")[1], re.M) == common
+    )
+    main.run([command, "--helpfull"])
     text = capsys.readouterr().out.split("Common flags:")[1]
     shown, headings = (re.findall(line, text, re.M) for line in (r"^  --(\w+)", r"^\S.*"))
     assert len(headings) == len(set(headings))
     assert shown[: len(common)] == common
-    groups = importlib.import_module(f"bert_tf.commands.{command}").GROUPS
-    assert sorted(shown) == sorted(flags.names_in(groups))
+    module = importlib.import_module(f"bert_tf.commands.{command}")
+    acting = flags.names_in(module.GROUPS) - set(getattr(module, "IDLE_FLAGS", ()))
+    assert sorted(shown) == sorted(acting)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("--learning_rat=1", "Did you mean: learning_rate"),
-        ("--train_batch_size=0", "must be at least 1"),
-        ("--do_train true", "'true' is not a flag"),
-        ("--output_dir=x --alsologtostderr", "nothing to do"),
-        ("--do_train", "--output_dir is required"),
-        ("--test_file=gone.csv", "--test_file=gone.csv: no such file"),
-        ("--do_eval --task_name=imdb", "is not one of cola"),
-        ("--do_eval --init_checkpoint=gone/bert_model.ckpt", "no such checkpoint"),
-        (f"--do_eval --task_name=mnli --data_dir={MICRO}", "dev_matched.tsv"),
-    ],
-)
-def test_a_wrong_command_line_is_answered_without_tensorflow(arguments, message):
-    result = answer("run_classifier", *arguments.split())
-    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
-    assert message in result.stderr
+@pytest.mark.parametrize(("arguments", "message"), WRONG.items())
+def test_a_wrong_command_line_is_answered_without_tensorflow(arguments, message, answers):
+    status, _, errors = answers[f"run_classifier {arguments}"]
+    assert (status, errors.count("\n")) == (1, 1)
+    assert message in errors
 
 
 def test_the_terminal_shows_only_our_messages(colour_flags, tmp_path):

@@ -2,17 +2,19 @@ import json
 import os
 import re
 import shlex
+import threading
 from unittest import mock
 
 import pytest
 from absl import logging
 
 import bert_tf
-from bert_tf.checkpoints import default_models
-from bert_tf.commands import fine_tuning, main
+from bert_tf.checkpoints import default_models, folder
+from bert_tf.commands import main
 from bert_tf.errors import UserError
-from bert_tf.runtime import devices
-from bert_tf.runtime.tensorflow import capacity
+from bert_tf.fine_tuning import fine_tune
+from bert_tf.readers import sources
+from bert_tf.runtime.tensorflow import capacity, devices
 from tests.support import ROOT, assert_same_tensors, run, scores_in, tensors_in
 
 TAGGED = "Ada PROPN\nlifted VERB\nit PRON\n\n" * 5
@@ -24,7 +26,7 @@ def settled(pretrained, monkeypatch, tmp_path):
 
     def build_options(path, **flags):
         found = []
-        monkeypatch.setattr(fine_tuning, "run", found.append)
+        monkeypatch.setattr(fine_tune, "fine_tune", lambda options, *_: found.append(options))
         usual = {"init_checkpoint": pretrained, "train_file": path, "output_dir": tmp_path / "run"}
         run("train", **usual | flags)
         return found[0]
@@ -46,9 +48,9 @@ def test_the_recipe_keeps_a_warning_that_connecting_gives_only_once(
     assert "Only once." in caplog.text
 
 
-def written(folder, name, text):
-    (folder / name).write_text(text)
-    return folder / name
+def written(parent, name, text):
+    (parent / name).write_text(text)
+    return parent / name
 
 
 @pytest.mark.slow
@@ -117,10 +119,25 @@ def test_a_file_that_fits_no_task_gets_each_reason(settled, tmp_path):
         settled(written(tmp_path, "a.txt", TAGGED + "two words NOUN\n"))
 
 
-def test_a_pipe_is_refused_rather_than_read_twice(settled, tmp_path):
+def test_a_pipe_is_read_once_and_gives_the_model_that_its_file_gives(pretrained, colours, tmp_path):
+    flags = {"init_checkpoint": pretrained, "text_column": "body", "num_train_epochs": 1}
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(UserError, match="is a pipe"):
-        settled(tmp_path / "pipe")
+    rows = (colours / "train.tsv").read_text()
+    threading.Thread(target=(tmp_path / "pipe").write_text, args=[rows], daemon=True).start()
+    run("train", train_file=tmp_path / "pipe", output_dir=tmp_path / "a", **flags)
+    run("train", train_file=colours / "train.tsv", output_dir=tmp_path / "b", **flags)
+    assert_same_tensors(tensors_in(tmp_path / "a"), tensors_in(tmp_path / "b"))
+
+
+def test_the_rows_and_the_model_are_opened_once_even_for_folds(pretrained, colours, tmp_path):
+    flags = {"text_column": "body", "num_train_epochs": 0.1, "folds": 2, "output_dir": tmp_path}
+    with (
+        mock.patch.object(sources, "read_lines", wraps=sources.read_lines) as read,
+        mock.patch.object(folder, "locate", wraps=folder.locate) as located,
+    ):
+        run("train", init_checkpoint=pretrained, train_file=colours / "train.tsv", **flags)
+    assert [call.args[0] for call in read.call_args_list] == [str(colours / "train.tsv")]
+    assert [call.args[0] for call in located.call_args_list] == [str(pretrained)]
 
 
 def test_the_default_model_is_used_unless_a_flag_names_another(settled, pretrained, monkeypatch):

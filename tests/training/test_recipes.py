@@ -75,15 +75,13 @@ def test_rates_fall_and_layers_join_from_the_top():
 
 
 def test_balanced_weights_resampling_and_focal_loss():
-    windows = {"label_ids": tf.constant([0, 0, 0, 1])}
+    windows = {"label_ids": np.array([0, 0, 0, 1])}
     np.testing.assert_allclose(imbalance.balanced(windows)["label_weights"], [2 / 3] * 3 + [2])
-    assert (
-        imbalance.resampled(windows, "over", 0)["label_ids"].numpy().tolist() == [0] * 3 + [1] * 3
-    )
-    assert imbalance.resampled(windows, "under", 0)["label_ids"].numpy().tolist() == [0, 1]
-    marks = {"label_ids": tf.constant([[1, 0], [1, 0], [1, 1]])}
+    assert imbalance.resampled(windows, "over", 0)["label_ids"].tolist() == [0] * 3 + [1] * 3
+    assert imbalance.resampled(windows, "under", 0)["label_ids"].tolist() == [0, 1]
+    marks = {"label_ids": np.array([[1, 0], [1, 0], [1, 1]])}
     np.testing.assert_allclose(imbalance.balanced(marks)["label_weights"][:, 1], [0.75, 0.75, 1.5])
-    assert imbalance.resampled(marks, "over", 0)["label_ids"].numpy().sum(0).tolist() == [4, 2]
+    assert imbalance.resampled(marks, "over", 0)["label_ids"].sum(0).tolist() == [4, 2]
     focal = imbalance.focal(lambda *_: {"label": -tf.math.log([0.9, 0.5])}, 2)({}, {})["label"]
     np.testing.assert_allclose(focal, [-0.01 * np.log(0.9), -0.25 * np.log(0.5)], rtol=1e-5)
 

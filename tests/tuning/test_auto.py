@@ -8,6 +8,7 @@ from bert_tf.commands import run_classifier
 from bert_tf.commands.flags import Flags
 from bert_tf.model.config import BertConfig
 from bert_tf.readers.example import Example
+from bert_tf.training.epochs import warn_of_few_steps
 from bert_tf.tuning import auto
 
 BASE, TINY = BertConfig(30522), BertConfig(30522, 128, 2, 2, 512)
@@ -15,8 +16,8 @@ BASE, TINY = BertConfig(30522), BertConfig(30522, 128, 2, 2, 512)
 
 def flags_for(rows, config=BASE, pair=None, typed=None, labels="ab", **changes):
     train = [Example("text", pair, label) for label in labels] * (rows // len(labels))
-    job = auto.Job(train, 0, [50], config, Metadata(), False, False, 1, typed or {})
-    return auto.plan(job._replace(**changes), auto.KINDS["classifier"].flags).flags
+    job = auto.Situation(train, 0, [50], config, Metadata(), False, False, 1, typed or {})
+    return auto.plan(job._replace(**changes), auto.RULES["classifier"].flags).flags
 
 
 def test_base_on_mrpc_gets_the_usual_rate_bias_correction_and_its_best_step():
@@ -59,7 +60,7 @@ def test_any_size_gets_dev_rows_and_no_warning_of_too_few_steps(rows, config, ca
     assert steps >= 30
     assert rows * epochs <= 2_000_000
     assert ("early_stopping_patience" in flags) == (dev >= 200)
-    auto.warn_of_few_steps(steps, epochs, rows - dev, config)
+    warn_of_few_steps(steps, epochs, rows - dev, config)
     assert not caplog.text
 
 
@@ -163,7 +164,7 @@ def test_the_model_follows_the_language_and_the_device(text, language):
 
 @pytest.mark.large
 @pytest.mark.parametrize(
-    "name", sorted({name for k in auto.KINDS.values() for row in k.models.values() for name in row})
+    "name", sorted({name for k in auto.RULES.values() for row in k.models.values() for name in row})
 )
 def test_each_default_model_opens(name):
     from bert_tf.checkpoints.folder import open_weights

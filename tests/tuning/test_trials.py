@@ -1,5 +1,7 @@
 import json
+import os
 import types
+from unittest import mock
 
 import pytest
 
@@ -12,9 +14,11 @@ from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.training.history import History
+from bert_tf.training.job import Job, Trained
 from bert_tf.training.loop import Diverged
 from bert_tf.training.run import Run
 from bert_tf.training.run_folder import RunFolder
+from bert_tf.tuning import subruns
 from tests.support import run, scores_in
 
 pytest.importorskip("optuna")
@@ -24,13 +28,11 @@ from bert_tf.tuning import trials
 def search(folder, count, killed_at=None, devices=None, **flags):
     """Training is replaced by a score that is best at a rate of 1e-4, and diverges above 3e-4."""
     flags |= {"output_dir": str(folder), "trials": count, "do_train": True}
-    options, tried = (
-        run_classifier.build_options(Flags(run_classifier.GROUPS, flags), {"train": []}),
-        [],
-    )
+    options = run_classifier.build_options(Flags(run_classifier.GROUPS, flags), ["train"])
+    tried = []
 
-    def fine_tune(own, rows, watch):
-        assert (set(rows), own.splits) == ({"train", "dev"}, ())
+    def train(rows, own, devices, start, watch):
+        assert (set(rows), os.path.dirname(own.run.output_dir)) == ({"train", "dev"}, str(folder))
         tried.append(rate := own.training.train.learning_rate)
         if len(tried) == killed_at:
             raise KeyboardInterrupt
@@ -39,15 +41,15 @@ def search(folder, count, killed_at=None, devices=None, **flags):
         scores = {"eval_accuracy": min(rate / 1e-4, 1e-4 / rate)}
         for epochs in range(1, 5):
             watch(History({}, dict.fromkeys(range(epochs), scores)))
-        return types.SimpleNamespace(answer=lambda _: scores, scores=lambda found: found)
+        return Trained(types.SimpleNamespace(scores=lambda found: found), 1, scores)
 
     splits = dict.fromkeys(("train", "dev", "test"), EncodedSplit([Example("a")], {}, None))
     opened = Run(
         RunFolder(str(folder)), None, False, Metadata(), History(), 0, options.run.overwrite
     )
-    best = trials.search(
-        fine_tune, options, Classification("ab"), splits, opened, devices or Devices()
-    )
+    job = Job(options, devices or Devices(), None, opened, Classification("ab"), splits)
+    with mock.patch.object(subruns, "train", train):
+        best = trials.search(job)
     return best.training.train.learning_rate, tried
 
 

@@ -13,11 +13,12 @@ from bert_tf.readers.spool import spooled
 from bert_tf.readers.texts import read_examples, with_stored_columns
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.learning import Learning
-from bert_tf.tasks.splits import EncodedSplit, encode_split
+from bert_tf.tasks.splits import encode_split
 from bert_tf.tasks.table import learning_of, reading_of, with_fitting_head
 from bert_tf.tasks.task import Task
 from bert_tf.text.windows import Features, count
 from bert_tf.training.evaluator import Evaluator
+from bert_tf.training.job import Job
 from bert_tf.training.options import Schedule
 from bert_tf.training.recipes import (
     adversarial,
@@ -36,33 +37,31 @@ class TrainingData:
 
     _teacher: tuple[SavedWeights, Task] | None = None
 
-    def __init__(
-        self,
-        task: Task,
-        train: EncodedSplit,
-        student: SavedWeights,
-        teacher: SavedWeights | None,
-        options: RecipeOptions,
-        table: TableOptions,
-        seed: int,
-    ) -> None:
-        tokenizer, examples, windows = student.require_tokenizer(), train.examples, train.windows
+    def __init__(self, job: Job) -> None:
+        task, tokenizer, options = job.task, job.tokenizer, job.options.recipes
+        student, teacher = job.run.weights, job.start.teacher
+        examples, windows, _ = job.splits["train"]
         self.sources: dict[str, str | None] = {}  # Fingerprints of what else the model learns from.
         if teacher:
             teachers_task = reading_of(task).of_teacher(task, teacher, tokenizer)
             self._teacher = teacher, with_fitting_head(teachers_task, teacher)
             if options.distillation.distill_layers:
                 layer_matching.check(teacher, student, task.max_seq_length)
-        if (options.rates.freeze_layers or 0) > (layers := student.config.num_blocks):
+        layers = student.config.num_blocks
+        if (options.rates.freeze_layers or 0) > layers:
             raise UserError(f"The model has {layers} layers to freeze. Lower --freeze_layers.")
 
         if options.imbalance.resample:
+            seed = job.options.training.train.seed
             windows = imbalance.resampled(windows, options.imbalance.resample, seed)
         if options.imbalance.class_weights:
             windows = imbalance.balanced(windows)
-        if path := options.distillation.unlabelled_file:
+        path = options.distillation.unlabelled_file
+        if path:
             read = functools.partial(read_examples, path, labelled=False)
-            more = spooled(with_stored_columns(read, TableOptions(), vars(table)))
+            more = spooled(
+                with_stored_columns(read, TableOptions(), vars(job.options.training.table))
+            )
             self.sources["unlabelled data"] = digest_of(more)
             extra = encode_split(task, tokenizer, more, "unlabelled", labelled=False).windows
             extra["example"] += len(examples)
@@ -96,8 +95,8 @@ def compose(
     """Call it in the devices' scope, since some recipes make weights."""
     config, regular = model.encoder.config, options.regular
     losses: Losses = learning.losses
-    if gamma := options.imbalance.focal_gamma:
-        losses = imbalance.focal(losses, gamma)
+    if options.imbalance.focal_gamma:
+        losses = imbalance.focal(losses, options.imbalance.focal_gamma)
     if options.distillation.teacher:
         losses = distillation.distilled(losses, learning, options.distillation)
     layers = config.num_blocks
@@ -105,13 +104,14 @@ def compose(
         name for name in model.named_weights() if rates.is_frozen(name, layers, options.rates)
     }
     recipes = Recipes(losses, frozen=frozen)
-    if teacher and (weight := options.distillation.distill_layers):
+    if teacher and options.distillation.distill_layers:
         encoder = model.encoder
         other = teacher.build_encoder(skip_padding=encoder.skip_padding, dtype=encoder.dtype_policy)
-        losses = layer_matching.matched(losses, other, weight)
+        losses = layer_matching.matched(losses, other, options.distillation.distill_layers)
         reads = list(encoder_weights(other).values())
         recipes = recipes._replace(losses=losses, reads=reads, reads_layers=True)
-    if rank := options.rates.lora_rank:
+    rank = options.rates.lora_rank
+    if rank:
         low = lora.LowRankUpdates(model.encoder, rank, options.rates.freeze_layers or 0, seed)
         frozen |= low.frozen
         recipes = recipes._replace(frozen=frozen, added=low.factors, after_update=low.merge)

@@ -1,4 +1,4 @@
-"""The techniques of fine-tuning. Their defaults leave training as the original's."""
+"""The techniques of fine-tuning. Their defaults leave training as in Google's BERT code."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,10 @@ class RateOptions(Options):
     """What learns, and how fast"""
 
     layer_lr_decay: float = option(
-        1.0, "Each layer learns at this share of the rate of the one above.", minimum=0, maximum=1
+        1.0,
+        "Each layer learns at this share of the learning rate of the one above.",
+        minimum=0,
+        maximum=1,
     )
     freeze_layers: int | None = option(
         None, "Leave the embeddings and this many lower layers as they are.", minimum=0
@@ -138,7 +141,8 @@ class DistillationOptions(Options):
 
     @property
     def layers(self) -> list[int] | None:
-        if not (given := self.student_layers):
+        given = self.student_layers
+        if not given:
             return None
         numbers = [int(n) for n in (given if isinstance(given, list | tuple) else [given])]
         return numbers if len(numbers) > 1 else list(range(min(numbers[0], 1000)))
@@ -182,9 +186,10 @@ class RecipeOptions(NamedTuple):
     @property
     def config_changes(self) -> dict[str, Any]:
         changes: dict[str, Any] = {}
-        if layers := self.distillation.layers:
-            changes["num_hidden_layers"] = len(layers)
-        if (rate := self.regular.encoder_dropout) is not None:
+        if self.distillation.layers:
+            changes["num_hidden_layers"] = len(self.distillation.layers)
+        rate = self.regular.encoder_dropout
+        if rate is not None:
             changes |= {"hidden_dropout_prob": rate, "attention_probs_dropout_prob": rate}
         return changes
 

@@ -1,0 +1,65 @@
+"""Reads the splits that a command names, each once."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.errors import UserError
+from bert_tf.readers.sources import open_source
+from bert_tf.readers.splits import require_split
+from bert_tf.readers.texts import with_stored_columns
+from bert_tf.tasks import recorded
+from bert_tf.tasks.settings import Given
+from bert_tf.tasks.table import TRAINABLE, reading_of
+from bert_tf.tasks.task import Examples
+from bert_tf.training.options import FineTuneOptions
+
+
+def read_texts(
+    options: FineTuneOptions, given: Given, in_memory: Mapping[str, Examples], remedy: str
+) -> dict[str, Examples]:
+    """Before any model is known, since the texts are to choose it. `remedy` is for TFRecords."""
+    reading = reading_of(TRAINABLE[options.task_name])
+    examples = dict(in_memory)
+    for split in options.splits:
+        source = require_split(split, options.files)
+        if recorded.is_records(source):
+            raise UserError(
+                f"{source} holds records, and texts are needed to choose the settings. Give the "
+                f"file that they were made from, or {remedy}."
+            )
+        examples |= reading.read(split, options.files, options.training.table, given)
+    return examples
+
+
+def read(
+    options: FineTuneOptions,
+    given: Given,
+    in_memory: Mapping[str, Examples],
+    weights: SavedWeights,
+    resumes: bool,
+) -> tuple[dict[str, Examples], Given]:
+    """All the examples; and the task's flags, with the settings that records bring with them."""
+    reading = reading_of(TRAINABLE[options.task_name])
+    stored: dict[str, Any] = reading.stored(weights) if resumes or not options.trains else {}
+    layout = {"label_type": stored.get("label_type"), **given}  # It says which columns are labels.
+    columns = None if options.trains else weights.metadata.columns
+    examples = dict(in_memory)
+    for split in options.splits:
+        if split in in_memory:
+            continue
+        path = require_split(split, options.files)
+        if recorded.is_records(path):
+            records = recorded.read(str(path), weights.require_tokenizer().vocabulary)
+            examples[split], settings = reading.from_records(split, records, {**stored, **given})
+            given = {**settings, **given}
+            continue
+        files = options.files
+        if columns and not files.task_name:  # Two sets of columns may be tried on one source.
+            named: dict[str, Any] = {f"{split}_file": open_source(path)}
+            files = dataclasses.replace(files, **named)
+        reader = functools.partial(reading.read, split, files, given=layout)
+        examples |= with_stored_columns(reader, options.training.table, columns)
+    return examples, given

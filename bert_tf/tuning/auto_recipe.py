@@ -1,0 +1,108 @@
+"""The auto recipe: from examples, a model and the devices to flags. `auto.py` has its rules."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from absl import logging
+
+from bert_tf.checkpoints import default_models
+from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
+from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.model.config import BertConfig
+from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.tensorflow import capacity
+from bert_tf.tasks.learned import learned_by
+from bert_tf.tasks.table import TRAINABLE, has_head
+from bert_tf.tasks.task import Examples, Task
+from bert_tf.training import held_out
+from bert_tf.tuning import auto
+
+_SAMPLE_ROWS = 1000
+_WIDEST_FOR_XLA = 256  # Beyond it the products count most, and oneDNN's are faster.
+_SECONDS_TO_TRY_XLA = 300  # The trial takes about ten.
+
+
+def default_model(
+    rules: auto.TaskRules, typed: Mapping[str, Any], train: Examples, devices: Devices
+) -> str:
+    models = default_models.FOR_PROMPTS if "prompt" in typed else rules.models
+    texts = (text for example in train for text in (example.text, example.pair or ""))
+    return default_models.choose(models, texts, devices.has_accelerator)
+
+
+def choose_flags(
+    rules: auto.TaskRules,
+    task_name: str,
+    typed: Mapping[str, Any],
+    examples: Mapping[str, Examples],
+    weights: SavedWeights,
+    teacher: SavedWeights | None,
+    devices: Devices,
+) -> tuple[dict[str, Any], str]:
+    """The typed flags with the chosen ones, and a sentence on how long the run will be."""
+    situation = _situation(TRAINABLE[task_name], typed, examples, weights, teacher, devices)
+    has_no_dev = situation.most_held_out == 0 and not situation.dev_rows
+    if has_no_dev and not typed.keys() & {"dev_fraction", "folds"}:
+        logging.info(
+            "No rows are held out, since the starting model has learned them, or may have. For a "
+            "score, give new rows in --dev_file."
+        )
+    plan = auto.plan(situation, rules.flags)
+    flags = plan.flags
+    if typed.get("do_train") and (situation.dev_rows or flags["dev_fraction"]):
+        flags.setdefault("do_eval", True)
+
+    planned = dataclasses.replace(devices, precision=flags.get("precision", devices.precision))
+    seconds = capacity.training_seconds(weights.config, plan.steps, plan.tokens, planned)
+    if "xla" not in typed and _is_xla_worth_a_trial(weights.config, seconds, devices):
+        batch_tokens = round(plan.tokens / plan.steps)
+        flags["xla"] = capacity.xla_is_faster(weights.config, batch_tokens, plan.length, devices)
+    return flags, f"{plan.steps:,} steps at most. {_expected_time(seconds)}"
+
+
+def _situation(
+    task_type: type[Task],
+    typed: Mapping[str, Any],
+    examples: Mapping[str, Examples],
+    weights: SavedWeights,
+    teacher: SavedWeights | None,
+    devices: Devices,
+) -> auto.Situation:
+    train, dev = examples["train"], examples.get("dev", ())
+    fraction = typed.get("dev_fraction", auto.dev_fraction(len(train)))
+    learned = learned_by(weights, task_type, examples, fraction)
+    learned |= learned_by(teacher, task_type, examples, fraction)
+    keys = keys_of(train, task_type.what_is_learned)
+    is_learned = (learned | LearnedRows(keys)).among(dev, task_type.what_is_learned)
+    sample = itertools.islice(train, 0, None, -(-len(train) // _SAMPLE_ROWS))
+    encode = weights.require_tokenizer().encode
+    return auto.Situation(
+        train=train,
+        dev_rows=len(dev),
+        lengths=[len(encode(row.text)) + len(encode(row.pair or "")) + 3 for row in sample],
+        config=weights.config,
+        metadata=weights.metadata,
+        has_head=has_head(task_type, weights, {}),
+        has_accelerator=devices.has_accelerator,
+        replicas=devices.replicas,
+        typed=typed,
+        cpu_has_bfloat16=capacity.cpu_has_bfloat16(),
+        dev_is_learned=bool(dev and is_learned.all()),
+        most_held_out=held_out.most_rows(keys, fraction, learned),
+    )
+
+
+def _is_xla_worth_a_trial(config: BertConfig, seconds: float | None, devices: Devices) -> bool:
+    may_gain = devices.is_plain_cpu and config.hidden_size <= _WIDEST_FOR_XLA
+    return may_gain and (seconds or 0) > _SECONDS_TO_TRY_XLA
+
+
+def _expected_time(seconds: float | None) -> str:
+    if seconds is None:
+        return "The progress bar gives the time that is left, once the step is compiled."
+    if seconds < 90:
+        return "They should take a minute or less."
+    amount = f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
+    return f"They should take about {amount}."
