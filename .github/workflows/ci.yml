@@ -12,7 +12,7 @@ jobs:
   everything:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm  # .ci/run installs Debian's packages, as root.
-    timeout-minutes: 120
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

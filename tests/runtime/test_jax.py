@@ -1,4 +1,4 @@
-"""JAX gives the original's numbers and TensorFlow's, in the same folders."""
+"""JAX gives the numbers of Google's BERT code and of TensorFlow, in the same folders."""
 
 import concurrent.futures
 import importlib.util
@@ -216,7 +216,6 @@ def test_a_dry_run_lowers_the_steps_for_tpus_and_gpus(jax, name, request, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.large
 def test_it_goes_on_with_a_run_of_tensorflow_on_eight_devices(jax, undropped, one_device, tmp_path):
     flags = PRETRAINING | {"init_checkpoint": undropped, "output_dir": tmp_path}
     on_jax.run_until(2, "run_pretraining", **flags)
@@ -249,7 +248,6 @@ def test_each_replica_and_each_step_gets_its_own_dropout(jax, pretrained, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.large
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_half_precision_follows_float32(jax, undropped, one_device, tmp_path, precision):
     flags = PRETRAINING | {"init_checkpoint": undropped, "precision": precision}
@@ -261,7 +259,6 @@ def test_half_precision_follows_float32(jax, undropped, one_device, tmp_path, pr
 
 
 @pytest.mark.slow
-@pytest.mark.large
 def test_two_hosts_lose_nothing_when_one_is_killed(jax, pretrained, tmp_path, monkeypatch, capfd):
     flags = PRETRAINING | {"init_checkpoint": pretrained, "shard_weights": True}
     flags |= {"num_train_steps": 60, "save_checkpoints_steps": 5, "do_eval": True}

@@ -143,12 +143,11 @@ def test_with_no_tpu_there_is_a_remedy_and_no_fallback(
     assert not list(tmp_path.iterdir())
 
 
+slow, large = pytest.mark.slow, [pytest.mark.slow, pytest.mark.large]
 OTHERS = ("run_pretraining", "run_tagger", "run_squad")
 
 
-@pytest.fixture(
-    params=["run_classifier", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
-)
+@pytest.fixture
 def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
     """Each trainable task, packed, for six steps. A new task adds its command here."""
     flags = {
@@ -167,7 +166,15 @@ def task(request, colour_flags, tagger_flags, squad_flags, pretrained):
     return request.param, flags[request.param]
 
 
-@pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("task", "precision"),
+    [
+        ("run_classifier", "float32"),
+        *(pytest.param(name, "bfloat16", marks=slow) for name in ("run_classifier", *OTHERS)),
+        *(pytest.param(name, "float32", marks=large) for name in OTHERS),
+    ],
+    indirect=["task"],
+)
 def test_steps_compile_whole_and_once_and_run_many_to_a_call(
     task, precision, tmp_path, monkeypatch
 ):
@@ -210,6 +217,9 @@ def test_steps_compile_whole_and_once_and_run_many_to_a_call(
         assert {t.dtype for t in tensors if re.search("Softmax|^Sqrt$", t.op.type)} == {tf.float32}
 
 
+@pytest.mark.parametrize(
+    "task", ["run_classifier", *(pytest.param(name, marks=slow) for name in OTHERS)], indirect=True
+)
 def test_a_dry_run_reports_and_writes_nothing(cloud, task, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(tf.distribute, "TPUStrategy", TPUStrategy)
     flags = task[1] | {"use_tpu": True, "tpu_name": "pod", "tpu_dry_run": True, "num_tpu_cores": 2}
