@@ -136,3 +136,9 @@ def test_a_half_finished_run_reaches_the_weights_of_a_whole_one(
     main.execute(command, [*flags, "--init_checkpoint=pretrained", f"--output_dir={name}"])
     found = {n: value for n, value in tensors_in(name).items() if "/adam_" not in n}
     assert_same_tensors(without_key_biases(found), without_key_biases(expected), 1e-5)
+
+
+def test_a_run_folder_of_format_version_1_gives_its_answer():
+    (answer,) = bert_tf.load(ROOT / "tests/data/format_1").predict(["Ada lifted the RED kettle."])
+    assert (answer["label"], answer["labels"]) == ("红", ["old", "shiny", "红"])
+    np.testing.assert_allclose(answer["probabilities"], [0.001474, 0.000157, 0.998369], atol=1e-5)
