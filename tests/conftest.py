@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -8,6 +9,11 @@ import pytest
 from selenium import webdriver
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # So that it looks for no TPU.
+# Micro models take longer to compile than to run.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and each collection visits all.
 if "PYTEST_XDIST_WORKER" in os.environ:  # Idle threads spin, which would slow the other process.
     for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")

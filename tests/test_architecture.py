@@ -11,7 +11,7 @@ from bert_tf.tasks.table import PARTS
 from tests.support import ROOT
 
 PACKAGES = [
-    *("text", "readers", "backends", "batching", "model", "checkpoints", "runtime", "tasks"),
+    *("text", "readers", "backends", "model", "batching", "checkpoints", "runtime", "tasks"),
     *("inference", "export", "server", "search", "training", "tuning", "reports", "fine_tuning"),
     *("pretraining", "commands"),
 ]

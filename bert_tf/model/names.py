@@ -1,12 +1,9 @@
 """The one table between our weights and the variable names of Google's BERT code."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bert_tf.model.config import BertConfig
-
-if TYPE_CHECKING:  # It loads Keras, and the names are needed without it.
-    from bert_tf.model.encoder import Encoder
 
 WORD_EMBEDDINGS = "bert/embeddings/word_embeddings"
 SEGMENT_EMBEDDINGS = "bert/embeddings/token_type_embeddings"
@@ -39,7 +36,8 @@ def layer_weights(layers: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def encoder_weights(encoder: "Encoder") -> dict[str, Any]:
+def encoder_weights(encoder: Any) -> dict[str, Any]:
+    """Of an `Encoder`. That class is not imported, so that the names need no Keras."""
     embeddings = encoder.embeddings
     weights = {
         WORD_EMBEDDINGS: embeddings.words,
