@@ -92,7 +92,12 @@ class Runner:
         """One device needs no input pipeline, which would be traced anew for every call."""
         for start in range(0, count(windows), batch_size):
             batch = pad(select(windows, slice(start, start + batch_size)))
-            yield self.network(*(batch[name] for name in self.model.inputs))
+            yield self._traced(*(tf.constant(batch[name]) for name in self.model.inputs))
+
+    @functools.cached_property
+    def _traced(self) -> Callable[..., Batch]:
+        """If calls trace it, TensorFlow takes several models in a row for retracing, and warns."""
+        return self.network.get_concrete_function()  # type: ignore[attr-defined]
 
 
 def _gathered(results: Iterator[Batch], rows: int, title: str | None) -> dict[str, np.ndarray]:

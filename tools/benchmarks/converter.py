@@ -111,7 +111,7 @@ def _graphs(
         per_channel=True,
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
-        extra_options={"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]},
+        extra_options={"MatMulConstBOnly": True},
     )
     yield "tf2onnx, transformers optimizer, static int8", str(static), (ONNXRUNTIME,)
 
