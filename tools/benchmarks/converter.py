@@ -103,17 +103,18 @@ def _graphs(
 
     static = scratch / "static.onnx"
     batches = iter(calibration)
+    quantization.quant_pre_process(traced, static, skip_symbolic_shape=True)
     quantization.quantize_static(
-        fused,
+        static,
         static,
         types.SimpleNamespace(get_next=lambda: next(batches, None)),
-        op_types_to_quantize=["MatMul"],
+        op_types_to_quantize=["MatMul", "Gemm"],
         per_channel=True,
         reduce_range=True,
         activation_type=quantization.QuantType.QUInt8,
         extra_options={"MatMulConstBOnly": True},
     )
-    yield "tf2onnx, transformers optimizer, static int8", str(static), (ONNXRUNTIME,)
+    yield "tf2onnx, static int8", str(static), (ONNXRUNTIME,)
 
     if runtimes.is_installed("nncf"):
         yield "tf2onnx, static int8 by NNCF", _nncf(traced, calibration, scratch), (OPENVINO,)

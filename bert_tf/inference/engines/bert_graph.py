@@ -1,9 +1,9 @@
 """The encoder and the usual heads as an ONNX graph, written node by node.
 
-tf2onnx converts any model, so this second copy of the network must earn its place. It does so in
-int8: only here do we know which products to smooth and round, and the converter's graph ends up
-with a larger error, whichever tool quantizes it. Small models also run a quarter faster on ONNX
-Runtime. Base in float32 gains nothing. docs/performance.md has the race.
+tf2onnx converts any model, so this second copy of the network needs a reason. It has two. Small
+models run over 15% faster with it. And Base in static int8 has about half the error that the best
+of the engines' own tools leaves in the converter's graph. In float32, Base gains next to nothing.
+`tools/benchmarks/converter.py` runs the race, and docs/performance.md has its figures.
 
 As in `model/`, all but attention runs on the list of real tokens, and the last block computes only
 what the head reads. Axes: B windows, T their padded length, N real tokens, H hidden size, A heads,
