@@ -73,18 +73,6 @@ class Options:
         names = [field.name for field in dataclasses.fields(cls)]
         return cls(**{name: values[name] for name in names if name in values})
 
-    @classmethod
-    def without(cls, *names: str) -> type["Options"]:
-        """The flags of a command that cannot use all of this group. Read them with this group."""
-        kept = [field for field in dataclasses.fields(cls) if field.name not in names]
-        namespace: dict[str, Any] = {"__doc__": cls.__doc__, "__annotations__": {}}
-        for field in kept:
-            namespace["__annotations__"][field.name] = field.type
-            namespace[field.name] = dataclasses.field(
-                default=field.default, metadata=field.metadata
-            )
-        return type(cls.__name__, (Options,), namespace)
-
 
 def as_flags(options: Mapping[str, Any], **named: Any) -> dict[str, Any]:
     """The keyword arguments of a function of the Python API, as the values of flags."""

@@ -18,10 +18,9 @@ RELEASED_FLAGS = json.loads((ROOT / "tests/data/flags.json").read_text())
 _OF_TRAINING = "iterations_per_loop distribution_strategy shard_weights"
 # Those that have since gone, or have another default.
 CHANGED_FLAGS = {
-    "predict": f"{_OF_TRAINING} scale_labels label_column skip_labels offsets",
+    "predict": _OF_TRAINING,
     "extract_features": _OF_TRAINING,
-    "export": "scale_labels keep_columns",
-    "search": "queries_file number_columns offsets",
+    "search": "queries_file",
     "build_vocab": "text_column",
     "create_pretraining_data": "text_column",
 }

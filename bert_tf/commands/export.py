@@ -8,10 +8,9 @@ bert-tf export --model_dir=run --export_dir=served --like=old_saved_model
 
 from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.commands.flags import Flags, names_in
-from bert_tf.commands.unused import refuse_layout, refuse_typed
+from bert_tf.commands.unused import refuse_idle, refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions, FormatOptions
-from bert_tf.inference.options import TrainedTaskOptions
 from bert_tf.readers.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.tasks.options import ClassifierOptions
 
@@ -19,13 +18,18 @@ GROUPS = (
     TrainedModelOptions,
     ExportOptions,
     FormatOptions,
-    TrainedTaskOptions,
+    ClassifierOptions,
     DevOptions,
-    TableOptions.without("keep_columns"),
+    TableOptions,
 )
+IDLE_FLAGS = {
+    "scale_labels": "is for training",
+    "keep_columns": "is for predict: an export writes no table",
+}
 
 
 def run(flags: Flags) -> None:
+    refuse_idle(flags, IDLE_FLAGS)
     options = flags[ExportOptions]
     form = flags[FormatOptions]
     files = flags[FileOptions]

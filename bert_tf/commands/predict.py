@@ -9,17 +9,21 @@ import sys
 from bert_tf import storage
 from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.commands.flags import Flags, names_in
-from bert_tf.commands.unused import refuse_typed
+from bert_tf.commands.unused import refuse_idle, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.inference.options import MODEL_GROUPS, EngineOptions, StreamOptions
 from bert_tf.readers.options import TableOptions
 from bert_tf.runtime.options import InferenceDeviceOptions
 
-_UnlabelledTable = TableOptions.without("label_column", "skip_labels", "offsets")
-GROUPS = (*MODEL_GROUPS, StreamOptions, _UnlabelledTable)
+GROUPS = (*MODEL_GROUPS, StreamOptions, TableOptions)
+IDLE_FLAGS = {
+    "scale_labels": "is for training",
+    **dict.fromkeys(("label_column", "skip_labels", "offsets"), "is for labelled rows"),
+}
 
 
 def run(flags: Flags) -> None:
+    refuse_idle(flags, IDLE_FLAGS)
     stream = flags[StreamOptions]
     table = flags[TableOptions]
     if stream.text is None and not stream.input_file and sys.stdin.isatty():

@@ -12,16 +12,17 @@ run_embedder, or its ONNX export.
 
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, names_in
-from bert_tf.commands.unused import refuse_typed
+from bert_tf.commands.unused import refuse_idle, refuse_typed
 from bert_tf.inference.options import EngineOptions
 from bert_tf.readers.options import TableOptions
 from bert_tf.search.options import RankingOptions, SearchOptions
 
-_Table = TableOptions.without("number_columns", "offsets")
-GROUPS = (SearchOptions, RankingOptions, ModelOptions, EngineOptions, _Table)
+GROUPS = (SearchOptions, RankingOptions, ModelOptions, EngineOptions, TableOptions)
+IDLE_FLAGS = {"number_columns": "is for a classifier's --head", "offsets": "is for a tagger"}
 
 
 def run(flags: Flags) -> None:
+    refuse_idle(flags, IDLE_FLAGS)
     options = flags[SearchOptions]
     ranking = flags[RankingOptions]
     _refuse_unused(flags, options, ranking)

@@ -177,8 +177,8 @@ def _why_unused(task: Task, name: str, value: Any) -> str | None:
     settings = vars(task)
     if name in ("task_name", "label_words") and task.classifies:  # They become other settings.
         return None
-    if name == "max_seq_length" and value == "auto":
-        return "only training can choose a length"
+    if name == "scale_labels" or (name == "max_seq_length" and value == "auto"):
+        return "only training reads it"
     if name == "takes_pairs":
         trained_on = "pairs of texts" if task.takes_pairs else "single texts"
         return None if value == task.takes_pairs else f"it takes {trained_on}"

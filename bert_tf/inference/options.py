@@ -30,12 +30,11 @@ class EngineOptions(Options):
     engine: str = engine_option()
 
 
-# The flags that set a trained model's task, and all that say how to open the model.
-TrainedTaskOptions = ClassifierOptions.without("scale_labels")
+# The flags that say how to open a trained model.
 MODEL_GROUPS = (
     TrainedModelOptions,
     PublicTaskOptions,
-    TrainedTaskOptions,
+    ClassifierOptions,
     EngineOptions,
     InferenceDeviceOptions,
 )

@@ -169,7 +169,7 @@ class _OnnxExport:
         self.fingerprint = _fingerprint_of_export(version_dir)
 
     def learned_among(self, pairs: Sequence[Example]) -> LearnedRows:
-        return self.predictor.learned_among(pairs)
+        return LearnedRows()  # An export does not know them.
 
     def save(self, folder: str) -> None:
         _copy(self._path, folder)

@@ -42,6 +42,7 @@ TEXTS = ["Ada lifted the red kettle.", "the old ladder " * 30]
         ("predict", "onnx", {"do_lower_case": False}),
         ("predict", "int8", {"task_name": "mnli"}),
         ("predict", "saved_model", {"vocab_file": MICRO / "vocab.txt"}),
+        ("export", "regression", {"scale_labels": True}),
         ("serve", "single", {"rerank_depth": 20}),
         ("serve", None, {"index_dir": RELEASE / "index", "model_name": "faq"}),
         ("fill_mask", "pretrained", {"text": "a", "text_pair": "b", "top_k": 5}),

@@ -260,6 +260,7 @@ def test_one_file_of_queries_gives_hits_or_scores(folder, tmp_path, capsys):
     run("search", index_dir=folder, query_file=asked, do_eval=True)
     assert capsys.readouterr().out.startswith("recall_at_1 = 1.0000\n")
     for flags, message in (
+        ({"query_file": asked, "offsets": "utf8"}, "--offsets is for a tagger"),
         ({"query": "a", "do_eval": True}, "--do_eval scores the queries of --query_file"),
         ({"query_file": asked, "do_eval": True, "top_k": 3}, "--top_k counts the hits"),
         ({"query_file": asked, "relevance_column": "ok"}, "Add --do_eval"),
