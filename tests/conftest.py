@@ -13,7 +13,6 @@ os.environ["JAX_PLATFORMS"] = "cpu"  # So that it looks for no TPU.
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 )
-gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and each collection visits all.
 if "PYTEST_XDIST_WORKER" in os.environ:  # Idle threads spin, which would slow the other process.
     for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
@@ -25,6 +24,7 @@ import tensorflow as tf
 
 from tests.support import MICRO, PRETRAINING, ROOT, copy_model, run
 
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and each collection visits all.
 # The CPU can be split only before its first use, so it is split for all tests.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 8
