@@ -24,7 +24,8 @@ _RECEIPT = re.compile(r"[0-9a-f]{16}")
 _WHOLE = "whole"  # A file that grows, or a folder that a library fills.
 _NESTED = "nested"  # A folder with receipts of its own.
 _INHERITED = "inherited"  # A result from before there were receipts, which may have been edited.
-_READ_WHOLE, _END_BYTES = 64 << 20, 1 << 20
+_READ_WHOLE = 64 << 20  # The checksum of a larger file covers only its ends.
+_END_BYTES = 1 << 20
 
 
 class Inputs:
@@ -54,7 +55,8 @@ class Folder:
     """A folder in which bert-tf chooses the names. Other people's files may lie there too."""
 
     def __init__(self, path: str, inputs: Inputs | None = None) -> None:
-        self.path, self.inputs = path, inputs or Inputs()
+        self.path = path
+        self.inputs = inputs or Inputs()
         self._receipts = self.path_of(RECEIPTS)
         self._unsaved: dict[str, list[str]] = {}  # Receipts that wait for the first change.
 
@@ -62,18 +64,17 @@ class Folder:
         return os.path.join(self.path, name)
 
     def names(self) -> list[str]:
-        """Those that have receipts."""
-        receipts = self._receipts
-        files = filter(_RECEIPT.fullmatch, storage.names_in(receipts))
-        names = {
-            *(_read_receipt(os.path.join(receipts, file))[0] for file in files),
-            *self._unsaved,
-        }
+        """The names of the files that have receipts."""
+        names = set(self._unsaved)
+        for file in filter(_RECEIPT.fullmatch, storage.names_in(self._receipts)):
+            name, _ = _read_receipt(os.path.join(self._receipts, file))
+            names.add(name)
         return sorted(filter(self._lies_inside, names))
 
     def owns(self, name: str) -> bool:
-        """Whether this is there, as bert-tf wrote it."""
-        path, receipt = self.path_of(name), self._receipt(name)
+        """Whether this file exists, and is as bert-tf wrote it."""
+        path = self.path_of(name)
+        receipt = self._receipt(name)
         if not receipt or receipt == [_INHERITED] or not storage.exists(path):
             return False
         if receipt in ([_WHOLE], [_NESTED]):
@@ -88,7 +89,7 @@ class Folder:
         return path not in self.inputs and (self.owns(name) or self._is_inherited(name))
 
     def require_free(self, *names: str) -> None:
-        """Call it before the slow work, too."""
+        """Refuses names whose files may not be replaced. Call it before the slow work, too."""
         for name in names:
             if self.is_free(name):
                 continue
@@ -121,8 +122,10 @@ class Folder:
             file.write(text.encode())
 
     def accept(self, name: str, draft: str) -> None:
-        """Call it just before a draft is renamed. The receipt then fits the old file and the new,
-        so that either is still ours after a kill."""
+        """Writes the receipt for a draft that is about to be renamed.
+
+        The receipt fits both the old file and the new, so that either is still ours after a kill.
+        """
         self.require_free(name)
         path = self.path_of(name)
         if self._is_inherited(name) and storage.exists(path):
@@ -149,7 +152,8 @@ class Folder:
     def adopt(self, names: Iterable[str]) -> None:
         """Takes as ours, as they are now, files for which the caller has other proof."""
         for name in names:
-            if storage.is_folder(path := self.path_of(name)):
+            path = self.path_of(name)
+            if storage.is_folder(path):
                 self._unsaved[name] = [_WHOLE]
             elif storage.exists(path):
                 self._unsaved[name] = [_checksum(path)]
@@ -160,7 +164,7 @@ class Folder:
         self._flush()
 
     def inherit(self, names: Iterable[str]) -> None:
-        """These may make way for new results, but only by getting another name."""
+        """Marks results that have no receipts. They are never deleted, only renamed to make way."""
         for name in names:
             if storage.exists(self.path_of(name)):
                 self._unsaved[name] = [_INHERITED]
@@ -205,7 +209,7 @@ class Folder:
         return self._receipt(name) == [_INHERITED]
 
     def _receipt_path(self, name: str) -> str:
-        """It is not named like the file, or TensorBoard and globs would take it for that."""
+        """A receipt is not named like its file, or TensorBoard and globs would take it for that."""
         return os.path.join(self._receipts, _digest(name))
 
     def _receipt(self, name: str) -> list[str]:
@@ -224,7 +228,7 @@ class Folder:
 
 
 class SharedFolder(Folder):
-    """One that gets nothing but its outputs, since a glob for records would find receipts too.
+    """A folder that gets no receipts of its own, since a glob for records would find them too.
 
     Its receipts are in the user's cache. Where they are lost, its files count as someone else's.
     """
@@ -239,7 +243,7 @@ class SharedFolder(Folder):
 
 
 def discard(path: str) -> None:
-    """Removes scratch work. It has no receipt, but a name that nothing else would have."""
+    """Removes scratch work, which needs no receipt because only bert-tf gives such names."""
     if not os.path.basename(path).startswith(storage.SCRATCH_MARK):
         raise ValueError(f"{path} is not scratch work")
     storage.remove(path)
@@ -250,7 +254,7 @@ def _digest(name: str) -> str:
 
 
 def _read_receipt(path: str) -> tuple[str, list[str]]:
-    """The name of its file, and what it says of it."""
+    """The name of the receipt's file, and the checksums or the mark that it has for that file."""
     if not storage.exists(path):
         return "", []
     receipt, _, name = os.fsdecode(storage.read_bytes(path)).partition("\n")

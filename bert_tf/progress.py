@@ -16,8 +16,12 @@ class _LogLines:
 def bar(
     title: str | None, total: int | None, unit: str, *, done: int = 0, transient: bool = False
 ) -> tqdm.tqdm:
-    """A bar with rate and time left; none without a title. A log file gets few updates."""
+    """A bar with speed and time left; none without a title. A log file gets few updates.
+
+    A `transient` one appears only if the work is slow, and is cleared when it ends.
+    """
     on_screen = sys.stderr.isatty()
+    delay = 1 if on_screen else 30
     return tqdm.tqdm(
         desc=title,
         total=total,
@@ -30,5 +34,5 @@ def bar(
         smoothing=0.05,
         mininterval=0.2 if on_screen else 30,
         maxinterval=60,
-        delay=(1 if on_screen else 30) if transient else 0,
+        delay=delay if transient else 0,
     )

@@ -19,6 +19,8 @@ from typing import IO, Any
 
 from bert_tf.errors import UserError
 
+JsonObject = dict[str, Any]
+
 SCRATCH_MARK = ".bert_tf-"
 DRAFT_MARK = f"{SCRATCH_MARK}draft-"
 _WRITE_FAULTS = {
@@ -37,8 +39,11 @@ def cache_folder(name: str) -> str:
 
 
 def _backend(path: str) -> Any:
-    """On a disk its `listdir` hides backups, its `replace` refuses an empty folder, and its `stat`
-    fails for a user without a name, as in Docker. So `os` does those three."""
+    """etils' file operations for this kind of path.
+
+    For a disk, callers use `os` in place of three of them: etils' `listdir` hides backups, its
+    `replace` refuses an empty folder, and its `stat` fails for a user without a name, as in Docker.
+    """
     from etils.epath import backend
 
     return backend.tf_backend if is_remote(path) else backend.os_backend
@@ -104,7 +109,7 @@ def names_in(folder: str) -> list[str]:
     """The sorted names in a folder; none if it does not exist."""
     if not is_folder(folder):
         return []
-    listed = (_backend(folder) if is_remote(folder) else os).listdir(folder)
+    listed = _backend(folder).listdir(folder) if is_remote(folder) else os.listdir(folder)
     names = sorted({name.strip("/") for name in listed} - {""})
     if folder.startswith("ram://"):  # It also lists the ends of siblings that start with its name.
         return [name for name in names if exists(os.path.join(folder, name))]
@@ -121,11 +126,14 @@ def matching(patterns: str) -> list[str]:
 
     A path that exists is taken as it is, though it hold a comma or brackets.
     """
-    paths, whole = [], patterns.strip()
+    paths = []
+    whole = patterns.strip()
     parts = [whole] if whole and exists(whole) else map(str.strip, patterns.split(","))
     for pattern in filter(None, parts):
         found = [pattern] if exists(pattern) else _backend(pattern).glob(pattern)
-        if not found and is_folder(folder := os.path.dirname(pattern)) and not is_remote(folder):
+        folder = os.path.dirname(pattern)
+        if not found and is_folder(folder) and not is_remote(folder):
+            # The folder's own name may have brackets, which are then no part of the pattern.
             found = glob.glob(os.path.join(glob.escape(folder), os.path.basename(pattern)))
         files = sorted(path for path in found if not is_folder(path))
         if not files:
@@ -143,10 +151,15 @@ def remove(path: str) -> None:
     if os.path.islink(path):
         os.unlink(path)
         return
-    for name in reversed(names_in(path)) if is_remote(path) else ():
-        remove(os.path.join(path, name))  # rmtree alone trips over ram://'s listings.
-    if exists(path):
-        (_backend(path).rmtree if is_folder(path) else _backend(path).remove)(path)
+    if is_remote(path):  # rmtree alone trips over ram://'s listings.
+        for name in reversed(names_in(path)):
+            remove(os.path.join(path, name))
+    if not exists(path):
+        return
+    if is_folder(path):
+        _backend(path).rmtree(path)
+    else:
+        _backend(path).remove(path)
 
 
 def remove_if_empty(folder: str) -> None:
@@ -161,8 +174,10 @@ def rename(source: str, target: str) -> None:
         make_folder(target)
         for name in sorted(names_in(source), key=lambda name: name.endswith((".pb", ".onnx"))):
             rename(os.path.join(source, name), os.path.join(target, name))
+    elif is_remote(target):
+        _backend(target).replace(source, target)
     else:
-        (_backend(target) if is_remote(target) else os).replace(source, target)
+        os.replace(source, target)
 
 
 def open_bytes(path: str) -> IO[bytes]:
@@ -176,7 +191,7 @@ def read_bytes(path: str) -> bytes:
         return file.read()
 
 
-def read_json(path: str) -> dict[str, Any]:
+def read_json(path: str) -> JsonObject:
     """Reads a file that holds one JSON object."""
     try:
         values = json.loads(read_bytes(path))
@@ -191,17 +206,22 @@ def read_json(path: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def explaining_faults(path: str) -> Iterator[None]:
-    """Python, TensorFlow and ONNX each have their own errors, but all quote the system's."""
+    """Turns a full disk or a forbidden folder into a `UserError`.
+
+    Python, TensorFlow and ONNX each have their own errors, but all quote the system's message.
+    """
     try:
         yield
     except UserError:
         raise
     except Exception as error:
         for remedy, codes in _WRITE_FAULTS.items():
-            for cause in (cause for cause in map(os.strerror, codes) if cause in str(error)):
-                raise UserError(
-                    f"Could not write {path}: {cause}. Nothing was lost. {remedy}, and try again."
-                ) from None
+            for cause in map(os.strerror, codes):
+                if cause in str(error):
+                    raise UserError(
+                        f"Could not write {path}: {cause}. Nothing was lost. {remedy}, and try "
+                        "again."
+                    ) from None
         raise
 
 
@@ -235,7 +255,10 @@ def _behind_link(path: str) -> str:
 
 
 def _create_like(old: str, draft: str) -> None:
-    """Before anything is in it, so that a private file is never open to others."""
+    """Makes an empty draft with the owner and the permissions of `old`.
+
+    That comes before anything is written, so that a private file is never open to others.
+    """
     if not os.access(old, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     status = os.stat(old)
@@ -261,7 +284,8 @@ def draft_folder(path: str) -> Iterator[str]:
     parent = os.path.dirname(path)
     with explaining_faults(path):
         for name in names_in(parent or "."):
-            if name.startswith(DRAFT_MARK) and is_folder(old := os.path.join(parent, name)):
+            old = os.path.join(parent, name)
+            if name.startswith(DRAFT_MARK) and is_folder(old):
                 with contextlib.suppress(TimeoutError), _locked(old):
                     remove(old)
     with contextlib.ExitStack() as stack, draft_of(path) as draft:
@@ -298,7 +322,7 @@ def writing(path: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def create(draft: str) -> Iterator[IO[bytes]]:
-    """Standard output may be a file that the shell has opened to append to."""
+    """Opens a draft to write. A stream is appended to, since the shell may have opened it so."""
     with _backend(draft).open(draft, "ab" if is_stream(draft) else "wb") as file:
         file.write(b"")  # A GFile that is never written to is never created.
         yield file

@@ -1,4 +1,4 @@
-"""The original's `tokenization` module, for code that was written against it.
+"""The `tokenization` module of Google's BERT code, for programs that were written against it.
 
 It needs no TensorFlow. New code is better served by `bert_tf.load_tokenizer`, which knows the
 model's casing and gives offsets.
@@ -19,7 +19,8 @@ from bert_tf.text.wordpiece import longest_first
 K = TypeVar("K")
 V = TypeVar("V")
 Path = str | os.PathLike[str]
-_BASE, _LARGE = "_L-12_H-768_A-12", "_L-24_H-1024_A-16"
+_BASE = "_L-12_H-768_A-12"
+_LARGE = "_L-24_H-1024_A-16"
 _IS_LOWER_CASED = {
     **dict.fromkeys([f"uncased{_BASE}", f"uncased{_LARGE}"], True),
     **dict.fromkeys([f"multilingual{_BASE}", f"chinese{_BASE}"], True),
@@ -36,7 +37,10 @@ _UNACCENTED = Translation(lambda c: "" if class_of(c) is CharacterClass.ACCENT e
 def validate_case_matches_checkpoint(do_lower_case: bool, init_checkpoint: str | None) -> None:
     """Raises a ValueError if the path names one of Google's releases of the other casing."""
     found = re.search(r"([\w-]+)/bert_model\.ckpt", init_checkpoint or "", re.ASCII)
-    if found and (needed := _IS_LOWER_CASED.get(found[1])) not in (None, bool(do_lower_case)):
+    if not found:
+        return
+    needed = _IS_LOWER_CASED.get(found[1])
+    if needed not in (None, bool(do_lower_case)):
         raise ValueError(f"{found[1]} needs --do_lower_case={needed}, not {do_lower_case}.")
 
 
@@ -120,7 +124,7 @@ class BasicTokenizer:
 
 
 class WordpieceTokenizer:
-    """Words, separated by spaces, to pieces."""
+    """Words, separated by spaces, to word pieces."""
 
     def __init__(
         self,
@@ -128,18 +132,20 @@ class WordpieceTokenizer:
         unk_token: str = UNK,
         max_input_chars_per_word: int = MAX_WORD_LENGTH,
     ) -> None:
-        self.vocab, self.unk_token = vocab, unk_token
+        self.vocab = vocab
+        self.unk_token = unk_token
         self.max_input_chars_per_word = max_input_chars_per_word
 
     def tokenize(self, text: str | bytes) -> list[str]:
         pieces = []
         for word in convert_to_unicode(text).split():
             fits = len(word) <= self.max_input_chars_per_word
-            pieces += (fits and longest_first(word, self.vocab, len(word))) or [self.unk_token]
+            found = longest_first(word, self.vocab, len(word)) if fits else []
+            pieces += found or [self.unk_token]
         return pieces
 
 
-# Forks call these three to align labels with pieces.
+# Forks call these three to align labels with tokens.
 def _is_whitespace(char: str) -> bool:
     return char in "\t\n\r" or unicodedata.category(char) == "Zs"
 
