@@ -10,7 +10,7 @@ import numpy as np
 from bert_tf.inference.networks import Arrays
 from bert_tf.readers.example import Example
 from bert_tf.tasks.task import Task
-from bert_tf.text.words import WORD
+from bert_tf.text.scripts import WORD
 
 _MAX_PARTS = 256  # Of a text. Each costs a run of the model.
 _MAX_LISTED = 10

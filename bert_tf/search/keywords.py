@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.text.words import WORD
+from bert_tf.text.scripts import WORD
 
 _CODE = re.compile(r"[a-z0-9]+(?:[-_./][a-z0-9]+)*")
 _RUN = re.compile(r"[a-z]+|[0-9]+")

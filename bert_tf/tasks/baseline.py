@@ -3,7 +3,6 @@
 A large training set is sampled, so that the cost has a bound.
 """
 
-import itertools
 import random
 import warnings
 from typing import Any
@@ -11,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from bert_tf.tasks.task import Examples
-from bert_tf.text.words import WORD
+from bert_tf.text.scripts import WORD
 
 MOST_ROWS = 20_000
-_MOST_CHARACTERS, _MOST_FEATURES = 2000, 50_000
-_MOST_LINEAR_CLASSES, _NEIGHBOURS = 100, 5  # With more classes, the nearest rows vote.
+_MOST_CHARACTERS = 2000
+_MOST_FEATURES = 50_000
+_MOST_LINEAR_CLASSES = 100  # With more classes, the nearest rows vote instead.
+_NEIGHBOURS = 5
 
 
 def sample(examples: Examples, most: int = MOST_ROWS) -> Examples:
@@ -24,14 +25,19 @@ def sample(examples: Examples, most: int = MOST_ROWS) -> Examples:
 
 
 def features(train: Examples, new: Examples) -> tuple[Any, Any]:
-    """Of words and pairs of words; in Chinese, of characters. A pair adds what its texts share."""
+    """TF-IDF of words and word pairs, or in Chinese of characters.
+
+    Each of a pair's texts has its own features, and there are more for what the two share.
+    """
     from scipy import sparse
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     def texts(examples: Examples) -> list[str]:
-        sides = [(e.text for e in examples), (e.pair or "" for e in examples)]
-        chosen = itertools.chain(*sides[: 1 if train[0].pair is None else 2])
-        return [f"^ {text[:_MOST_CHARACTERS]}" for text in chosen]  # The first word says much.
+        chosen = [example.text for example in examples]
+        if train[0].pair is not None:
+            chosen += [example.pair or "" for example in examples]
+        # The mark makes the first word, which often tells the class, a feature of its own.
+        return [f"^ {text[:_MOST_CHARACTERS]}" for text in chosen]
 
     def joined(rows: Any) -> Any:
         if train[0].pair is None:
@@ -65,7 +71,13 @@ def label_probabilities(known: Any, marks: np.ndarray, new: Any) -> np.ndarray:
 
     if marks.shape[1] > _MOST_LINEAR_CLASSES:
         return _votes(known, sparse.csr_matrix(marks), new)
-    return np.transpose([_logistic(known, m, new)[:, -1] * m.any() for m in marks.T])
+    columns = []
+    for has_label in marks.T:
+        if has_label.any():
+            columns.append(_logistic(known, has_label, new)[:, -1])
+        else:
+            columns.append(np.zeros(new.shape[0]))
+    return np.transpose(columns)
 
 
 def numbers(known: Any, true: np.ndarray, new: Any) -> np.ndarray:

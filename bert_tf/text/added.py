@@ -1,4 +1,4 @@
-"""Finds added tokens in a text, as transformers does: the first, and of those the longest."""
+"""Finds added tokens in a text as transformers does: the leftmost match, and there the longest."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,7 +8,7 @@ from bert_tf.text.vocabulary import AddedToken
 from bert_tf.text.wordpiece import Span
 
 
-class Finder:
+class AddedTokenFinder:
     """`tokens` are keyed by the text to look for."""
 
     def __init__(self, tokens: Mapping[str, AddedToken]) -> None:
@@ -20,26 +20,37 @@ class Finder:
         """`split` is for the text between the tokens."""
         if not self.tokens:
             return split(text)
-        parts = self._parts(text)
-        return [n for _, part, token in parts for n in ([token.id] if token else split(part))]
+        ids = []
+        for _, part, token in self._parts(text):
+            ids += [token.id] if token else split(part)
+        return ids
 
     def spans(self, text: str, split: Callable[[str], Iterable[Span]]) -> Iterator[Span]:
         return self._spans(text, split) if self.tokens else iter(split(text))
 
     def _spans(self, text: str, split: Callable[[str], Iterable[Span]]) -> Iterator[Span]:
-        for at, part, token in self._parts(text):
+        for offset, part, token in self._parts(text):
             if token:  # Normalising may have put spaces round it, which stand for no text.
-                start = at + len(part) - len(part.lstrip(" "))
-                yield token.id, start, max(start, at + len(part.rstrip(" "))), True
+                start = offset + len(part) - len(part.lstrip(" "))
+                yield token.id, start, max(start, offset + len(part.rstrip(" "))), True
             else:
-                yield from ((n, at + a, at + b, opens) for n, a, b, opens in split(part))
+                for number, start, end, opens in split(part):
+                    yield number, offset + start, offset + end, opens
 
     def _parts(self, text: str) -> Iterator[tuple[int, str, AddedToken | None]]:
-        """Where each part of the text starts, the part, and the token that it is."""
-        parts, at = self._regex.split(text), 0
-        tokens = [None, *(self.tokens[p] if n % 2 else None for n, p in enumerate(parts)), None]
-        for before, part, token, after in zip(tokens, parts, tokens[1:], tokens[2:], strict=False):
-            kept = part.lstrip(SPACES) if before and before.rstrip else part
-            start, at = at + len(part) - len(kept), at + len(part)
-            if kept := kept.rstrip(SPACES) if after and after.lstrip else kept:
-                yield start, kept, token
+        """Where each part of the text starts, the part, and the added token that it is, if any."""
+        parts = self._regex.split(text)  # Every second part is an added token.
+        tokens = [self.tokens[part] if n % 2 else None for n, part in enumerate(parts)]
+        befores = [None, *tokens[:-1]]
+        afters = [*tokens[1:], None]
+        end = 0
+        for before, part, token, after in zip(befores, parts, tokens, afters, strict=True):
+            end += len(part)
+            # An added token may take in the spaces beside it.
+            if before and before.rstrip:
+                part = part.lstrip(SPACES)
+            start = end - len(part)
+            if after and after.lstrip:
+                part = part.rstrip(SPACES)
+            if part:
+                yield start, part, token

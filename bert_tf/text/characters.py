@@ -1,4 +1,4 @@
-"""How the original tokenizer treats each character. Both of our tokenizers are built from this."""
+"""How Google's BERT code treats each character. Our tokenizers in Python and in ops both use it."""
 
 import enum
 import itertools
@@ -45,7 +45,7 @@ def class_of(character: str, split_chinese: bool = True) -> CharacterClass:
     category = unicodedata.category(character)
     if character in "\t\n\r" or category[0] == "Z":
         return CharacterClass.SPACE
-    # A lone surrogate is an invalid byte of the source, which the original drops.
+    # A lone surrogate is an invalid byte of the source, which Google's code drops.
     if character == "\ufffd" or category in ("Cc", "Cf", "Cs"):
         return CharacterClass.DELETED
     if is_punctuation(character) or (split_chinese and is_ideograph(character)):

@@ -1,4 +1,4 @@
-"""The language of many texts, and whether a model can read them. Their order does not count."""
+"""The language of many texts, and whether a model can read them. Their order does not matter."""
 
 import collections
 import heapq
@@ -12,11 +12,14 @@ from bert_tf.errors import UserError
 from bert_tf.text.scripts import script_of
 from bert_tf.text.tokenizer import Tokenizer
 
-_SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 1000, 200
-_FEW_TEXTS = 0.05  # Fewer in another script do not decide the model.
-_FEW_LETTERS = 0.1
-_FEWEST_CHARACTERS = 20  # In less plain ASCII, chardet finds any language.
-_MINORITY = 0.1, 150  # The least share, and the fewest characters, of a second Latin language.
+_SAMPLE_TEXTS = 1000
+_SAMPLE_CHARACTERS = 200
+_FEW_TEXTS = 0.05  # A smaller share of texts in another script does not change the language.
+_FEW_LETTERS = 0.1  # A smaller share of unreadable letters gets no warning.
+_FEWEST_CHARACTERS = 20  # For less ASCII text than this, chardet's answer is arbitrary.
+# A second language in Latin letters counts only if it has this share, and this many characters.
+_MINORITY_SHARE = 0.1
+_MINORITY_CHARACTERS = 150
 
 
 def language_of(texts: Iterable[str], fewest_characters: int = 0) -> str:
@@ -29,7 +32,8 @@ def language_of(texts: Iterable[str], fewest_characters: int = 0) -> str:
         by_script[_main_script(text)].append(text)
     by_script.pop("", None)
     count = sum(map(len, by_script.values()))
-    latin, chinese = by_script["LATIN"], by_script["CJK"]
+    latin = by_script["LATIN"]
+    chinese = by_script["CJK"]
     if count - len(latin) < _FEW_TEXTS * count:
         is_little = sum(map(len, latin)) < fewest_characters
         return "en" if is_little or _are_english(latin) else ""
@@ -38,7 +42,7 @@ def language_of(texts: Iterable[str], fewest_characters: int = 0) -> str:
 
 
 def _sample(texts: Iterable[str]) -> list[str]:
-    """The starts of some texts, which their checksums choose and sort."""
+    """The starts of some texts. They are chosen by checksum, so the texts' order has no effect."""
     starts = (text[:_SAMPLE_CHARACTERS].encode(errors="ignore") for text in texts if text)
     return [start.decode() for start in heapq.nsmallest(_SAMPLE_TEXTS, starts, key=zlib.crc32)]
 
@@ -54,16 +58,16 @@ def _main_script(text: str) -> str:
 
 
 def _are_english(texts: Sequence[str]) -> bool:
-    """chardet errs on one short text in eight, so another language must hold for many together."""
+    """chardet is wrong about one short text in eight, so a language's texts are judged as one."""
     whole = "\n".join(texts)
     if whole.isascii() and len(whole) < _FEWEST_CHARACTERS:
         return True
     by_language = collections.defaultdict(list)
     for text in texts:
         by_language[_detect(text)].append(text)
-    share, fewest = _MINORITY
+    fewest = max(_MINORITY_SHARE * len(whole), _MINORITY_CHARACTERS)
     parts = ("\n".join(group) for group in by_language.values() if len(group) > 2)
-    large = [part for part in parts if len(part) >= max(share * len(whole), fewest)]
+    large = [part for part in parts if len(part) >= fewest]
     return all(_detect(part) == "en" for part in (whole, *large))
 
 
@@ -72,11 +76,13 @@ def _detect(text: str) -> str | None:
 
 
 def require_readable(tokenizer: Tokenizer, texts: Iterable[str], what: str, most: float) -> None:
-    """Refuses texts if more than the share `most` of their letters become the unknown piece.
+    """Refuses texts if more than the share `most` of their letters become the unknown token.
 
-    An unknown word in plain ASCII shows a small vocabulary, and not another language.
+    Unknown words in plain ASCII do not count: they show a small vocabulary, not another language.
     """
-    letters, lost, example = 0, 0, ""
+    letters = 0
+    lost = 0
+    example = ""
     for text in _sample(texts):
         letters += sum(map(str.isalpha, text))
         for number, start, end, _ in tokenizer.spans(text):

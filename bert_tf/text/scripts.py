@@ -1,4 +1,4 @@
-"""Where words meet in the scripts that write a name and its neighbours without a space."""
+"""Where words begin and end, also in scripts that put no spaces between them. No vocabulary."""
 
 import functools
 import itertools
@@ -11,6 +11,13 @@ from typing import Any
 
 from bert_tf.text.characters import is_ideograph
 
+# These scripts have no spaces, so `WORD` takes them character by character: Thai and Lao, kana, and
+# Chinese characters.
+_BY_CHARACTER = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"  # \w lacks them.
+# A word as a reader sees it. Any other character but a space stands alone.
+WORD = re.compile(rf"(?:[^\W{_BY_CHARACTER}]|[{_MARKS}])+|\S")
+
 # Thai and Lao, Burmese, Khmer, and Chinese and Japanese with their punctuation.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff"
@@ -22,11 +29,12 @@ _KANA = re.compile("[ぁ-ヺ]")
 _PARTICLE = re.compile(
     "(에서|에게|한테|께서|부터|까지|으로|처럼|보다|이랑|이나|이다|입니다|[은는이가을를에의와과도로만랑께])+"
 )
-_PROCLITICS = set("وفبلكובלמהשכ")  # Arabic's and Hebrew's and, in, to and so on, of one letter.
+# The one-letter words of Arabic and Hebrew (and, in, to...), which attach to the next word.
+_PROCLITICS = set("وفبلكובלמהשכ")
 
 
 def gaps(words: Sequence[str]) -> list[str]:
-    """What stands before each word, when words that came apart are written as a sentence."""
+    """What stands before each word, a space or nothing, when the words are joined to a sentence."""
     are_syllables = all(len(word) == 1 for word in words) and any(map(_HANGUL.match, words))
 
     def touch(left: str, right: str) -> bool:
@@ -38,9 +46,9 @@ def gaps(words: Sequence[str]) -> list[str]:
 
 
 def is_inside_word(text: str, place: int) -> bool:
-    """Whether the characters on both sides of a place belong to one word. False if nothing shows.
+    """Whether the characters on both sides of a place belong to one word.
 
-    In Thai and in hiragana, only a dictionary would.
+    False where only a dictionary could tell, as in Thai and in hiragana.
     """
     if not 0 < place < len(text):
         return False

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 UNIGRAM, BPE = 1, 2  # Types of model.
-NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4  # Types of piece.
+UNKNOWN, CONTROL, USER_DEFINED = 2, 3, 4  # Types of entry. An ordinary one has 1, the default.
 _MESSAGES = {
     "Piece": {"piece": (1, "string"), "score": (2, "float"), "type": (3, "int32")},
     "Trainer": {"model_type": (3, "int32")},
@@ -41,7 +41,7 @@ def build(
     charsmap: bytes = b"",
     add_dummy_prefix: bool = True,
 ) -> bytes:
-    """A model with these pieces at these ids. One without a score never comes out of a text."""
+    """A model with these tokens at these ids. One without a score never comes out of a text."""
     model = Model(
         trainer={"model_type": model_type},
         normalizer={"precompiled_charsmap": charsmap, "add_dummy_prefix": add_dummy_prefix},

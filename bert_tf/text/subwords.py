@@ -97,7 +97,7 @@ class SentencePieceRules(SubwordRules):
     strip_accents: bool = False
     spaces: str = ""  # Characters that become a space.
     trimmed: str = ""  # Characters that are dropped at the end of a text.
-    last_space: str = ""  # A pattern for the end of a text that gets a piece of its own.
+    last_space: str = ""  # A pattern for the end of a text that gets a token of its own.
 
     def splitter(self, vocabulary: Vocabulary, do_lower_case: bool) -> "SentencePieces":
         return SentencePieces(
@@ -107,10 +107,15 @@ class SentencePieceRules(SubwordRules):
 
 @functools.cache
 def word_patterns() -> tuple[str, str]:
-    """GPT-2's words, in two steps because RE2 cannot look ahead: the first leaves the last of
-    several spaces to the word after it."""
-    classes, spaces = ranges(lambda c: unicodedata.category(c)[0]), literal(SPACES)
-    letters, digits = classes["L"], classes["N"]
+    """Two patterns that together find GPT-2's words.
+
+    GPT-2's one pattern looks ahead, which RE2 cannot. So the first of these cuts the text into
+    chunks, leaving the last of several spaces to the word after it, and the second cuts a chunk.
+    """
+    classes = ranges(lambda c: unicodedata.category(c)[0])
+    spaces = literal(SPACES)
+    letters = classes["L"]
+    digits = classes["N"]
     kinds = f" ?[{letters}]+| ?[{digits}]+| ?[^{spaces}{letters}{digits}]+"
     return f"[{spaces}]?[^{spaces}]+", f"'(?:[stmd]|re|ve|ll)|{kinds}|[{spaces}]+"
 
@@ -136,16 +141,16 @@ class BytePairs:
         return list(itertools.chain.from_iterable(map(self._chunk_ids, chunks)))
 
     def spans(self, normalised: str) -> Iterator[Span]:
-        """A piece that holds part of a character spans all of it."""
-        places = [0] * len(self._prefix(normalised))  # Of each byte.
+        """A token that holds part of a character spans all of it."""
+        prefix_size = len(self._prefix(normalised))
+        places = [0] * prefix_size  # For each byte, the place of its character in the text.
         places += [place for place, c in enumerate(normalised) for _ in c.encode()]
         ids = self.ids(normalised)
-        edges = list(
-            itertools.accumulate((len(self._model.id_to_piece(n)) for n in ids), initial=0)
-        )
-        shift = len(self._prefix(normalised))
+        sizes = (len(self._model.id_to_piece(number)) for number in ids)
+        edges = list(itertools.accumulate(sizes, initial=0))
         starts = [places[edge] for edge in edges[:-1]]
-        ends = [places[edge - 1] + (edge > shift) for edge in edges[1:]]
+        # A token that is only the added space spans nothing.
+        ends = [places[edge - 1] + 1 if edge > prefix_size else 0 for edge in edges[1:]]
         return _in_words(normalised, zip(ids, starts, ends, strict=True))
 
     def _prefix(self, text: str) -> str:
@@ -158,7 +163,9 @@ class BytePairs:
 
 class SentencePieces:
     def __init__(self, rules: SentencePieceRules, do_lower_case: bool, space_id: int) -> None:
-        self.rules, self.do_lower_case, self.space_id = rules, do_lower_case, space_id
+        self.rules = rules
+        self.do_lower_case = do_lower_case
+        self.space_id = space_id
         self.strips_accents = rules.strip_accents
         self._model = sentencepiece.SentencePieceProcessor(model_proto=rules.model)
         self._spaces = dict.fromkeys(map(ord, rules.spaces), " ")
@@ -193,21 +200,22 @@ class SentencePieces:
 
 
 def _in_words(text: str, spans: Iterable[tuple[int, int, int]]) -> Iterator[Span]:
-    """Leaves the spaces out of the pieces' spans, and takes words to start where BERT's do."""
+    """Leaves the spaces out of the tokens' spans, and takes words to start where BERT's do."""
+    blank = (CharacterClass.SPACE, CharacterClass.DELETED)
     reached = 0
     for number, start, end in spans:
-        while start < end and class_of(text[start]) in (
-            CharacterClass.SPACE,
-            CharacterClass.DELETED,
-        ):
+        while start < end and class_of(text[start]) in blank:
             start += 1
-        opens = reached <= start < end
-        if opens and class_of(text[start]) is not CharacterClass.ALONE:
-            before = (class_of(text[place]) for place in reversed(range(start)))
-            last = next(
-                (kind for kind in before if kind is not CharacterClass.DELETED),
-                CharacterClass.SPACE,
-            )
-            opens = last in (CharacterClass.SPACE, CharacterClass.ALONE)
+        opens = reached <= start < end and _starts_word(text, start)
         yield number, start, end, opens
         reached = end
+
+
+def _starts_word(text: str, place: int) -> bool:
+    if class_of(text[place]) is CharacterClass.ALONE:
+        return True
+    for earlier in reversed(range(place)):
+        before = class_of(text[earlier])
+        if before is not CharacterClass.DELETED:
+            return before in (CharacterClass.SPACE, CharacterClass.ALONE)
+    return True

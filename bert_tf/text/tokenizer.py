@@ -1,18 +1,18 @@
-"""Text to pieces, with character offsets: added tokens first, then the model's own splitting."""
+"""Text to tokens, with character offsets: added tokens first, then the model's own splitting."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from bert_tf.text.added import Finder
+from bert_tf.text.added import AddedTokenFinder
 from bert_tf.text.characters import Translation
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.wordpiece import Span, WordRules
 
-_ORIGINAL = WordRules()
+_GOOGLE_RULES = WordRules()
 
 
 class Token(NamedTuple):
-    """A word piece. `text[start:end]` is the raw text that it came from."""
+    """`piece` is its entry in the vocabulary, and `text[start:end]` the raw text it came from."""
 
     piece: str
     id: int
@@ -43,13 +43,18 @@ class Tokenizer:
     """Splits text into the ids that a model was trained on. By default, as Google's BERT does."""
 
     def __init__(
-        self, vocabulary: Vocabulary, do_lower_case: bool = True, rules: Rules = _ORIGINAL
+        self, vocabulary: Vocabulary, do_lower_case: bool = True, rules: Rules = _GOOGLE_RULES
     ) -> None:
-        self.vocabulary, self.do_lower_case, self.rules = vocabulary, do_lower_case, rules
+        self.vocabulary = vocabulary
+        self.do_lower_case = do_lower_case
+        self.rules = rules
         self.splitter = rules.splitter(vocabulary, do_lower_case)
-        added, normalise = vocabulary.added, self.splitter.normalise
-        self.in_raw = Finder({t.content: t for t in added if not t.normalized})
-        self.in_normalised = Finder({normalise(t.content): t for t in added if t.normalized})
+        normalise = self.splitter.normalise
+        added = vocabulary.added
+        self.in_raw = AddedTokenFinder({t.content: t for t in added if not t.normalized})
+        self.in_normalised = AddedTokenFinder(
+            {normalise(t.content): t for t in added if t.normalized}
+        )
         # What each character becomes inside a text. At the end, a space may be dropped.
         self._normalised = Translation(lambda character: normalise(character + "x")[:-1])
 
@@ -60,7 +65,7 @@ class Tokenizer:
         return Tokenizer(vocabulary, self.do_lower_case, self.rules)
 
     def words(self, text: str) -> list[str]:
-        """The normalised words of a text, before they are cut into pieces."""
+        """The normalised words of a text, before they are cut into tokens."""
         return self.splitter.normalise(text).split()
 
     def encode(self, text: str) -> list[int]:
@@ -68,7 +73,7 @@ class Tokenizer:
         return self.in_raw.ids(text, self._ids)
 
     def tokenize(self, text: str) -> list[Token]:
-        """The same ids as `encode`, each with its piece and its place in the raw text."""
+        """The same ids as `encode`, each with its name and its place in the raw text."""
         pieces = self.vocabulary.pieces
         return [Token(pieces[n].strip(), n, start, end) for n, start, end, _ in self.spans(text)]
 
@@ -80,7 +85,9 @@ class Tokenizer:
 
     def _spans(self, text: str) -> Iterator[Span]:
         # Normalising is done on the whole text, since a sigma's case depends on its neighbours.
-        normalised, splitter = self.splitter.normalise(text), self.splitter
+        splitter = self.splitter
+        normalised = splitter.normalise(text)
+        # For each normalised character, the place of the raw one that it came from.
         origins = [place for place, raw in enumerate(text) for _ in self._normalised[ord(raw)]]
         origins.append(len(text))
         for number, start, end, opens in self.in_normalised.spans(normalised, splitter.spans):

@@ -1,4 +1,4 @@
-"""A model's pieces, whose ids are their places in the list, and its markers."""
+"""A model's tokens, whose ids are their places in the list, and its markers."""
 
 import dataclasses
 import functools
@@ -41,15 +41,16 @@ class AddedToken(NamedTuple):
 
 
 class Vocabulary:
-    """WordPiece's, as in `vocab.txt`. Added tokens that are not among its own pieces follow."""
+    """WordPiece's, as in `vocab.txt`. `pieces` lists its own tokens, and then the added ones."""
 
     def __init__(
         self, pieces: Iterable[str], markers: Markers = Markers(), added: Iterable[AddedToken] = ()
     ) -> None:
-        self.pieces, self.markers = list(pieces), markers
+        self.pieces = list(pieces)
+        self.markers = markers
         self.added = tuple(sorted(added, key=lambda token: token.id))
         self.own_size = len(self.pieces)
-        # As in the original, lines are stripped and a repeated entry takes the later id.
+        # As in Google's BERT code, lines are stripped and a repeated entry takes the later id.
         self.own_ids = {piece.strip(): number for number, piece in enumerate(self.pieces)}
         for content, number, *_ in self.added:
             if number == len(self.pieces):
@@ -57,7 +58,7 @@ class Vocabulary:
             elif number > len(self.pieces) or self.pieces[number].strip() != content.strip():
                 raise UserError(
                     f"The added token {content!r} has the id {number}, which does not fit a "
-                    f"vocabulary of {self.own_size:,} pieces. Use the model's own vocabulary."
+                    f"vocabulary of {self.own_size:,} tokens. Use the model's own vocabulary."
                 )
         self.ids = self.own_ids | {token.content: token.id for token in self.added}
 
@@ -67,9 +68,10 @@ class Vocabulary:
 
     def checked(self, origin: str) -> Self:
         needed = self.markers.unk, self.markers.cls, self.markers.sep
-        if missing := [piece for piece in needed if piece not in self.ids]:
+        missing = [token for token in needed if token not in self.ids]
+        if missing:
             raise UserError(
-                f"{origin} lacks {', '.join(missing)}. Give a BERT vocab.txt, one piece per line."
+                f"{origin} lacks {', '.join(missing)}. Give a BERT vocab.txt, one token per line."
             )
         return self
 
@@ -99,22 +101,22 @@ class Vocabulary:
         return self.ids.get(self.markers.mask)
 
     def text_of(self, number: int) -> str:
-        """What a piece adds to a text: one that starts a word has a space before it."""
+        """What a token adds to a text: one that starts a word has a space before it."""
         piece = self.pieces[number]
         return piece[2:] if piece.startswith("##") else f" {piece}"
 
     def shown(self, number: int) -> str:
-        """A piece as people read it."""
+        """A token as people read it."""
         return self.pieces[number]
 
     @functools.cached_property
     def continues(self) -> list[bool]:
-        """For each piece, whether it carries on the word before it."""
+        """For each token, whether it carries on the word before it."""
         return [piece.startswith("##") for piece in self.pieces]
 
     @property
     def is_cased(self) -> bool:
-        """Whether capitals are ordinary pieces, rather than a few markers such as `<S>`."""
+        """Whether ordinary tokens have capitals, and not only a few markers such as `<S>`."""
         words = [p for p in self.own_ids if p.isalpha() and p.lower() != p.upper()]
         return sum(word != word.lower() for word in words) > 0.01 * len(words)
 
@@ -125,5 +127,5 @@ def read_pieces(path: str) -> list[str]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}:{line}: not UTF-8. Save the vocabulary as UTF-8.") from None
-    # Not splitlines(): the Chinese vocabulary holds U+2028 as a piece.
+    # Not splitlines(): the Chinese vocabulary holds U+2028 as a token.
     return text.replace("\r", "").removesuffix("\n").split("\n")

@@ -26,9 +26,8 @@ class Tokens(NamedTuple):
     """A tokenized text."""
 
     ids: list[int]
-    offsets: np.ndarray | None = (
-        None  # [tokens, 3]: the first three of OFFSETS, if they are needed.
-    )
+    # [tokens, 3]: the first three of OFFSETS, if they are needed.
+    offsets: np.ndarray | None = None
 
 
 class Window(NamedTuple):
@@ -125,7 +124,10 @@ def slide(
 
 
 def _owners(parts: Sequence[slice], size: int) -> np.ndarray:
-    """Each token's window: of most context on its shorter side, then longest, then first."""
+    """The window that answers for each token: the one with the most context on its shorter side.
+
+    Of equals, it is the longest, and then the first.
+    """
     owners = np.zeros(size, int)
     if len(parts) == 1:
         return owners
@@ -141,7 +143,9 @@ def _owners(parts: Sequence[slice], size: int) -> np.ndarray:
 
 def stack(windows_by_example: Iterable[Sequence[Window]]) -> Features:
     """Keeps no Python object for a window, so that millions fit in memory."""
-    ids, offsets, examples = array.array("i"), array.array("i"), array.array("i")
+    ids = array.array("i")
+    offsets = array.array("i")
+    examples = array.array("i")
     segments = array.array("b")
     row_splits = array.array("q", [0])
     for number, windows in enumerate(windows_by_example):

@@ -1,4 +1,4 @@
-"""The original's two steps: text to normalised words, and words to the longest known pieces."""
+"""The two steps of Google's BERT code: text to words, and words to the longest word pieces."""
 
 import dataclasses
 import functools
@@ -11,13 +11,13 @@ from bert_tf.text.characters import MAX_WORD_LENGTH, CharacterClass, Translation
 from bert_tf.text.vocabulary import Vocabulary
 
 CACHED_WORDS = 1 << 16
-# A piece's id, its start and end in characters, and whether it is the first of a word.
+# A token's id, its start and end in characters, and whether it is the first of a word.
 Span = tuple[int, int, int, bool]
 
 
 @dataclasses.dataclass(frozen=True)
 class WordRules:
-    """The defaults are the original's."""
+    """The defaults are those of Google's BERT code."""
 
     strip_accents: bool | None = None  # None follows lower-casing.
     split_chinese: bool = True
@@ -30,10 +30,13 @@ class WordRules:
 
 class WordPiece:
     def __init__(self, vocabulary: Vocabulary, do_lower_case: bool, rules: WordRules) -> None:
-        self.vocabulary, self.do_lower_case, self.rules = vocabulary, do_lower_case, rules
+        self.vocabulary = vocabulary
+        self.do_lower_case = do_lower_case
+        self.rules = rules
         self.strips_accents = do_lower_case if rules.strip_accents is None else rules.strip_accents
         self._longest_piece = max(map(len, vocabulary.own_ids))
-        self._clean, self._space = Translation(self._cleaned), Translation(self._spaced)
+        self._clean = Translation(self._cleaned)
+        self._space = Translation(self._spaced)
         self._word_ids: Callable[[str], tuple[int, ...]]
         self._word_ids = functools.lru_cache(CACHED_WORDS)(self._split_word)
 
@@ -53,7 +56,8 @@ class WordPiece:
         return list(itertools.chain.from_iterable(map(self._word_ids, normalised.split())))
 
     def spans(self, normalised: str) -> Iterator[Span]:
-        pieces, unknown = self.vocabulary.pieces, self.vocabulary.unk_id
+        pieces = self.vocabulary.pieces
+        unknown = self.vocabulary.unk_id
         for word in re.finditer(r"\S+", normalised):
             start = word.start()
             for number in self._word_ids(word[0]):
@@ -86,13 +90,16 @@ class WordPiece:
 
 def longest_first(word: str, known: Mapping[str, int], longest: int) -> list[str]:
     """Takes the longest known prefix again and again. No pieces at all, if that fails."""
-    pieces, start, prefix = [], 0, ""
+    pieces = []
+    start = 0
     while start < len(word):
+        prefix = "##" if start else ""
         for end in range(min(len(word), start + longest), start, -1):
-            if (piece := prefix + word[start:end]) in known:
+            piece = prefix + word[start:end]
+            if piece in known:
                 break
         else:
             return []
         pieces.append(piece)
-        start, prefix = end, "##"
+        start = end
     return pieces

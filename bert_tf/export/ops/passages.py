@@ -21,13 +21,16 @@ def slide(
     ids = passage.ids
     lengths = ids.row_lengths()
     markers = vocabulary.markers
-    asked = 0 * lengths if question is None else question.row_lengths() + markers.separators
-    before, room = asked + int(not markers.cls_last), limit - 2 - asked
+    question_size = 0 * lengths if question is None else question.row_lengths() + markers.separators
+    before = question_size if markers.cls_last else question_size + 1
+    room = limit - 2 - question_size
     step = tf.minimum(room, stride)
     numbers = tf.ragged.range(strides_needed(lengths, room, step) + 1)
     example = numbers.value_rowids()
+    # From here on there is a value for each window. `first` and `last` are places in the flat ids.
     before, room, step, first, last = (
-        tf.gather(v, example) for v in (before, room, step, ids.row_starts(), ids.row_limits())
+        tf.gather(by_example, example)
+        for by_example in (before, room, step, ids.row_starts(), ids.row_limits())
     )
     first += numbers.values * step
     last = tf.minimum(last, first + room)
@@ -38,11 +41,12 @@ def slide(
     else:
         windows = join(tf.gather(question, example), part, vocabulary)
 
-    sources, laid_out = tf.ragged.range(first, last), windows["input_ids"]
+    sources = tf.ragged.range(first, last)
+    laid_out = windows["input_ids"]
     targets = sources.values + tf.gather(
         laid_out.row_starts() + before - first, part.value_rowids()
     )
-    values = {name: tf.gather(v, sources.values) for name, v in passage.offsets.items()}
+    values = {name: tf.gather(flat, sources.values) for name, flat in passage.offsets.items()}
     values["owned"] = _owned(sources, first, last, tf.size(ids.values))
     size = tf.shape(laid_out.values, tf.int64)
     for name, value in values.items():
@@ -56,7 +60,8 @@ def _owned(
     tokens: tf.RaggedTensor, first: tf.Tensor, last: tf.Tensor, count: tf.Tensor
 ) -> tf.Tensor:
     """The best window has the most context on its shorter side, then is longest, then first."""
-    window, token = tokens.value_rowids(), tokens.values
+    window = tokens.value_rowids()
+    token = tokens.values
     first, last = tf.gather(first, window), tf.gather(last, window)
     context = 100 * tf.minimum(token - first, last - 1 - token) + last - first
     scores = context * tokens.nrows() - window

@@ -1,6 +1,6 @@
 """What the tokenizers in ops share.
 
-Spans are a ragged tensor of [texts, (pieces), 4]: the fields of `wordpiece.Span`.
+Spans are a ragged tensor of [texts, (tokens), 4]: the fields of `wordpiece.Span`.
 """
 
 import functools
@@ -39,7 +39,7 @@ def spans_of(like: tf.RaggedTensor, *fields: tf.Tensor) -> tf.RaggedTensor:
 
 
 def of_row(values: tf.Tensor, rows: tf.RaggedTensor) -> tf.Tensor:
-    """For each flat value of `rows`, its row's one of `values`."""
+    """Repeats `values`, which has one for each row, for each flat value of `rows`."""
     return tf.cast(tf.gather(values, rows.value_rowids()), tf.int32)
 
 

@@ -39,7 +39,8 @@ class GraphBytePairs:
         return by_text(self.table.tokenize(words.values), words)
 
     def spans(self, normalised: tf.Tensor) -> tf.RaggedTensor:
-        prefixed, ids = self._prefixed(normalised), self.ids(normalised)
+        prefixed = self._prefixed(normalised)
+        ids = self.ids(normalised)
         sizes = tf.strings.length(self.table.id_to_string(ids.values), unit="UTF8_CHAR")
         shift = of_row(tf.strings.length(prefixed) - tf.strings.length(normalised), ids)
         starts = starts_in_row(sizes, ids) - shift
@@ -64,12 +65,14 @@ class GraphBytePairs:
 
 class GraphSentencePieces:
     def __init__(self, splitter: subwords.SentencePieces) -> None:
-        self._splitter, self._rules = splitter, splitter.rules
+        self._splitter = splitter
+        self._rules = splitter.rules
         self.dropped_accent = _mark() if splitter.strips_accents else None
         self.table = tensorflow_text.SentencepieceTokenizer(splitter.rules.model)
 
     def normalise(self, texts: tf.Tensor) -> tf.Tensor:
-        rules, replace = self._rules, tf.strings.regex_replace
+        rules = self._rules
+        replace = tf.strings.regex_replace
         texts = replace(texts, r"\x00", subwords.NUL)
         if rules.joins_quotes:
             texts = replace(texts, "``|''", f'"{subwords.FILLER}')
@@ -110,19 +113,21 @@ class GraphSentencePieces:
 
 
 def _bytes(texts: tf.Tensor) -> tf.Tensor:
-    """Of all the texts, end to end."""
+    """The bytes of all the texts, end to end."""
     return tf.cast(tf.io.decode_raw(tf.strings.reduce_join(texts), tf.uint8), tf.int32)
 
 
 def _in_words(
     texts: tf.Tensor, ids: tf.RaggedTensor, starts: tf.Tensor, ends: tf.Tensor
 ) -> tf.RaggedTensor:
-    """As in `subwords.py`, but from offsets in bytes."""
-    inner = tf.cast(tf.concat([_bytes(texts), [0]], 0) // 64 == 2, tf.int32)  # Not a first byte.
+    """As in `text/subwords.py`, but from offsets in bytes."""
+    # Bytes become characters, counted through all the texts. A byte 10xxxxxx continues a character.
+    inner = tf.cast(tf.concat([_bytes(texts), [0]], 0) // 64 == 2, tf.int32)
     before = tf.cumsum(1 - inner, exclusive=True)
     first_byte = of_row(tf.cumsum(tf.strings.length(texts), exclusive=True), ids)
     starts = tf.gather(before - inner, first_byte + starts)
-    ends, base = tf.gather(before, first_byte + ends), tf.gather(before, first_byte)
+    ends = tf.gather(before, first_byte + ends)
+    base = tf.gather(before, first_byte)
 
     characters = tf.concat([tf.strings.unicode_split(texts, "UTF-8").values, [""]], 0)
     space, deleted, alone = (
@@ -131,7 +136,8 @@ def _in_words(
     )
     starts = tf.minimum(next_where(~(space | deleted), starts), ends)
     kept = tf.cast(tf.where(~deleted)[:, 0], tf.int32)
-    last = tf.gather(tf.concat([[-1], kept], 0), tf.searchsorted(kept, starts))  # Before a piece.
+    # The last character before each token that is not deleted.
+    last = tf.gather(tf.concat([[-1], kept], 0), tf.searchsorted(kept, starts))
     opens = (last < base) | tf.gather(space | alone, tf.maximum(last, 0)) | tf.gather(alone, starts)
     opens &= (previous(ends, ids) <= starts) & (starts < ends)
     return spans_of(ids, ids.values, starts - base, ends - base, opens)

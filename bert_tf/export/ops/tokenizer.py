@@ -18,7 +18,7 @@ from bert_tf.export.ops.spans import (
 from bert_tf.export.ops.subwords import GraphBytePairs, GraphSentencePieces
 from bert_tf.export.ops.windows import TokenTensors
 from bert_tf.export.ops.wordpiece import GraphWordPiece
-from bert_tf.text.added import Finder
+from bert_tf.text.added import AddedTokenFinder
 from bert_tf.text.characters import SPACES, literal
 from bert_tf.text.subwords import BytePairs, SentencePieces
 from bert_tf.text.tokenizer import Tokenizer
@@ -36,7 +36,8 @@ class GraphTokenizer:
     """Invalid UTF-8 is dropped. An export must keep hold of `table`."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._in_raw, self._in_normalised = tokenizer.in_raw, tokenizer.in_normalised
+        self._in_raw = tokenizer.in_raw
+        self._in_normalised = tokenizer.in_normalised
         self._splitter = _IN_OPS[type(tokenizer.splitter)](tokenizer.splitter)
         self.table = self._splitter.table
 
@@ -44,7 +45,7 @@ class GraphTokenizer:
         return tf.strings.split(self._splitter.normalise(_valid(texts)))
 
     def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """[B] strings to [B, (pieces)] ids."""
+        """[B] strings to [B, (tokens)] ids."""
         return _around(self._in_raw, _valid(texts), self._ids)
 
     def with_offsets(self, texts: tf.Tensor) -> TokenTensors:
@@ -58,22 +59,26 @@ class GraphTokenizer:
         return _around(self._in_normalised, self._splitter.normalise(texts), self._splitter.ids)
 
     def _spans(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        splitter, raw = self._splitter, tf.strings.unicode_split(texts, "UTF-8")
+        splitter = self._splitter
+        raw = tf.strings.unicode_split(texts, "UTF-8")
         spans = _around(self._in_normalised, splitter.normalise(texts), splitter.spans)
         ids, starts, ends, opens = tf.unstack(spans.values, 4, axis=1)
         is_empty = starts == ends
 
-        # Places are counted through all the texts, end to end.
-        yields = length(splitter.normalise(raw.values + "x")) - 1
-        origins = tf.concat([tf.repeat(tf.range(tf.size(yields)), yields), [tf.size(yields)]], 0)
-        shift = of_row(tf.gather(tf.concat([[0], tf.cumsum(yields)], 0), raw.row_starts()), spans)
+        # Places are counted through all the texts, end to end. `sizes` says how many normalised
+        # characters each raw one becomes, and `origins` which raw one each of those came from.
+        sizes = length(splitter.normalise(raw.values + "x")) - 1
+        origins = tf.concat([tf.repeat(tf.range(tf.size(sizes)), sizes), [tf.size(sizes)]], 0)
+        shift = of_row(tf.gather(tf.concat([[0], tf.cumsum(sizes)], 0), raw.row_starts()), spans)
         starts = tf.gather(origins, shift + starts)
         ends = tf.gather(origins, tf.maximum(shift + ends - 1, 0)) + 1
-        if splitter.dropped_accent:  # A piece takes in the accents that were dropped after it.
+        if splitter.dropped_accent:  # A token takes in the accents that were dropped after it.
             is_accent = tf.strings.regex_full_match(raw.values, splitter.dropped_accent)
-            ends = next_where(~is_accent, tf.minimum(ends, tf.size(yields)))
-        base, limit = of_row(raw.row_starts(), spans), of_row(raw.row_limits(), spans)
-        starts, ends = (tf.minimum(v, limit) - base for v in (starts, ends))
+            ends = next_where(~is_accent, tf.minimum(ends, tf.size(sizes)))
+        base = of_row(raw.row_starts(), spans)
+        limit = of_row(raw.row_limits(), spans)
+        starts = tf.minimum(starts, limit) - base
+        ends = tf.minimum(ends, limit) - base
         return spans_of(spans, ids, starts, tf.where(is_empty, starts, ends), opens)
 
 
@@ -81,32 +86,41 @@ def _valid(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="ignore")
 
 
-def _around(finder: Finder, texts: tf.Tensor, split: Split) -> tf.RaggedTensor:
+def _around(finder: AddedTokenFinder, texts: tf.Tensor, split: Split) -> tf.RaggedTensor:
     """The added tokens of the texts, and what `split` gives between them: ids or spans."""
     if not finder.tokens:
         return split(texts)
     parts = split_round(texts, finder.pattern)
-    count = len(finder.tokens)
-    numbers = tf.minimum(tf.unique(tf.concat([list(finder.tokens), parts.values], 0))[1], count)
-    rows = [(token.id, token.lstrip, token.rstrip) for token in finder.tokens.values()]
-    table = tf.constant([list(map(int, row)) for row in [*rows, (-1, 0, 0)]])
-    ids, lstrip, rstrip = tf.unstack(tf.gather(table, numbers[count:]), axis=1)
-    is_token, replace, spaces = ids >= 0, tf.strings.regex_replace, f"[{literal(SPACES)}]+"
+    ids, lstrip, rstrip = _look_up(finder, parts.values)
+    is_token = ids >= 0
+    replace = tf.strings.regex_replace
+    spaces = f"[{literal(SPACES)}]+"
 
+    # The text between the added tokens, less the spaces that they take in.
     between = tf.where(is_token, "", parts.values)
     kept = tf.where(previous(rstrip, parts) > 0, replace(between, f"^{spaces}", ""), between)
-    at = starts_in_row(length(parts.values), parts) + length(between) - length(kept)
+    offset = starts_in_row(length(parts.values), parts) + length(between) - length(kept)
     is_last = tf.range(tf.size(ids)) + 1 == of_row(parts.row_limits(), parts)
     before_lstrip = (tf.concat([lstrip, [0]], 0)[1:] > 0) & ~is_last
     found = split(tf.where(before_lstrip, replace(kept, f"{spaces}$", ""), kept))
 
-    if found.values.shape.rank == 2:
-        found = found.with_values(found.values + of_row(at, found)[:, None] * [0, 1, 1, 0])
-        start = at + length(parts.values) - length(replace(parts.values, "^ +", ""))
-        end = tf.maximum(start, at + length(replace(parts.values, " +$", "")))
+    if found.values.shape.rank == 2:  # They are spans, which must count from the text's start.
+        found = found.with_values(found.values + of_row(offset, found)[:, None] * [0, 1, 1, 0])
+        start = offset + length(parts.values) - length(replace(parts.values, "^ +", ""))
+        end = tf.maximum(start, offset + length(replace(parts.values, " +$", "")))
         ids = tf.stack([ids, start, end, tf.ones_like(ids)], axis=1)
     counts = tf.cast(is_token, tf.int64)
     tokens = tf.RaggedTensor.from_row_lengths(
         tf.boolean_mask(ids, is_token), counts, validate=False
     )
     return by_text(tf.concat([found, tokens], 1), parts)
+
+
+def _look_up(finder: AddedTokenFinder, parts: tf.Tensor) -> list[tf.Tensor]:
+    """The id, `lstrip` and `rstrip` of each part. The id is -1 if the part is no added token."""
+    count = len(finder.tokens)
+    # `tf.unique` numbers strings by their first appearance, so it serves as a lookup table.
+    numbers = tf.minimum(tf.unique(tf.concat([list(finder.tokens), parts], 0))[1], count)
+    rows = [(token.id, token.lstrip, token.rstrip) for token in finder.tokens.values()]
+    table = tf.constant([list(map(int, row)) for row in [*rows, (-1, 0, 0)]])
+    return tf.unstack(tf.gather(table, numbers[count:]), axis=1)

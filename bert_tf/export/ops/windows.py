@@ -57,7 +57,7 @@ def join(first: tf.RaggedTensor, second: tf.RaggedTensor, vocabulary: Vocabulary
     start = repeated([vocabulary.cls_id], one)
     texts = [first, repeated(end, between), second, repeated(end, has_second)]
     ids = tf.concat([*texts, start] if markers.cls_last else [start, *texts], 1)
-    first_length = first.row_lengths() + between + int(not markers.cls_last)  # Of segment 0.
+    first_length = first.row_lengths() + between + (0 if markers.cls_last else 1)  # Of segment 0.
     first_length = tf.cast(first_length if markers.second_segment else ids.row_lengths(), tf.int32)
     last = {"last_segment": tf.fill(tf.shape(one), 2)} if markers.cls_last else {}
     return {"input_ids": ids, "first_length": first_length, **last}
@@ -90,7 +90,8 @@ def cut(
     def slid(ids: tf.RaggedTensor, room: tf.Tensor, stride: tf.Tensor) -> tf.RaggedTensor:
         """The last window ends with the text, so none is short."""
         start, end, room, stride = (
-            tf.gather(v, example) for v in (ids.row_starts(), ids.row_limits(), room, stride)
+            tf.gather(by_example, example)
+            for by_example in (ids.row_starts(), ids.row_limits(), room, stride)
         )
         return take(ids, tf.minimum(start + numbers.values * stride, end - room), room)
 

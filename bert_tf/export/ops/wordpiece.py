@@ -28,7 +28,8 @@ class _Numbering(tf.lookup.KeyValueTensorInitializer):
 
 class GraphWordPiece:
     def __init__(self, splitter: WordPiece) -> None:
-        self._splitter, vocabulary = splitter, splitter.vocabulary
+        self._splitter = splitter
+        vocabulary = splitter.vocabulary
         self._patterns = patterns(splitter.rules.split_chinese)
         self.dropped_accent = (
             self._patterns[CharacterClass.ACCENT] if splitter.strips_accents else None
@@ -41,10 +42,11 @@ class GraphWordPiece:
         self._longest_piece = max(map(len, keys))
 
     def normalise(self, texts: tf.Tensor) -> tf.Tensor:
-        classes, replace, splitter = self._patterns, tf.strings.regex_replace, self._splitter
-        texts = replace(
-            replace(texts, classes[CharacterClass.DELETED], ""), classes[CharacterClass.SPACE], " "
-        )
+        classes = self._patterns
+        splitter = self._splitter
+        replace = tf.strings.regex_replace
+        texts = replace(texts, classes[CharacterClass.DELETED], "")
+        texts = replace(texts, classes[CharacterClass.SPACE], " ")
         if splitter.rules.like_transformers:
             texts = replace(texts, r"\p{Co}", "")
             texts = replace(texts, "Σ", "σ") if splitter.do_lower_case else texts
@@ -65,8 +67,10 @@ class GraphWordPiece:
         piece = tf.strings.substr(word, first_bytes.values, last_bytes.values - first_bytes.values)
         sizes = length(tf.where(ids.values == self._splitter.vocabulary.unk_id, word, piece))
 
-        ids, codes = by_text(ids, words), tf.strings.unicode_decode(normalised, "UTF-8")
-        places = tf.cast(tf.where(codes.values != ord(" "))[:, 0], tf.int32)  # The pieces' own.
+        # Every character but the spaces belongs to a token, so the sizes lead to the places.
+        ids = by_text(ids, words)
+        codes = tf.strings.unicode_decode(normalised, "UTF-8")
+        places = tf.cast(tf.where(codes.values != ord(" "))[:, 0], tf.int32)
         base = of_row(codes.row_starts(), ids)
         starts = tf.gather(places, tf.cumsum(sizes, exclusive=True)) - base
         ends = tf.gather(places, tf.cumsum(sizes) - 1) + 1 - base
@@ -74,7 +78,8 @@ class GraphWordPiece:
 
     def _split(self, words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor, tf.RaggedTensor]:
         """The ids of each word, and the bytes of it at which they start and end."""
-        limit, unknown = self._splitter.rules.max_word_length, self._splitter.vocabulary.markers.unk
+        limit = self._splitter.rules.max_word_length
+        unknown = self._splitter.vocabulary.markers.unk
         wordpiece = tensorflow_text.WordpieceTokenizer(
             self.table,
             max_bytes_per_word=4 * limit,
