@@ -20,15 +20,16 @@ _NAMES = CONFIG, "config.json", "albert_config.json"
 
 
 def find(location: Location) -> str | None:
-    folders = location.folder, os.path.dirname(location.path)  # A SavedModel's may be its assets.
+    # The first folder of a SavedModel may be its assets, so look beside the graph too.
+    folders = location.folder, os.path.dirname(location.path)
     paths = (os.path.join(folder, name) for folder in folders for name in _NAMES)
     return next(filter(storage.exists, paths), None)
 
 
 def read(path: str, location: Location | None = None) -> BertConfig:
     values = storage.read_json(path)
-    is_theirs = location and location.format == "huggingface" and path.endswith("/config.json")
-    if "model_type" in values or is_theirs:
+    is_hugging_face = location and location.format == "huggingface"
+    if "model_type" in values or (is_hugging_face and path.endswith("/config.json")):
         return config_json.to_config(values, path, bool(location and location.is_release))
     return BertConfig.from_dict(values, path)
 
@@ -36,7 +37,11 @@ def read(path: str, location: Location | None = None) -> BertConfig:
 def completed(
     tensors: Tensors, config: BertConfig | None, origin: str, shown: Mapping[str, Any] = {}
 ) -> BertConfig:
-    """Without a config, the sizes come from the weights, and the rest is `shown` by a graph."""
+    """The config, with what the weights add to it.
+
+    Without a config, the sizes come from the weights, and the other settings from `shown`, which
+    holds those that the model's graph shows.
+    """
     config = config or _from_weights(tensors, shown, origin)
     if f"{FINAL_NORM}/gamma" in tensors:  # Whichever config is given, the weights show this.
         return dataclasses.replace(config, pre_layer_norm=True)

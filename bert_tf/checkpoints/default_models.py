@@ -6,39 +6,45 @@ from typing import NamedTuple
 from bert_tf.text.languages import language_of
 
 
-class Models(NamedTuple):
+class DefaultModels(NamedTuple):
     on_cpu: str
     on_accelerator: str
 
 
-ByLanguage = Mapping[str, Models]  # By ISO 639-1 code, with "" for every other language.
-_UNCASED, _CASED = "uncased_L-12_H-768_A-12", "cased_L-12_H-768_A-12"
-_CHINESE = Models("chinese_L-12_H-768_A-12", "chinese_L-12_H-768_A-12")
-_MULTILINGUAL, _XLM = "multi_cased_L-12_H-768_A-12", "FacebookAI/xlm-roberta-base"
-_READER = "distilbert/distilbert-base-cased-distilled-squad"
+ByLanguage = Mapping[str, DefaultModels]  # By ISO 639-1 code, with "" for every other language.
+_UNCASED = "uncased_L-12_H-768_A-12"
+_CASED = "cased_L-12_H-768_A-12"
+_CHINESE = DefaultModels("chinese_L-12_H-768_A-12", "chinese_L-12_H-768_A-12")
+_MULTILINGUAL = "multi_cased_L-12_H-768_A-12"
+_XLM = "FacebookAI/xlm-roberta-base"
+_SQUAD_MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_ANY_SENTENCES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_MULTILINGUAL_SENTENCE_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
-# Vectors must compare with those from any other machine, so the device does not count.
+# Vectors must be comparable with those from any other machine, so every device gets the same model.
 FOR_VECTORS = {
-    "en": Models(SENTENCE_MODEL, SENTENCE_MODEL),
-    "": Models(_ANY_SENTENCES, _ANY_SENTENCES),
+    "en": DefaultModels(SENTENCE_MODEL, SENTENCE_MODEL),
+    "": DefaultModels(_MULTILINGUAL_SENTENCE_MODEL, _MULTILINGUAL_SENTENCE_MODEL),
 }
 # A model that was trained to compare sentences needs far fewer rows to tell classes apart.
 FOR_TEXTS = {
-    "en": Models(SENTENCE_MODEL, "sentence-transformers/all-mpnet-base-v2"),
+    "en": DefaultModels(SENTENCE_MODEL, "sentence-transformers/all-mpnet-base-v2"),
     "zh": _CHINESE,
-    "": Models(_ANY_SENTENCES, _XLM),
+    "": DefaultModels(_MULTILINGUAL_SENTENCE_MODEL, _XLM),
 }
-# Capitals are the best sign of a name.
-FOR_WORDS = {"en": Models(_CASED, _CASED), "zh": _CHINESE, "": Models(_MULTILINGUAL, _XLM)}
+# Taggers get cased models, because capitals are the best sign of a name.
+FOR_WORDS = {
+    "en": DefaultModels(_CASED, _CASED),
+    "zh": _CHINESE,
+    "": DefaultModels(_MULTILINGUAL, _XLM),
+}
 # A model that answers questions already needs only to learn the subject.
-FOR_ANSWERS = {**FOR_WORDS, "en": Models(_READER, _READER)}
+FOR_ANSWERS = {**FOR_WORDS, "en": DefaultModels(_SQUAD_MODEL, _SQUAD_MODEL)}
 # A prompt needs the masked-word head, which sentence models lack.
 FOR_PROMPTS = {
-    "en": Models(_UNCASED, _UNCASED),
+    "en": DefaultModels(_UNCASED, _UNCASED),
     "zh": _CHINESE,
-    "": Models(_MULTILINGUAL, _MULTILINGUAL),
+    "": DefaultModels(_MULTILINGUAL, _MULTILINGUAL),
 }
 
 

@@ -9,8 +9,7 @@ from typing import Any
 
 from bert_tf.errors import UserError
 from bert_tf.model.config import UNUSED_ALBERT_KEYS, BertConfig
-
-Values = dict[str, Any]
+from bert_tf.storage import JsonObject
 
 
 def _empty() -> Any:
@@ -19,60 +18,88 @@ def _empty() -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Family:
+    """A "key" is a setting of transformers' config.json, and a "field" one of our `BertConfig`."""
+
     title: str
-    classes: str  # How the names of its classes start.
-    scope: str  # Of the encoder's weights.
+    classes: str  # How the names of its classes in transformers start.
+    scope: str  # How the names of its encoder's weights start.
+
     # Its config.
-    keys: Mapping[str, str | None] = _empty()  # Its key for a field of ours, if it has one.
-    defaults: Values = _empty()  # Of its keys.
-    required: Values = _empty()  # The only values of its keys that we compute.
+    keys: Mapping[str, str | None] = _empty()  # Its key for a field, or None if it has no such key.
+    defaults: JsonObject = _empty()  # The values of keys that a config leaves out.
+    required: JsonObject = _empty()  # Keys of which we can compute only this one value.
     unused_keys: tuple[str, ...] = ()  # They change no answer, or `read` takes care of them.
-    fields: Values = _empty()  # Ours, which are the same in all its models.
-    read: Callable[[Values], Values] = lambda _: {}  # Our fields that depend on several keys.
-    write: Callable[[BertConfig], Values] = lambda _: {}
+    fields: JsonObject = _empty()  # Fields that are the same in all its models.
+    # Gives the fields that depend on several keys.
+    read: Callable[[JsonObject], JsonObject] = lambda _: {}
+    write: Callable[[BertConfig], JsonObject] = lambda _: {}  # The reverse of `read`.
     skips_padding_positions: bool = False  # The first position is the one after pad_token_id.
+
     # Its weights.
-    names: Mapping[str, str] = _empty()  # Its words for BERT's, within the encoder.
+    names: Mapping[str, str] = _empty()  # Its name for each part of BERT's encoder that it renames.
     has_pooler: bool = True
-    classifier: tuple[str | None, str] = (None, "classifier")  # Our pooler, and the last layer.
+    # The two layers of its classifier: the one that becomes our pooler, if any, and the last.
+    classifier: tuple[str | None, str] = (None, "classifier")
+    # The dense layer, the LayerNorm and the bias of its masked-word head. Empty if it has none.
     words: tuple[str, ...] = (
         "cls.predictions.transform.dense",
         "cls.predictions.transform.LayerNorm",
         "cls.predictions.bias",
     )
-    words_act: str | None = None  # If the masked-word head ignores hidden_act.
+    words_act: str | None = None  # The activation of that head, if it is not hidden_act.
     sentence: str | None = None  # The head for a pair's order, or for the next sentence.
     sentence_objective: str = "none"  # What it was pre-trained with.
-    answers_alike: bool = True  # Its head for questions, and that head's input, are as ours.
+    answers_alike: bool = True  # Whether it answers questions with our head, and from our input.
 
 
-def _read_deberta(values: Values) -> Values:
-    terms, size = values["pos_att_type"] or "", values["hidden_size"]
-    terms = terms.lower().split("|") if isinstance(terms, str) else terms
+def _read_deberta(values: JsonObject) -> JsonObject:
+    terms = values["pos_att_type"] or ""
+    if isinstance(terms, str):
+        terms = terms.lower().split("|")
     if sorted(term.strip() for term in terms) != ["c2p", "p2c"]:
         raise UserError(f"pos_att_type is {values['pos_att_type']}. Use a model with c2p|p2c.")
-    usual = {"embedding_size": size, "attention_head_size": size // values["num_attention_heads"]}
-    if kernel := values.get("conv_kernel_size"):
-        usual |= {"conv_act": "gelu", "conv_groups": 1, "conv_kernel_size": kernel | 1}
-    for key, expected in usual.items():
-        if (value := ({"conv_act": "tanh"} | values).get(key, expected)) != expected:
-            raise UserError(f"{key} is {value}. Use a model with {key} {expected}.")
+
+    size = values["hidden_size"]
+    supported = {
+        "embedding_size": size,
+        "attention_head_size": size // values["num_attention_heads"],
+    }
+    kernel_size = values.get("conv_kernel_size")
+    if kernel_size:
+        odd_size = kernel_size | 1
+        supported |= {"conv_act": "gelu", "conv_groups": 1, "conv_kernel_size": odd_size}
+    given = {"conv_act": "tanh"} | values  # transformers' default, which we do not compute.
+    for key, expected in supported.items():
+        if given.get(key, expected) != expected:
+            raise UserError(f"{key} is {given[key]}. Use a model with {key} {expected}.")
+
     reach = values["max_relative_positions"]
-    reach = reach if reach > 0 else values["max_position_embeddings"]
-    return {"max_relative_position": reach, "conv_kernel_size": kernel or None}
+    if reach <= 0:
+        reach = values["max_position_embeddings"]
+    return {"max_relative_position": reach, "conv_kernel_size": kernel_size or None}
 
 
-def _read_big_bird(values: Values) -> Values:
+def _read_electra(values: JsonObject) -> JsonObject:
+    """Its embeddings are projected only if they are not of the hidden size."""
+    if values["embedding_size"] == values["hidden_size"]:
+        return {}
+    return {"embedding_size": values["embedding_size"]}
+
+
+def _read_big_bird(values: JsonObject) -> JsonObject:
     if values["attention_type"] == "original_full":
         return {"attention": "full", "block_size": None, "num_random_blocks": None}
     return {"attention": "block_sparse"}
 
 
-def _write_big_bird(config: BertConfig) -> Values:
+def _write_big_bird(config: BertConfig) -> JsonObject:
     return {"attention_type": "block_sparse" if config.is_sparse else "original_full"}
 
 
-_NEXT_SENTENCE: Values = {"sentence": "cls.seq_relationship", "sentence_objective": "next_sentence"}
+_NEXT_SENTENCE: JsonObject = {
+    "sentence": "cls.seq_relationship",
+    "sentence_objective": "next_sentence",
+}
 _OWN_DENSE = ("classifier.dense", "classifier.out_proj")
 _ROBERTA = Family(
     "RoBERTa",
@@ -212,9 +239,7 @@ FAMILIES = {
             "summary_last_dropout",
         ),
         fields={"pooler_act": "gelu_erf"},
-        read=lambda v: (
-            {"embedding_size": n} if (n := v["embedding_size"]) != v["hidden_size"] else {}
-        ),
+        read=_read_electra,
         write=lambda config: {"embedding_size": config.word_size},
         names={"embeddings.projection": "embeddings_project"},
         has_pooler=False,
@@ -329,16 +354,17 @@ FAMILIES = {
             *("d_head", "mem_len", "reuse_len", "same_length", "start_n_top", "end_n_top"),
             *("untie_r", "use_mems_eval", "use_mems_train"),
         ),
-        # It has no limit of its own.
         fields={
             "attention": "transformer_xl",
             "type_vocab_size": 0,
-            "max_position_embeddings": 4096,
+            "max_position_embeddings": 4096,  # XLNet has no limit of its own.
         },
         names={
             "embeddings.word_embeddings": "word_embedding",
             "encoder.layer": "layer",
-            **{f"attention.self.{n}.weight": f"rel_attn.{n[0]}" for n in ("query", "key", "value")},
+            "attention.self.query.weight": "rel_attn.q",
+            "attention.self.key.weight": "rel_attn.k",
+            "attention.self.value.weight": "rel_attn.v",
             "attention.self.offset_key.weight": "rel_attn.r",
             "attention.output.dense.weight": "rel_attn.o",
             "attention.self.content_bias": "rel_attn.r_w_bias",
@@ -360,20 +386,27 @@ FAMILIES = {
         title="Longformer",
         classes="Longformer",
         scope="longformer",
-        keys={"classifier_dropout": None}
-        | {key: key for key in ("attention_window", "sep_token_id")},
+        keys={
+            "classifier_dropout": None,
+            "attention_window": "attention_window",
+            "sep_token_id": "sep_token_id",
+        },
         defaults={"pad_token_id": 1, "attention_window": 512, "sep_token_id": 2},
         required={"attention_mode": "longformer"},
         unused_keys=("onnx_export", "ignore_attention_mask"),
         fields={"attention": "window"},
-        write=lambda c: {"attention_window": list(c.windows)},
+        write=lambda config: {"attention_window": list(config.windows)},
     ),
     "big_bird": Family(
         "BigBird",
         "BigBird",
         "bert",
-        keys={"pooler_act": "hidden_act", "hidden_act": "hidden_act"}
-        | {key: key for key in ("block_size", "num_random_blocks")},
+        keys={
+            "pooler_act": "hidden_act",
+            "hidden_act": "hidden_act",
+            "block_size": "block_size",
+            "num_random_blocks": "num_random_blocks",
+        },
         defaults={
             "vocab_size": 50358,
             "hidden_act": "gelu_new",
@@ -393,7 +426,7 @@ FAMILIES = {
 
 
 def sentence_objective(config: BertConfig) -> str:
-    """The one with which pre-training goes on. A family without masked words is refused."""
+    """The objective with which pre-training goes on. Refuses a family without masked words."""
     family = family_named(config.family, "The model")
     if not family.words:
         raise UserError(f"{family.title} is not pre-trained on masked words. Use another family.")

@@ -10,7 +10,7 @@ from bert_tf.readers.example import Example
 
 
 def digest(parts: Iterable[Any]) -> str:
-    """Of some arrays, or bytes."""
+    """A digest of some arrays, or bytes."""
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part if isinstance(part, bytes) else np.ascontiguousarray(part).data)
@@ -24,6 +24,6 @@ def digest_of_one_tensor(tensors: Mapping[str, np.ndarray]) -> str | None:
 
 
 def digest_of(examples: Iterable[Example]) -> str:
-    """Of the texts and labels, wherever the files are."""
+    """A digest of the texts and labels, which does not depend on where the files are."""
     rows = ((e.text, e.pair, e.label, e.spans, *e.numbers, *e.negatives) for e in examples)
     return digest(ascii(row).encode() for row in rows)

@@ -6,13 +6,12 @@ import pkgutil
 
 from bert_tf.checkpoints import config_files, resize_embeddings
 from bert_tf.checkpoints.config_files import CONFIG
-from bert_tf.checkpoints.contents import Contents
 from bert_tf.checkpoints.locate import Location, locate
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.checkpoints.saved_weights import SavedWeights
+from bert_tf.checkpoints.saved_weights import FormatContents, SavedWeights
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
-from bert_tf.checkpoints.tokenizers.stored_tokenizers import VOCABULARY
+from bert_tf.checkpoints.tokenizers.tokenizer_classes import VOCABULARY
 from bert_tf.checkpoints.tokenizers.tokenizer_json import UnsupportedTokenizer
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
@@ -23,21 +22,18 @@ from bert_tf.text.tokenizer import Tokenizer
 def open_weights(options: ModelOptions, fallback: SavedWeights | None = None) -> SavedWeights:
     """Opens `init_checkpoint`. Its own files overrule `fallback`, and flags overrule both."""
     if options.init_checkpoint:
-        return resize_embeddings.with_added_tokens(
-            _read(locate(options.init_checkpoint), options, fallback)
-        )
+        weights = _read(locate(options.init_checkpoint), options, fallback)
+        return resize_embeddings.with_added_tokens(weights)
     if not options.bert_config_file:
         raise UserError(
             "Give --init_checkpoint, such as uncased_L-12_H-768_A-12; or --bert_config_file to "
             "start from random weights."
         )
     config = config_files.read(options.bert_config_file)
-    tokenizer = _fitting(
-        stored_tokenizers.read(None, Metadata(), options, family=config.family), config, options
-    )
-    return resize_embeddings.with_added_tokens(
-        SavedWeights("A new model", config, {}, tokenizer, Metadata())
-    )
+    tokenizer = stored_tokenizers.read(None, Metadata(), options, family=config.family)
+    _check_vocabulary_fits(tokenizer, config, options)
+    weights = SavedWeights("A new model", config, {}, tokenizer, Metadata())
+    return resize_embeddings.with_added_tokens(weights)
 
 
 def open_tokenizer(options: ModelOptions) -> Tokenizer:
@@ -79,8 +75,9 @@ FORMATS = {
 def _read(location: Location, options: ModelOptions, fallback: SavedWeights | None) -> SavedWeights:
     origin = location.prefix or str(options.init_checkpoint)
     read = pkgutil.resolve_name(f"bert_tf.checkpoints.{FORMATS[location.format]}")
-    contents: Contents = read(location)
-    tensors, metadata = contents.tensors, contents.metadata
+    contents: FormatContents = read(location)
+    tensors = contents.tensors
+    metadata = contents.metadata
     if not tensors:
         raise UserError(f"{origin} holds no weights. Copy or download it again.")
     if not any(name.startswith(POOLER) for name in tensors):
@@ -88,9 +85,12 @@ def _read(location: Location, options: ModelOptions, fallback: SavedWeights | No
 
     path = options.bert_config_file or contents.config_file
     config = config_files.read(path, location) if path else None
-    config = contents.config(config or (fallback.config if fallback else None), origin)
+    if config is None and fallback:
+        config = fallback.config
+    config = contents.config(config, origin)
 
-    tokenizer, refusal = None, None
+    tokenizer = None
+    refusal = None
     try:
         tokenizer = stored_tokenizers.read(
             contents.tokenizer_folder or location.folder,
@@ -104,11 +104,12 @@ def _read(location: Location, options: ModelOptions, fallback: SavedWeights | No
         refusal = str(error)
     if contents.task:
         metadata = dataclasses.replace(metadata, task=contents.task(config, tokenizer))
+    _check_vocabulary_fits(tokenizer, config, options)
     return SavedWeights(
         origin,
         config,
         tensors,
-        _fitting(tokenizer, config, options),
+        tokenizer,
         metadata,
         contents.head_change,
         refusal,
@@ -117,9 +118,9 @@ def _read(location: Location, options: ModelOptions, fallback: SavedWeights | No
     )
 
 
-def _fitting(
+def _check_vocabulary_fits(
     tokenizer: Tokenizer | None, config: BertConfig, options: ModelOptions
-) -> Tokenizer | None:
+) -> None:
     size = tokenizer.vocabulary.own_size if tokenizer else 0
     if size > config.vocab_size:
         raise UserError(
@@ -127,4 +128,3 @@ def _fitting(
             f"vocab_size is {config.vocab_size:,}. Add words with `bert-tf build_vocab "
             "--init_checkpoint=MODEL --words_file=WORDS`, which grows the embedding table."
         )
-    return tokenizer

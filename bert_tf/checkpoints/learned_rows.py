@@ -24,7 +24,10 @@ TextsOf = Callable[[Example], Sequence[str]]  # A task's `what_is_learned`.
 
 
 def keys_of(examples: Iterable[Example], texts_of: TextsOf) -> np.ndarray:
-    """Case and spacing make no other row. Stored keys and dev splits rest on this: keep it."""
+    """A key for each example, which ignores case and spacing.
+
+    Never change how it is made: models store these keys, and the held-out rows follow from them.
+    """
 
     def key(example: Example) -> bytes:
         texts = (unicodedata.normalize("NFKC", text).casefold() for text in texts_of(example))
@@ -46,7 +49,7 @@ class LearnedRows:
 
     @classmethod
     def of(cls, metadata: Metadata) -> Self:
-        """Those that it records. `tasks/learned.py` finds those of an earlier release's run."""
+        """The rows that a model records. `tasks/learned.py` finds those of an earlier release."""
         stored = metadata.run.learned if metadata.run else None
         if not stored:
             return cls(is_complete=not (metadata.run and metadata.run.data))
@@ -69,7 +72,7 @@ class LearnedRows:
         }
 
     def as_record(self) -> RunRecord | None:
-        """For a copy of the model that is no run."""
+        """A record of only these rows, for a copy of the model such as an export."""
         return RunRecord(learned=self.as_stored()) if self.is_worth_storing else None
 
     @property
@@ -77,11 +80,14 @@ class LearnedRows:
         return bool(len(self.keys)) or not self.is_complete
 
     def __or__(self, other: "LearnedRows") -> "LearnedRows":
-        keys, held = np.union1d(self.keys, other.keys), np.union1d(self.held, other.held)
-        return LearnedRows(keys, held, self.is_complete and other.is_complete)
+        return LearnedRows(
+            np.union1d(self.keys, other.keys),
+            np.union1d(self.held, other.held),
+            self.is_complete and other.is_complete,
+        )
 
     def among(self, examples: Sequence[Example], texts_of: TextsOf) -> np.ndarray:
-        """Whether each of them is learned."""
+        """For each example, whether the model has learned it."""
         if not len(self.keys):
             return np.zeros(len(examples), bool)
         return np.isin(keys_of(examples, texts_of), self.keys)
@@ -89,13 +95,13 @@ class LearnedRows:
     def to_score(self, examples: Sequence[Example], texts_of: TextsOf) -> np.ndarray:
         """Marks the rows that a score may come from, which are those that were not learned.
 
-        Whoever gives nothing but learned rows asks for the score on the training rows, and gets it.
+        If all were learned, the user is asking for the score on the training rows: all are marked.
         """
         file = examples[0].file if examples else ""
         return self.to_score_given(self.among(examples, texts_of), file)
 
     def to_score_given(self, is_learned: np.ndarray, file: str) -> np.ndarray:
-        """The same, where the caller has marked the learned rows."""
+        """As `to_score`, for a caller that has already marked the learned rows."""
         if not (self.is_complete or is_learned.all()):
             logging.warning(
                 "The model comes from an earlier bert-tf, which did not record all the rows that "

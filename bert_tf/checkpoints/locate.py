@@ -27,8 +27,12 @@ RELEASES = {
     "multi_cased_L-12_H-768_A-12": "google-bert/bert-base-multilingual-cased",
     "chinese_L-12_H-768_A-12": "google-bert/bert-base-chinese",
 }
+# Google's small BERTs.
 _MINIATURE = r"uncased_L-(2|4|6|8|10|12)_H-(128_A-2|256_A-4|512_A-8|768_A-12)"
-_PRESET = r"(kaggle|hf)://.+|(bert|roberta|xlm_roberta|distil_bert|albert|electra|deberta_v3)_\w+_(en|zh|multi)\w*"
+_PRESET = (
+    r"(kaggle|hf)://.+"
+    r"|(bert|roberta|xlm_roberta|distil_bert|albert|electra|deberta_v3)_\w+_(en|zh|multi)\w*"
+)
 _KERAS_WEIGHTS = ("model.weights.h5", "model.weights.json")
 
 
@@ -46,7 +50,8 @@ class Location(NamedTuple):
 def locate(name: str) -> Location:
     if is_preset(name):
         return Location(name, "keras_nlp", name)
-    if repository := repository_of(name):
+    repository = repository_of(name)
+    if repository:
         is_release = _release_repository(name) is not None
         return _file(os.path.join(download(repository, is_release), SAFETENSORS), is_release)
     if name.lower().endswith(".zip") and not storage.is_folder(name):
@@ -55,10 +60,11 @@ def locate(name: str) -> Location:
         if os.path.basename(name) != "checkpoint":
             return _file(name)
         name = os.path.dirname(name) or "."
-    # An Estimator exports each version to a numbered folder.
+    # An Estimator exports each version to a numbered folder, of which we try the newest.
     numbers = sorted(filter(str.isdecimal, storage.names_in(name)), key=int)
     for folder in (name, *(os.path.join(name, number) for number in numbers[-1:])):
-        if location := _in_folder(folder):
+        location = _in_folder(folder)
+        if location:
             return location
     raise UserError(
         f"{name} holds no TensorFlow checkpoint (*.index), no SavedModel or frozen graph (*.pb) "
@@ -68,27 +74,33 @@ def locate(name: str) -> Location:
 
 
 def _in_folder(folder: str) -> Location | None:
-    if prefix := newest_checkpoint(folder):
+    prefix = newest_checkpoint(folder)
+    if prefix:
         return Location(folder, "checkpoint", prefix)
     names = storage.names_in(folder)
     if SAFETENSORS not in names and any(name in names for name in _KERAS_WEIGHTS):
         return Location(folder, "keras_nlp", folder)
-    found = [name for name in (SAFETENSORS, SAVED_MODEL) if name in names][:1]
-    found = found or [name for name in names if re.fullmatch(r"[^.].*\.pb", name)]
-    if len(found) > 1:
-        raise UserError(f"{folder} holds several graphs: {', '.join(found)}. Name one of them.")
-    return _file(os.path.join(folder, found[0])) if found else None
+    for name in (SAFETENSORS, SAVED_MODEL):
+        if name in names:
+            return _file(os.path.join(folder, name))
+    graphs = [name for name in names if re.fullmatch(r"[^.].*\.pb", name)]
+    if len(graphs) > 1:
+        raise UserError(f"{folder} holds several graphs: {', '.join(graphs)}. Name one of them.")
+    return _file(os.path.join(folder, graphs[0])) if graphs else None
 
 
 def _file(path: str, is_release: bool = False) -> Location:
-    folder, name = os.path.dirname(path) or ".", os.path.basename(path)
+    folder = os.path.dirname(path) or "."
+    name = os.path.basename(path)
     if name == SAFETENSORS:
         return Location(folder, "huggingface", path, is_release)
     if name.endswith(".pb"):
-        path = os.path.join(folder, SAVED_MODEL) if name == "tfhub_module.pb" else path
-        places = (os.path.join(folder, name) for name in ("assets", "assets.extra"))
-        has_vocabulary = (p for p in places if storage.exists(os.path.join(p, "vocab.txt")))
-        return Location(next(has_vocabulary, folder), "graph", path)
+        if name == "tfhub_module.pb":
+            path = os.path.join(folder, SAVED_MODEL)
+        for assets in ("assets", "assets.extra"):
+            if storage.exists(os.path.join(folder, assets, "vocab.txt")):
+                return Location(os.path.join(folder, assets), "graph", path)
+        return Location(folder, "graph", path)
     return Location(folder, "checkpoint", _prefix_of(path))
 
 
@@ -101,7 +113,8 @@ def repository_of(name: str) -> str | None:
     """The Hugging Face repository that `name` stands for, or None for a preset or a path."""
     if is_preset(name) or storage.exists(name) or storage.exists(f"{_prefix_of(name)}.index"):
         return None
-    if repository := _release_repository(name):
+    repository = _release_repository(name)
+    if repository:
         return repository
     if re.fullmatch(r"bert-(base|large)-[\w-]+", name):
         return f"google-bert/{name}"
@@ -122,9 +135,10 @@ def newest_checkpoint(folder: str) -> str | None:
         text = storage.read_bytes(state).decode(errors="replace")
         # Only the last part counts, so that a folder still opens after it has been moved.
         named = re.match(r'model_checkpoint_path: "(?:.*[/\\])?(.*)"', text)
-        if named and (prefix := os.path.join(folder, named[1])) in prefixes:
-            return prefix
         if named:
+            prefix = os.path.join(folder, named[1])
+            if prefix in prefixes:
+                return prefix
             logging.warning("%s is missing. Using %s.", prefix, prefixes[-1])
     return prefixes[-1] if prefixes else None
 
@@ -132,12 +146,19 @@ def newest_checkpoint(folder: str) -> str | None:
 def checkpoints_in(folder: str) -> list[str]:
     """The folder's checkpoint prefixes, by rising step."""
     names = [name for name in storage.names_in(folder) if re.fullmatch(r"[^.].*\.index", name)]
-    names.sort(key=lambda name: int(re.findall(r"\d+", "0 " + name)[-1]))
+    names.sort(key=_step_in)
     return [os.path.join(folder, name.removesuffix(".index")) for name in names]
 
 
+def _step_in(name: str) -> int:
+    numbers = re.findall(r"\d+", name)
+    return int(numbers[-1]) if numbers else 0
+
+
 def _release_repository(name: str) -> str | None:
-    return RELEASES.get(name, f"google/bert_{name}" if re.fullmatch(_MINIATURE, name) else None)
+    if re.fullmatch(_MINIATURE, name):
+        return f"google/bert_{name}"
+    return RELEASES.get(name)
 
 
 def _prefix_of(path: str) -> str:
@@ -159,6 +180,7 @@ def _unpack(path: str) -> Location:
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"{path} is not a whole zip file ({error}). Download it again.") from None
     for folder, _, _ in os.walk(scratch.name):
-        if location := _in_folder(folder):
+        location = _in_folder(folder)
+        if location:
             return location
     raise UserError(f"{path} holds no checkpoint. Give the zip of a BERT release.")

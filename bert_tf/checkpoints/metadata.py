@@ -23,7 +23,8 @@ UNSUPPORTED = "unsupported"  # In place of the name of a task that we would comp
 
 def stored_fields(value: Any) -> tuple[dict[str, Any], int]:
     """A dataclass as its JSON gives it back, and the format version that it needs."""
-    values, version = dataclasses.asdict(value), 1
+    values = dataclasses.asdict(value)
+    version = 1
     for field in dataclasses.fields(value):
         if "since" in field.metadata and getattr(value, field.name) == field.default:
             del values[field.name]
@@ -67,7 +68,7 @@ class Metadata:
     task: TaskRecord | None = None
     run: RunRecord | None = None
     do_lower_case: bool | None = None
-    # How the tokenizer differs from the original's: see tokenizers.py.
+    # How the tokenizer differs from Google's: see tokenizers/stored_tokenizers.py.
     tokenizer: dict | None = dataclasses.field(default=None, metadata={"since": 2})
     has_pooler: bool | None = None
     model_name: str | None = None  # Of an export, in a server's URLs.
@@ -83,7 +84,7 @@ class Metadata:
         return {name: value for name, value in settings.items() if value is not None}
 
     def as_encoder(self) -> Self:
-        """For those who ask for vectors. Under a head that we do not read, they are still whole."""
+        """The metadata for computing vectors, which works even if we cannot read the head."""
         task = self.task
         if not (task and task.refusal and "pooling" in task.settings):
             return self
@@ -96,12 +97,14 @@ class Metadata:
         if not storage.exists(path):
             return None
         values = storage.read_json(path)
-        if (version := values.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        version = values.get("format_version")
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(
                 f"{path} has format version {version}, and this bert-tf reads versions up to "
                 f"{FORMAT_VERSION}. Upgrade bert-tf."
             )
-        if isinstance(task := values.get("task"), dict):
+        task = values.get("task")
+        if isinstance(task, dict):
             task = {"name": task.pop("name", None), "settings": task, "format_version": version}
             values["task"] = _validated(TaskRecord, task, path)
         if isinstance(values.get("run"), dict):
@@ -111,7 +114,8 @@ class Metadata:
     def write(self, folder: str, *parts: Any) -> None:
         """`parts` are the model's other dataclasses, which may need a higher version."""
         version = max(stored_fields(part)[1] for part in (self, *parts))
-        values = {name: v for name, v in stored_fields(self)[0].items() if v is not None}
+        fields, _ = stored_fields(self)
+        values = {name: value for name, value in fields.items() if value is not None}
         if self.task:
             values["task"] = {"name": self.task.name, **self.task.settings}
             version = max(version, self.task.format_version)
@@ -120,8 +124,14 @@ class Metadata:
 
 
 def _validated(record: Any, values: Mapping[str, Any], path: str) -> Any:
-    types: dict[str, Any] = {f.name: f.type for f in dataclasses.fields(record) if f.name in values}
-    for name, kind in types.items():
-        if not isinstance(values[name], dict if typing.get_origin(kind) is Mapping else kind):
-            raise UserError(f"{path}: {name} cannot be {values[name]!r:.60}. Copy the file again.")
-    return record(**{name: values[name] for name in types})
+    """The dataclass `record`, made of the values that are its fields. Checks their types."""
+    known = {}
+    for field in dataclasses.fields(record):
+        if field.name not in values:
+            continue
+        value = values[field.name]
+        expected: Any = dict if typing.get_origin(field.type) is Mapping else field.type
+        if not isinstance(value, expected):
+            raise UserError(f"{path}: {field.name} cannot be {value!r:.60}. Copy the file again.")
+        known[field.name] = value
+    return record(**known)

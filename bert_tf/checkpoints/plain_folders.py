@@ -27,11 +27,11 @@ _ONLY_OURS = {
     "version_2_with_negative": False,
     "null_score_diff_threshold": 0,
 }
-Check = Callable[[str, SavedWeights], None]  # Of the draft, and of what was written into it.
+Check = Callable[[str, SavedWeights], None]  # Takes the draft folder, and what was written into it.
 
 
 def write(form: str, weights: SavedWeights, encoder: Encoder, path: str, check: Check) -> None:
-    """`encoder` has been built from the weights. Adam's slots and the step stay behind."""
+    """`encoder` has been built from the weights. Adam's slots and the step are not written."""
     storage.require_empty(path)
     tensors = {name: weight.numpy() for name, weight in encoder_weights(encoder).items()}
     has_pooler = weights.metadata.has_pooler is not False
@@ -54,9 +54,12 @@ def write(form: str, weights: SavedWeights, encoder: Encoder, path: str, check: 
 
 def _for_another_tool(weights: SavedWeights) -> SavedWeights:
     """Without the run's record, and with the temperature in the last layer where that is exact."""
-    task, tensors, columns = weights.metadata.task, weights.tensors, weights.metadata.columns
+    task = weights.metadata.task
+    tensors = weights.tensors
+    columns = weights.metadata.columns
     settings = dict(task.settings) if task else {}
-    is_one_window = settings.get("truncation") != "sliding"  # Several are merged first.
+    # The logits of several windows are merged before the temperature applies.
+    is_one_window = settings.get("truncation") != "sliding"
     if task and settings.get("temperature") and "output_bias" in tensors and is_one_window:
         temperature = settings.pop("temperature")
         tensors = {**tensors, **{name: tensors[name] / temperature for name in _LAST_LAYER}}
@@ -67,7 +70,7 @@ def _for_another_tool(weights: SavedWeights) -> SavedWeights:
 
 def _warn_of_our_settings(tool: str, metadata: Metadata) -> None:
     settings = metadata.task.settings if metadata.task else {}
-    names = [n for n, idle in _ONLY_OURS.items() if settings.get(n, idle) != idle]
+    names = [name for name, idle in _ONLY_OURS.items() if settings.get(name, idle) != idle]
     if names:
         logging.warning(
             f"bert-tf reads this model's {', '.join(names)} from the folder's {METADATA}. {tool} "
@@ -76,7 +79,8 @@ def _warn_of_our_settings(tool: str, metadata: Metadata) -> None:
 
 
 def _hugging_face(path: str, weights: SavedWeights) -> None:
-    tokenizer, metadata = weights.require_tokenizer(), weights.metadata
+    tokenizer = weights.require_tokenizer()
+    metadata = weights.metadata
     huggingface.write(path, weights.config, weights.tensors, tokenizer, metadata.task)
     huggingface.keep_settings(path, weights.config, tokenizer, metadata)
     _warn_of_our_settings("transformers", metadata)
@@ -85,7 +89,8 @@ def _hugging_face(path: str, weights: SavedWeights) -> None:
 def _keras_nlp(path: str, weights: SavedWeights) -> None:
     from bert_tf.checkpoints.keras_nlp import writing as keras_nlp  # It loads keras-nlp.
 
-    tokenizer, metadata = weights.require_tokenizer(), weights.metadata
+    tokenizer = weights.require_tokenizer()
+    metadata = weights.metadata
     keras_nlp.write(path, weights.config, weights.tensors, tokenizer, metadata)
     _warn_of_our_settings("keras-nlp", metadata)
 

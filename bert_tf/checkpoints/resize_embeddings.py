@@ -1,31 +1,31 @@
-"""Gives a stored model embeddings for new pieces."""
+"""Gives a stored model embeddings for new tokens."""
 
 import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from absl import logging
 
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.text.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from bert_tf.checkpoints.saved_weights import SavedWeights
-
-_BY_PIECE = (WORD_EMBEDDINGS, "cls/predictions/output_bias")
+_ONE_ROW_PER_TOKEN = (WORD_EMBEDDINGS, "cls/predictions/output_bias")
 
 
 def grow(
-    weights: "SavedWeights", tokenizer: Tokenizer, parts: Mapping[int, Sequence[int]]
-) -> "SavedWeights":
+    weights: SavedWeights, tokenizer: Tokenizer, parts: Mapping[int, Sequence[int]]
+) -> SavedWeights:
     """The model with this tokenizer. Each id of `parts` starts as the mean of those older ids."""
-    size, grown = max(weights.config.vocab_size, len(tokenizer.vocabulary)), {}
-    for name in filter(weights.tensors.__contains__, _BY_PIECE if parts else ()):
-        old = weights.tensors[name]
-        grown[name] = np.pad(old, [(0, max(size - len(old), 0))] + [(0, 0)] * (old.ndim - 1))
-        grown[name][list(parts)] = [old[list(ids)].mean(axis=0) for ids in parts.values()]
+    size = max(weights.config.vocab_size, len(tokenizer.vocabulary))
+    grown = {}
+    for name in _ONE_ROW_PER_TOKEN:
+        if parts and name in weights.tensors:
+            old = weights.tensors[name]
+            new_rows = max(size - len(old), 0)
+            grown[name] = np.pad(old, [(0, new_rows)] + [(0, 0)] * (old.ndim - 1))
+            grown[name][list(parts)] = [old[list(ids)].mean(axis=0) for ids in parts.values()]
     return dataclasses.replace(
         weights,
         config=dataclasses.replace(weights.config, vocab_size=size),
@@ -34,15 +34,17 @@ def grow(
     )
 
 
-def with_added_tokens(weights: "SavedWeights") -> "SavedWeights":
+def with_added_tokens(weights: SavedWeights) -> SavedWeights:
     """Makes room for the tokenizer's added tokens, where the config or the weights have none."""
-    tokenizer, rows = weights.tokenizer, weights.config.vocab_size
-    if not tokenizer or len(tokenizer.vocabulary) <= rows:
+    tokenizer = weights.tokenizer
+    if not tokenizer or len(tokenizer.vocabulary) <= weights.config.vocab_size:
         return weights
     vocabulary = tokenizer.vocabulary
-    # A run that has grown may be resumed with the config that it began with.
+    # The table may be longer than the config says: a run that has added tokens can be resumed with
+    # the config that it began with. Random weights have no table, and need no rows added.
     table = weights.tensors.get(WORD_EMBEDDINGS, vocabulary.pieces)
-    if new := vocabulary.pieces[max(rows, len(table)) :]:
+    new = vocabulary.pieces[max(weights.config.vocab_size, len(table)) :]
+    if new:
         logging.warning("The embeddings of %s are new, and start untrained.", ", ".join(new))
     plain = tokenizer.with_vocabulary(vocabulary.with_added(()))
     parts = {vocabulary.ids[name]: plain.encode(name) or [vocabulary.unk_id] for name in new}

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from absl import logging
 
 from bert_tf.checkpoints.fingerprints import digest, digest_of_one_tensor
-from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.metadata import Metadata, TaskRecord
 from bert_tf.checkpoints.tensors import (
     TASK_HEADS,
     Tensors,
@@ -27,30 +27,45 @@ if TYPE_CHECKING:
     from bert_tf.model.encoder import Encoder
 
 
+class FormatContents(NamedTuple):
+    """What the reader of a format gives. `folder.py` makes `SavedWeights` of it."""
+
+    tensors: Tensors
+    metadata: Metadata
+    config_file: str | None  # The model's own. A flag may name another.
+    # Makes the final config. It takes a file's config, if any, and the model's name for errors.
+    config: Callable[[BertConfig | None, str], BertConfig]
+    # Finds what the model was trained for, where that depends on its config and its tokenizer.
+    task: Callable[[BertConfig, Tokenizer | None], TaskRecord | None] | None = None
+    tokenizer_folder: str | None = None  # If it is not the model's own folder.
+    head_change: str | None = None  # As in `SavedWeights`.
+    trained_length: int | None = None  # As in `SavedWeights`.
+
+
 @dataclasses.dataclass(frozen=True)
 class SavedWeights:
     """A stored model, whoever wrote it."""
 
-    origin: str  # What messages call it.
+    origin: str  # The model's name in messages.
     config: BertConfig
     tensors: Tensors  # Under Google's names. Empty for random weights.
     tokenizer: Tokenizer | None
     metadata: Metadata
-    head_change: str | None = None  # What its graph shows the head to do, and ours does not.
+    head_change: str | None = None  # What the head in its graph computes, and ours does not.
     tokenizer_refusal: str | None = None  # Why it has no tokenizer, though it has files for one.
-    folder: str | None = None  # Of a checkpoint.
-    trained_length: int | None = None  # Of a model of Google's code, by its graph or its records.
-    stored_tensors: Tensors | None = None  # As in its files, if flags have added tokens.
+    folder: str | None = None  # Only a checkpoint has one.
+    trained_length: int | None = None  # The max_seq_length of a run of Google's BERT code.
+    stored_tensors: Tensors | None = None  # The tensors before flags added tokens, if they did.
 
     @functools.cached_property
     def fingerprint(self) -> str | None:
-        """Of every stored weight, since LoRA and frozen layers leave most of them as they were."""
+        """A digest of all the weights: LoRA and frozen layers leave most of them as they were."""
         tensors = self.stored_tensors or self.tensors
         names = sorted(set(without_slots(tensors)) - {"global_step"})
         return digest(tensors[name] for name in names) if names else None
 
     def fingerprint_like(self, recorded: str | None) -> str | None:
-        """To compare with one that a run has recorded, which may be of the earlier kind."""
+        """The fingerprint to compare with a run's, which earlier releases made of one tensor."""
         return recorded if recorded == digest_of_one_tensor(self.tensors) else self.fingerprint
 
     @property
@@ -91,8 +106,9 @@ class SavedWeights:
         logging.info("Loading %s%s", self.origin, casing)
         weights = encoder_weights(encoder)
         if self.metadata.has_pooler is False:
-            say = logging.warning if self.config.family == "bert" else logging.info  # Few have one.
-            say("%s has no pooler, so that layer starts untrained.", self.origin)
+            # Few of BERT's relatives have a pooler, so only for BERT is its lack worth a warning.
+            log = logging.warning if self.config.family == "bert" else logging.info
+            log("%s has no pooler, so that layer starts untrained.", self.origin)
             weights = {name: w for name, w in weights.items() if not name.startswith(POOLER)}
         restore(weights, self.tensors, self.origin)
         layers = self.config.num_hidden_layers
@@ -101,9 +117,11 @@ class SavedWeights:
         return encoder
 
     def check_unused(self, used: Collection[str], trains: bool) -> None:
-        """Lists the weights that a model of these names leaves out, which may change its answers.
+        """Reports the stored weights that are not in `used`, since they may change the answers.
 
-        Training makes up for them. Vectors and masked words depend only on the layers in use.
+        That is an error if the model is to answer as it is, and a warning if it will be trained.
+        Without a task's head, the layers that a smaller config cuts off are not reported: vectors
+        and masked words depend only on the layers in use.
         """
         left_out = unused(self.tensors, used)
         has_head = any(name.startswith(TASK_HEADS) for name in used)

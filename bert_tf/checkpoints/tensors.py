@@ -11,7 +11,7 @@ from bert_tf.model.names import POOLER
 
 Tensors = Mapping[str, np.ndarray]
 TASK_HEADS = ("output_", "head/", "cls/squad/")  # How the names of their weights start.
-OWN_HEADS = (
+KNOWN_HEADS = (  # A pattern for the names of the weights of every head that bert-tf has.
     r"cls/(predictions/|seq_relationship/|squad/output_|discriminator/|generator/)"
     r"|output_(weights|bias)$|head/|sentence/"
 )
@@ -38,9 +38,14 @@ class LazyTensors(Tensors):
 
 
 def without_slots(names: Iterable[str]) -> list[str]:
-    """An optimizer's slot has one of the usual endings, or else is named under its variable."""
+    """The names that are not an optimizer's slots.
+
+    A slot has one of the usual endings, or else is named under its variable.
+    """
     known = dict.fromkeys(names)
-    return [n for n in known if not _SLOT.search(n) and n.rpartition("/")[0] not in known]
+    return [
+        name for name in known if not _SLOT.search(name) and name.rpartition("/")[0] not in known
+    ]
 
 
 def restore(variables: Mapping[str, Any], tensors: Tensors, origin: str) -> None:
@@ -82,7 +87,7 @@ def unused(tensors: Tensors, used: Collection[str]) -> list[str]:
     """The stored weights that are no part of this model, nor of a head that we know."""
 
     def matters(name: str) -> bool:
-        if name in used or re.match(f"{OWN_HEADS}|{POOLER}/", name) or re.search(_COUNTERS, name):
+        if name in used or re.match(f"{KNOWN_HEADS}|{POOLER}/", name) or re.search(_COUNTERS, name):
             return False
         return np.asarray(tensors[name]).dtype.kind == "f"
 

@@ -80,7 +80,7 @@ def read(origin: str, names: Mapping[str, str]) -> OldModel:
 
 
 def _signature(
-    graph: graphs.Graph, definition: Any, where: str, names: Mapping[str, str]
+    graph: graphs.StoredGraph, definition: Any, where: str, names: Mapping[str, str]
 ) -> OldSignature:
     inputs: dict[str, str] = {}  # The name of each tensor that a client decides.
     features = {}
@@ -124,7 +124,7 @@ def _signature(
     return OldSignature(definition, features, tokens, outputs, echoes, last_ops, classes)
 
 
-def _token_inputs(graph: graphs.Graph, inputs: Mapping[str, str]) -> dict[str, str]:
+def _token_inputs(graph: graphs.StoredGraph, inputs: Mapping[str, str]) -> dict[str, str]:
     """By where they enter the network. If the mask is made from the ids, they stand for both."""
 
     def entering(nodes: Iterable[Any], stop: str | None = None) -> set[str]:
@@ -142,7 +142,7 @@ def _token_inputs(graph: graphs.Graph, inputs: Mapping[str, str]) -> dict[str, s
     return {ours: inputs[tensors.pop()] for ours, tensors in found.items() if len(tensors) == 1}
 
 
-def _meaning(graph: graphs.Graph, tensor: str) -> str | None:
+def _meaning(graph: graphs.StoredGraph, tensor: str) -> str | None:
     node = graph.node(tensor)
     if node.name.endswith("pooler/dense/Tanh"):
         return "pooled_output"
@@ -155,7 +155,7 @@ def _meaning(graph: graphs.Graph, tensor: str) -> str | None:
     return _BY_LAST_OP.get(node.op)
 
 
-def _features(graph: graphs.Graph, parser: Any) -> dict[str, tuple[str, Any]]:
+def _features(graph: graphs.StoredGraph, parser: Any) -> dict[str, tuple[str, Any]]:
     """The key and the parsing of each dense feature, by the tensor that it becomes."""
     types = parser.attr["Tdense"].list.type
     shapes = parser.attr["dense_shapes"].list.shape

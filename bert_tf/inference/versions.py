@@ -3,7 +3,8 @@
 import os
 
 from bert_tf import storage
-from bert_tf.checkpoints.locate import SAFETENSORS, checkpoints_in
+from bert_tf.checkpoints.huggingface.download import SAFETENSORS
+from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tokenizers import stored_tokenizers

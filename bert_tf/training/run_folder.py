@@ -14,7 +14,7 @@ from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tf1 import bundle
-from bert_tf.checkpoints.tokenizers.stored_tokenizers import VOCABULARY
+from bert_tf.checkpoints.tokenizers.tokenizer_classes import VOCABULARY
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.outputs import Folder, Inputs
@@ -26,7 +26,8 @@ from bert_tf.training.lock import claim
 class RunFolder(Folder):
     """Without --output_dir it is the working directory, which gets results and holds no run."""
 
-    is_named = changes_model = True
+    is_named = True
+    changes_model = True
     check_lock: Callable[[], None] = staticmethod(lambda: None)  # Call it before each save.
 
     @classmethod
@@ -36,7 +37,8 @@ class RunFolder(Folder):
     ) -> Iterator["RunFolder"]:
         """A command that only evaluates takes no lock, so that it can watch a run that trains."""
         folder = cls(path or ".", inputs)
-        folder.is_named, folder.changes_model = bool(path), changes_model
+        folder.is_named = bool(path)
+        folder.changes_model = changes_model
         with contextlib.ExitStack() as stack:
             if path and changes_model and writes:
                 folder.check_lock = stack.enter_context(claim(path))
@@ -45,7 +47,7 @@ class RunFolder(Folder):
             yield folder
 
     def require_clearable(self) -> None:
-        """For --overwrite. A checkpoint that stayed would be taken for the new run's."""
+        """Checks that --overwrite may remove every checkpoint. One left would be resumed."""
         for prefix in checkpoints_in(self.path):
             index = f"{os.path.basename(prefix)}.index"
             if self.path_of(index) in self.inputs:
@@ -75,7 +77,7 @@ class RunFolder(Folder):
                 file.write(content)
 
     def _new_model_files(self, weights: SavedWeights, metadata: Metadata) -> dict[str, bytes]:
-        """Less those that are there already, such as the user's own copy of the vocabulary."""
+        """The files to write, with bert_tf.json last. Those that are there already are left out."""
         with tempfile.TemporaryDirectory() as scratch:
             write_metadata(scratch, weights, metadata)
             paths = sorted(pathlib.Path(scratch).iterdir(), key=lambda path: path.name == METADATA)

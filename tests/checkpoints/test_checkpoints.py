@@ -100,13 +100,13 @@ def test_safetensors_of_any_precision_are_read_from_a_disk_or_a_bucket(tmp_path,
     path, data = f"{scheme}{tmp_path}/model.safetensors", safetensors.numpy.save(stored)
     with storage.writing(path) as file:
         file.write(data)
-    weights = weight_files.Weights(f"{scheme}{tmp_path}")
+    weights = weight_files.HuggingFaceTensors(f"{scheme}{tmp_path}")
     assert_same_tensors(weights, {"bert/pooler/dense/kernel": [[1], [2.5]]})
     assert weights["bert/pooler/dense/kernel"].dtype == np.float32
     with storage.writing(path) as file:
         file.write(data[:-1])
     with pytest.raises(UserError, match=f"{re.escape(path)} is missing, truncated or corrupt"):
-        weight_files.Weights(f"{scheme}{tmp_path}")
+        weight_files.HuggingFaceTensors(f"{scheme}{tmp_path}")
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])

@@ -141,7 +141,9 @@ def test_the_rows_and_the_model_are_opened_once_even_for_folds(pretrained, colou
 
 
 def test_the_default_model_is_used_unless_a_flag_names_another(settled, pretrained, monkeypatch):
-    monkeypatch.setitem(default_models.FOR_TEXTS, "en", default_models.Models(str(pretrained), ""))
+    monkeypatch.setitem(
+        default_models.FOR_TEXTS, "en", default_models.DefaultModels(str(pretrained), "")
+    )
     path = ROOT / "examples/train.csv"
     assert settled(path, init_checkpoint=None).model.init_checkpoint == str(pretrained)
     assert settled(path, init_checkpoint=None, teacher=pretrained).model.init_checkpoint is None

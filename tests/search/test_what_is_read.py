@@ -73,7 +73,7 @@ def test_the_default_model_follows_the_language(text, model, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     for language, name in (("en", "english"), ("", "other")):
         monkeypatch.setitem(
-            default_models.FOR_VECTORS, language, default_models.Models(f"./{name}", "")
+            default_models.FOR_VECTORS, language, default_models.DefaultModels(f"./{name}", "")
         )
     (path := tmp_path / "a.csv").write_text(f"text_a,text_b\n{text},{text}\n")
     for attempt in (

@@ -10,7 +10,7 @@ import huggingface_hub
 import pytest
 import tensorflow as tf
 
-from bert_tf.checkpoints.tokenizers import stored_tokenizers
+from bert_tf.checkpoints.tokenizers import huggingface_files, stored_tokenizers
 from bert_tf.export.ops.tokenizer import GraphTokenizer
 from bert_tf.text import windows
 from tests import transformers_records
@@ -65,7 +65,7 @@ def exported(folder, **flags):
     stored_tokenizers.write(str(ours), read(folder, **flags), stored_tokenizers.Metadata()).write(
         str(ours)
     )
-    stored_tokenizers.write_hugging_face(str(target), read(ours))
+    huggingface_files.write(str(target), read(ours))
     return target
 
 

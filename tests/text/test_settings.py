@@ -7,7 +7,7 @@ import pytest
 
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.checkpoints.tokenizers import stored_tokenizers
+from bert_tf.checkpoints.tokenizers import huggingface_files, stored_tokenizers
 from bert_tf.errors import UserError
 from tests.support import MICRO, SHARED, needs_shared
 from tests.text.hub_folders import HARD_TEXTS, make, read, write_json
@@ -37,7 +37,7 @@ def stored(folder, tokenizer):
 def test_a_setting_is_honoured_stored_and_written_back(tmp_path, settings, text, expected):
     tokenizer = read(make(tmp_path / "theirs", **settings))
     ours = read(stored(tmp_path / "ours", tokenizer))
-    stored_tokenizers.write_hugging_face(str(tmp_path / "back"), ours)
+    huggingface_files.write(str(tmp_path / "back"), ours)
     for each in (tokenizer, ours, read(tmp_path / "back")):
         assert pieces(each, text) == expected
     assert json.loads((tmp_path / "ours/bert_tf.json").read_text())["format_version"] == 2
@@ -73,22 +73,20 @@ def test_a_setting_that_we_cannot_follow_is_refused_by_name(tmp_path, settings, 
         ("post_processor", {"single": [{"Sequence": {"id": "A", "type_id": 0}}]}, "post_processor"),
         ("model", {"continuing_subword_prefix": "@@"}, "continuing_subword_prefix"),
         ("model", {"type": "WordLevel"}, "WordLevel"),
-        ("model", {"vocab": {"other": 0}}, "hold different pieces"),
+        ("model", {"vocab": {"other": 0}}, "hold different tokens"),
     ],
 )
 def test_a_part_of_tokenizer_json_is_refused_by_name(
     tmp_path, micro_tokenizer, part, change, named
 ):
-    stored_tokenizers.write_hugging_face(str(tmp_path), micro_tokenizer)
+    huggingface_files.write(str(tmp_path), micro_tokenizer)
     spec = json.loads((tmp_path / "tokenizer.json").read_text())
     with pytest.raises(UserError, match=named):
         read(write_json(tmp_path, tokenizer=spec | {part: spec[part] | change}))
 
 
 def test_the_normalizer_decides_only_for_the_generic_class(tmp_path, caplog):
-    stored_tokenizers.write_hugging_face(
-        str(tmp_path), read(make(tmp_path / "a", do_lower_case=False))
-    )
+    huggingface_files.write(str(tmp_path), read(make(tmp_path / "a", do_lower_case=False)))
     for name, expected in (("PreTrainedTokenizerFast", "Ada"), ("BertTokenizerFast", "ada")):
         write_json(tmp_path, tokenizer_config={"tokenizer_class": name, "do_lower_case": True})
         assert pieces(read(tmp_path), "Ada") == expected
@@ -107,7 +105,7 @@ def test_googles_chinese_vocabulary_is_lower_cased_unless_the_user_insists(tmp_p
     assert pieces(read(tmp_path), "Apple手机") == "apple 手 机"
     assert "Chinese release was trained on lower-cased text" in caplog.text
     cased = read(tmp_path, do_lower_case=False, override_casing=True)
-    stored_tokenizers.write_hugging_face(str(tmp_path / "back"), cased)
+    huggingface_files.write(str(tmp_path / "back"), cased)
     assert pieces(read(tmp_path / "back"), "Apple手机") == "[UNK] 手 机"
 
 

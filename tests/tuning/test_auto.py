@@ -156,7 +156,8 @@ def test_several_labels_get_thresholds_only_with_dev_rows():
 )
 def test_the_model_follows_the_language_and_the_device(text, language):
     table = {
-        code: default_models.Models(f"small {code}", f"large {code}") for code in ("en", "zh", "")
+        code: default_models.DefaultModels(f"small {code}", f"large {code}")
+        for code in ("en", "zh", "")
     }
     assert default_models.choose(table, [text], False) == f"small {language}"
     assert default_models.choose(table, [text], True) == f"large {language}"

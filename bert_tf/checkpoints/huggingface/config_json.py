@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from bert_tf import storage
-from bert_tf.checkpoints.families import Family, Values, family_named
+from bert_tf.checkpoints.families import Family, family_named
 from bert_tf.errors import UserError
 from bert_tf.model.config import UNUSED_KEYS, BertConfig, check_settings
+from bert_tf.storage import JsonObject
 
 CONFIG = "config.json"
 _BERT = {  # The fields that transformers' BERT has too, and its defaults.
@@ -26,7 +27,7 @@ _BERT = {  # The fields that transformers' BERT has too, and its defaults.
     "layer_norm_eps": 1e-12,
     "classifier_dropout": None,
 }
-_REQUIRED = {
+_REQUIRED = {  # Keys of which we can compute only this one value.
     "is_decoder": False,
     "is_encoder_decoder": False,
     "add_cross_attention": False,
@@ -60,24 +61,28 @@ _USUAL_HEAD_DROPOUT = 0.1
 
 
 def read_settings(folder: str, name: str) -> dict[str, Any]:
-    return storage.read_json(path) if storage.exists(path := os.path.join(folder, name)) else {}
+    """The JSON file of this name, or nothing if the folder has none."""
+    path = os.path.join(folder, name)
+    return storage.read_json(path) if storage.exists(path) else {}
 
 
 def write_settings(folder: str, name: str, values: Any) -> None:
     storage.write_text(os.path.join(folder, name), json.dumps(values, indent=2) + "\n")
 
 
-def family_of(values: Values, path: str) -> Family:
+def family_of(values: JsonObject, path: str) -> Family:
     return family_named(values.get("model_type", "bert"), path)
 
 
-def first_position(values: Values, family: Family) -> int:
+def first_position(values: JsonObject, family: Family) -> int:
     """The row of the position table that the first token gets. We keep none of those before it."""
-    return (family.defaults | values)["pad_token_id"] + 1 if family.skips_padding_positions else 0
+    if not family.skips_padding_positions:
+        return 0
+    return (family.defaults | values)["pad_token_id"] + 1
 
 
-def to_config(values: Values, path: str, is_release: bool = False) -> BertConfig:
-    """There "gelu" is the erf form. Google's own releases use tanh, wherever they are kept."""
+def to_config(values: JsonObject, path: str, is_release: bool = False) -> BertConfig:
+    """In transformers "gelu" is the erf form. Google's releases use tanh, wherever stored."""
     family = family_of(values, path)
     keys = _keys(family)
     defaults = {key: _BERT[field] for field, key in keys.items() if field in _BERT}
@@ -87,16 +92,18 @@ def to_config(values: Values, path: str, is_release: bool = False) -> BertConfig
     known += (_READ_ELSEWHERE + _NO_EFFECT).split()
     check_settings(values, path, _REQUIRED | family.required, known)
 
-    fields: Values = {field: values.get(key) for field, key in keys.items()} | family.fields
+    fields: JsonObject = {field: values.get(key) for field, key in keys.items()} | family.fields
     for name in fields.keys() & {"hidden_act", "pooler_act"}:
-        fields[name] = (
-            "gelu" if is_release else _OUR_ACTIVATIONS.get(str(fields[name]), fields[name])
-        )
+        if is_release:
+            fields[name] = "gelu"
+        else:
+            fields[name] = _OUR_ACTIVATIONS.get(str(fields[name]), fields[name])
     if family.words_act not in (None, fields["hidden_act"]):
         fields["transform_act"] = family.words_act
-    rate = fields.get("classifier_dropout")
-    rate = fields["hidden_dropout_prob"] if rate is None else rate
-    fields["classifier_dropout"] = None if rate == _USUAL_HEAD_DROPOUT else rate
+    dropout = fields.get("classifier_dropout")
+    if dropout is None:
+        dropout = fields["hidden_dropout_prob"]
+    fields["classifier_dropout"] = None if dropout == _USUAL_HEAD_DROPOUT else dropout
     try:
         fields |= family.read(values)
         if family.skips_padding_positions:
@@ -106,15 +113,20 @@ def to_config(values: Values, path: str, is_release: bool = False) -> BertConfig
         raise UserError(f"{path}: {error}") from None
 
 
-def from_config(config: BertConfig, pad_token_id: int, unread: tuple[str, ...] = ()) -> Values:
-    """Refuses a network that transformers would compute otherwise, but for the `unread` fields."""
+def from_config(config: BertConfig, pad_token_id: int, unread: tuple[str, ...] = ()) -> JsonObject:
+    """The contents of config.json. Refuses a network that transformers would compute otherwise.
+
+    The `unread` fields belong to layers that are not written, so they may differ.
+    """
     family = family_named(config.family, "The model")
     fields = dataclasses.asdict(config)
     for name in ("hidden_act", "pooler_act"):
         fields[name] = _THEIR_ACTIVATIONS.get(fields[name], fields[name])
     if config.classifier_dropout is None:
         fields["classifier_dropout"] = _USUAL_HEAD_DROPOUT
-    values = {key: fields[f] for f, key in _keys(family).items() if fields[f] is not None}
+    values = {
+        key: fields[field] for field, key in _keys(family).items() if fields[field] is not None
+    }
     values |= {"model_type": config.family, "pad_token_id": pad_token_id}
     values |= family.required | family.write(config)
     if family.skips_padding_positions:
@@ -124,7 +136,7 @@ def from_config(config: BertConfig, pad_token_id: int, unread: tuple[str, ...] =
 
 
 def require_same(ours: BertConfig, theirs: BertConfig, who: str, unread: tuple[str, ...]) -> None:
-    """Dropout and the initializer change no answer."""
+    """Refuses configs that give different answers. Dropout and the initializer may differ."""
     for name, value in dataclasses.asdict(ours).items():
         matters = name not in (*unread, "initializer_range") and "dropout" not in name
         if matters and value != getattr(theirs, name):
@@ -135,5 +147,6 @@ def require_same(ours: BertConfig, theirs: BertConfig, who: str, unread: tuple[s
 
 
 def _keys(family: Family) -> dict[str, Any]:
+    """The family's key for each of our fields that it has."""
     keys = {field: field for field in _BERT} | dict(family.keys)
     return {field: key for field, key in keys.items() if key}

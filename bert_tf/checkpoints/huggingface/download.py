@@ -24,25 +24,29 @@ _PATTERNS = [
 
 def download(repository: str, is_release: bool = False) -> str:
     """The repository's folder. The network is used only if the cache lacks one of its files."""
-    import huggingface_hub as hub
+    import huggingface_hub  # It is slow to import, and most runs name a local model.
 
-    if folder := _whole_copy(repository, is_release):
+    folder = _whole_copy(repository, is_release)
+    if folder:
         return folder
     logging.info("Downloading %s from huggingface.co, once.", repository)
     try:
-        # With no network these give whatever the cache holds, so their answers prove nothing.
+        # Offline, these calls return whatever the cache holds, so the copy is checked afterwards.
         if is_release:
             for name in _RELEASE_FILES:
-                hub.hf_hub_download(repository, name)
-        else:  # A mirror may name another commit for the branch than the one of its files.
-            commit = Path(hub.hf_hub_download(repository, "config.json")).parent.name
-            hub.snapshot_download(repository, revision=commit, allow_patterns=_PATTERNS)
+                huggingface_hub.hf_hub_download(repository, name)
+        else:
+            # A mirror may give the branch another commit than that of its files, so pin the latter.
+            commit = Path(huggingface_hub.hf_hub_download(repository, "config.json")).parent.name
+            huggingface_hub.snapshot_download(repository, revision=commit, allow_patterns=_PATTERNS)
         cause = "no connection"
     except Exception as error:  # The client's errors share no base class.
         cause = type(error).__name__
-    if folder := _whole_copy(repository, is_release):
+    folder = _whole_copy(repository, is_release)
+    if folder:
         return folder
-    listed, partial = _listed_files(repository), _cached_folder(repository)
+    listed = _listed_files(repository)
+    partial = _cached_folder(repository)
     if listed and SAFETENSORS not in listed:
         raise UserError(
             f"{repository} has no {SAFETENSORS}, and pickled PyTorch weights are never loaded. "
@@ -58,7 +62,7 @@ def download(repository: str, is_release: bool = False) -> str:
 
 
 def _whole_copy(repository: str, is_release: bool) -> str | None:
-    """Other tools cache only the files that they read, so a copy is checked against the list."""
+    """The cached folder, if it has every file. Other tools cache only the files that they read."""
     folder = _cached_folder(repository)
     names = _RELEASE_FILES if is_release else _listed_files(repository)
     if folder and names and all(os.path.exists(os.path.join(folder, name)) for name in names):
@@ -67,18 +71,18 @@ def _whole_copy(repository: str, is_release: bool) -> str | None:
 
 
 def _cached_folder(repository: str) -> str | None:
-    import huggingface_hub as hub
+    import huggingface_hub
 
-    weights = hub.try_to_load_from_cache(repository, SAFETENSORS)
+    weights = huggingface_hub.try_to_load_from_cache(repository, SAFETENSORS)
     return os.path.dirname(weights) if isinstance(weights, str) else None
 
 
 def _listed_files(repository: str) -> list[str]:
     """The wanted files, from the list that `snapshot_download` caches before it fetches any."""
-    import huggingface_hub as hub
+    import huggingface_hub
 
     try:
-        paths = [file.path for file in hub.get_cached_repo_tree(repository)]
-    except hub.errors.CachedRepoTreeNotFoundError:
+        paths = [file.path for file in huggingface_hub.get_cached_repo_tree(repository)]
+    except huggingface_hub.errors.CachedRepoTreeNotFoundError:
         return []
     return [path for path in paths if any(fnmatch.fnmatchcase(path, p) for p in _PATTERNS)]

@@ -10,29 +10,29 @@ from typing import Any
 from absl import logging
 
 from bert_tf.checkpoints import config_files
-from bert_tf.checkpoints.contents import Contents
-from bert_tf.checkpoints.families import Values
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.huggingface import config_json, sentence_models
 from bert_tf.checkpoints.huggingface.config_json import read_settings
 from bert_tf.checkpoints.huggingface.sentence_models import UnsupportedError
-from bert_tf.checkpoints.huggingface.weight_files import Weights
+from bert_tf.checkpoints.huggingface.weight_files import HuggingFaceTensors
 from bert_tf.checkpoints.locate import Location
 from bert_tf.checkpoints.metadata import METADATA, UNSUPPORTED, Metadata, TaskRecord
+from bert_tf.checkpoints.saved_weights import FormatContents
 from bert_tf.checkpoints.tensors import Tensors
 from bert_tf.model.config import BertConfig
+from bert_tf.storage import JsonObject
 from bert_tf.text.tokenizer import Tokenizer
 
 PROBLEMS = {"multi": "multi_label_classification", "regression": "regression"}
 _QUESTION_WINDOW = 384
-HEAD = "head_fingerprint"  # Beside the settings in bert_tf.json.
+HEAD_FINGERPRINT = "head_fingerprint"  # A key beside the task's settings in bert_tf.json.
 
 
-def read(location: Location) -> Contents:
+def read(location: Location) -> FormatContents:
     folder = location.folder
     ours = Metadata.read(folder) or Metadata()  # Our exports remember their columns.
     tensors = read_tensors(folder)
-    return Contents(
+    return FormatContents(
         tensors,
         Metadata(run=ours.run),
         config_files.find(location),
@@ -43,7 +43,7 @@ def read(location: Location) -> Contents:
 
 def read_tensors(folder: str) -> Tensors:
     values = read_settings(folder, config_json.CONFIG)
-    tensors = Weights(folder)
+    tensors = HuggingFaceTensors(folder)
     if values.get("tie_word_embeddings") is False and "cls/predictions/output_bias" in tensors:
         logging.warning(
             "%s: tie_word_embeddings is false. Its masked-word head is left out.", folder
@@ -62,10 +62,10 @@ def read_task(
     """
     theirs = task_in_their_files(folder, config, tensors, tokenizer)
     ours = (Metadata.read(folder) or Metadata()).task
-    if not ours or HEAD not in ours.settings or (theirs and theirs.refusal):
+    if not ours or HEAD_FINGERPRINT not in ours.settings or (theirs and theirs.refusal):
         return theirs
     kept = dict(ours.settings)
-    if kept.pop(HEAD) != digest_of_head(tensors):
+    if kept.pop(HEAD_FINGERPRINT) != digest_of_head(tensors):
         reason = f"its {METADATA} was written for another head, so remove that file"
         return TaskRecord(UNSUPPORTED, {"reason": reason}, 2)
     return dataclasses.replace(ours, settings={**settings_in(theirs, ours.name), **kept})
@@ -76,7 +76,7 @@ def settings_in(task: TaskRecord | None, name: str) -> Mapping[str, Any]:
 
 
 def digest_of_head(tensors: Tensors) -> str:
-    """Thresholds do not suit a head that has been trained on, and saved into the same folder."""
+    """Shows whether another tool has trained the head further, which outdates its thresholds."""
     names = sorted(name for name in tensors if name.endswith(("output_weights", "output_bias")))
     return digest(tensors[name] for name in names)
 
@@ -86,7 +86,8 @@ def task_in_their_files(
 ) -> TaskRecord | None:
     length = config.max_position_embeddings
     limit = read_settings(folder, "tokenizer_config.json").get("model_max_length")
-    length = int(min(limit, length)) if isinstance(limit, int | float) and limit > 2 else length
+    if isinstance(limit, int | float) and limit > 2:
+        length = int(min(limit, length))
     values = read_settings(folder, config_json.CONFIG)
     try:
         if "cls/squad/output_bias" in tensors:
@@ -105,11 +106,11 @@ def task_in_their_files(
         return TaskRecord(UNSUPPORTED, {"reason": str(error)}, 2)
 
 
-def _class_of(values: Values) -> str:
+def _class_of(values: JsonObject) -> str:
     return str((values.get("architectures") or [""])[0])
 
 
-def _labelled_task(folder: str, values: Values, outputs: int, length: int) -> TaskRecord:
+def _labelled_task(folder: str, values: JsonObject, outputs: int, length: int) -> TaskRecord:
     names = values.get("id2label") or {}
     labels = [str(names.get(str(n), f"LABEL_{n}")) for n in range(outputs)]
     if "Token" in _class_of(values):
@@ -124,7 +125,10 @@ def _labelled_task(folder: str, values: Values, outputs: int, length: int) -> Ta
         raise UnsupportedError(f"its problem_type is regression, with {outputs} outputs and not 1")
     else:
         kind = "single" if outputs > 1 else "regression"
-    is_placeholder = labels[0] == "LABEL_0" and outputs > 1  # Such a name is no name.
-    named = [] if kind == "regression" else None if is_placeholder else labels
+    named: list[str] | None = labels
+    if kind == "regression":
+        named = []
+    elif outputs > 1 and labels[0] == "LABEL_0":  # transformers' placeholder for unnamed classes.
+        named = None
     settings = {"label_type": kind, "labels": named, "max_seq_length": length}
     return TaskRecord("classification", settings)

@@ -12,15 +12,16 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints.huggingface.config_json import read_settings, write_settings
-from bert_tf.checkpoints.huggingface.weight_files import File
-from bert_tf.checkpoints.locate import SAFETENSORS
+from bert_tf.checkpoints.huggingface.download import SAFETENSORS
+from bert_tf.checkpoints.huggingface.weight_files import SafetensorsFile
 from bert_tf.checkpoints.metadata import UNSUPPORTED, TaskRecord
 from bert_tf.errors import UserError
 from bert_tf.model.config import check_settings
 from bert_tf.model.names import SENTENCE_DENSE
 from bert_tf.text.tokenizer import Tokenizer
 
-_MODULES, _MODEL = "modules.json", "config_sentence_transformers.json"
+_MODULES = "modules.json"
+_MODEL = "config_sentence_transformers.json"
 _SETFIT_FILES = ("config_setfit.json", "model_head.pkl")  # Early versions have only the second.
 _TRANSFORMER = "sentence_bert_config.json"
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
@@ -42,24 +43,28 @@ class UnsupportedError(Exception):
 
 
 def read_tensors(folder: str) -> dict[str, np.ndarray]:
-    """Those of a Dense module."""
+    """The weights of the Dense module, if there is one."""
     path = dict(_modules(folder)).get("Dense")
     if path is None or not storage.exists(os.path.join(path, SAFETENSORS)):
         return {}
-    file = File(path)
+    file = SafetensorsFile(path)
     kernel = file.read("linear.weight").T
     bias = file.read("linear.bias") if "linear.bias" in file.names else np.zeros_like(kernel[0])
     return {f"{SENTENCE_DENSE}/kernel": kernel, f"{SENTENCE_DENSE}/bias": bias}
 
 
 def read_task(folder: str, length: int, tokenizer: Tokenizer | None) -> TaskRecord | None:
-    """None for other models. `length` is the tokenizer's limit."""
-    if not (modules := _modules(folder)):
+    """None if it is no sentence model. `length` is the tokenizer's limit."""
+    modules = _modules(folder)
+    if not modules:
         return None
-    kinds, paths = [kind for kind, _ in modules], dict(modules)
-    if kinds != ["Transformer", "Pooling", *(k for k in ("Dense", "Normalize") if k in paths)]:
+    kinds = [kind for kind, _ in modules]
+    paths = dict(modules)
+    optional = [kind for kind in ("Dense", "Normalize") if kind in paths]
+    if kinds != ["Transformer", "Pooling", *optional]:
         raise UnsupportedError(f"its {_MODULES} lists {', '.join(kinds)}")
-    model, transformer = read_settings(folder, _MODEL), read_settings(folder, _TRANSFORMER)
+    model = read_settings(folder, _MODEL)
+    transformer = read_settings(folder, _TRANSFORMER)
     for name, values in ((_MODEL, model), (_TRANSFORMER, transformer)):
         check_settings(values, os.path.join(folder, name), {}, _KNOWN[name].split())
     if transformer.get("do_lower_case") and not (tokenizer and tokenizer.do_lower_case):
@@ -75,7 +80,8 @@ def read_task(folder: str, length: int, tokenizer: Tokenizer | None) -> TaskReco
         "normalize": "Normalize" in paths,
     }
     added = {"dimensions": model.get("truncate_dim")} | _prefix(folder, model, pooling, tokenizer)
-    added |= {"dense": _dense(paths["Dense"])} if "Dense" in paths else {}
+    if "Dense" in paths:
+        added["dense"] = _dense(paths["Dense"])
     added = {name: value for name, value in added.items() if value}
     if any(storage.exists(os.path.join(folder, name)) for name in _SETFIT_FILES):
         refusal = {"reason": "it is a SetFit classifier, and SetFit's head is not read"}
@@ -96,8 +102,9 @@ def ends_in_sigmoid(folder: str, config: Mapping[str, Any]) -> bool:
 
 
 def _modules(folder: str) -> list[tuple[str, str]]:
-    """The kind and the folder of each."""
-    if not storage.exists(path := os.path.join(folder, _MODULES)):
+    """The kind and the folder of each module that modules.json lists."""
+    path = os.path.join(folder, _MODULES)
+    if not storage.exists(path):
         return []
     try:
         modules = json.loads(storage.read_bytes(path))
@@ -114,7 +121,8 @@ def _pooling(values: Mapping[str, Any]) -> str:
     chosen = [key for key, value in values.items() if key.startswith("pooling_mode_") and value]
     modes = values.get("pooling_mode") or [key.removeprefix("pooling_mode_") for key in chosen]
     mode = modes if isinstance(modes, str) else " and ".join(modes)
-    if (mode := _POOLINGS.get(mode, mode)) not in _POOLINGS.values():
+    mode = _POOLINGS.get(mode, mode)
+    if mode not in _POOLINGS.values():
         raise UnsupportedError(f"its pooling mode is {mode or 'missing'}")
     return mode
 
@@ -127,9 +135,8 @@ def _dense(folder: str) -> list[Any]:
         raise UnsupportedError(f"its Dense module has no {SAFETENSORS}")
     if ours is None:
         raise UnsupportedError(f"its Dense module's activation_function is {activation}")
-    for key in sorted(
-        values.keys() - {"in_features", "out_features", "bias", "activation_function"}
-    ):
+    known = {"in_features", "out_features", "bias", "activation_function"}
+    for key in sorted(values.keys() - known):
         if values[key] and values[key] != "sentence_embedding":
             raise UnsupportedError(f"its Dense module's {key} is {values[key]}")
     return [values["out_features"], ours]
@@ -139,23 +146,28 @@ def _prefix(
     folder: str, model: Mapping[str, Any], pooling: Mapping[str, Any], tokenizer: Tokenizer | None
 ) -> dict[str, Any]:
     """The default prompt, which goes before every text. The others are added only on request."""
-    prompts, default = model.get("prompts") or {}, model.get("default_prompt_name")
-    if others := {name: text for name, text in prompts.items() if text and name != default}:
+    prompts = model.get("prompts") or {}
+    default = model.get("default_prompt_name")
+    others = {name: text for name, text in prompts.items() if text and name != default}
+    if others:
         logging.warning(f"{folder} has prompts that bert-tf does not add for you: {others}.")
-    if not (prefix := prompts.get(default)) or tokenizer is None:
+    prefix = prompts.get(default)
+    if not prefix or tokenizer is None:
         return {}
     if not pooling.get("include_prompt", True):
         raise UnsupportedError("it has a default_prompt_name, and include_prompt is false")
-    ids, text = list(tokenizer.encode(prefix.rstrip())), "the text"
+    # We put the prompt's ids before a text's, which is right only if the two are split separately.
+    ids = list(tokenizer.encode(prefix.rstrip()))
+    text = "the text"
     if list(tokenizer.encode(prefix + text)) != [*ids, *tokenizer.encode(text)]:
-        raise UnsupportedError(f"its default prompt {prefix!r} changes the text's first piece")
+        raise UnsupportedError(f"its default prompt {prefix!r} changes the text's first token")
     return {"prefix": prefix, "prefix_ids": ids}
 
 
 def write(
     folder: str, task: Mapping[str, Any], size: int, tensors: Mapping[str, np.ndarray]
 ) -> None:
-    """In the older layout, which every version reads."""
+    """Writes the older layout, which every version of sentence-transformers reads."""
     kinds = ["Transformer", "Pooling"]
     modes = {f"pooling_mode_{mode}": ours == task["pooling"] for mode, ours in _POOLINGS.items()}
     write_settings(folder, "1_Pooling/config.json", {"word_embedding_dimension": size, **modes})
@@ -171,7 +183,8 @@ def write(
         }
         with storage.writing(os.path.join(folder, "2_Dense", SAFETENSORS)) as file:
             file.write(safetensors.numpy.save(weights, {"format": "pt"}))
-    kinds += ["Normalize"] * bool(task.get("normalize"))
+    if task.get("normalize"):
+        kinds.append("Normalize")
     modules = [
         {
             "idx": number,

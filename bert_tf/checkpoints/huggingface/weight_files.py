@@ -1,4 +1,4 @@
-"""Hugging Face's `model.safetensors`, under the original's names and in its shapes."""
+"""Hugging Face's `model.safetensors`, under the names and in the shapes of Google's BERT code."""
 
 import os
 import re
@@ -11,12 +11,13 @@ import numpy as np
 import safetensors
 
 from bert_tf import storage
-from bert_tf.checkpoints.families import Family, Values
+from bert_tf.checkpoints.families import Family
 from bert_tf.checkpoints.huggingface import config_json
-from bert_tf.checkpoints.locate import SAFETENSORS
+from bert_tf.checkpoints.huggingface.download import SAFETENSORS
 from bert_tf.checkpoints.tensors import LazyTensors, Tensors
 from bert_tf.errors import UserError
 from bert_tf.model.names import DISCRIMINATOR, POOLER, POSITION_EMBEDDINGS
+from bert_tf.storage import JsonObject
 
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _FUSED = ("query", "key", "value")  # DeBERTa's in_proj holds them side by side in each head.
@@ -43,10 +44,15 @@ def _head_names(family: Family, is_classifier: bool) -> dict[str, str]:
     }
     names = {_WORD_BIAS: family.words[2]} if family.words else {}
     for ours, theirs in layers.items():
-        weight, bias = ("weights" if ours.endswith("_") else "kernel"), "bias"
-        weight, bias = ("gamma", "beta") if "LayerNorm" in ours else (weight, bias)
-        if theirs:
-            names |= {ours + weight: f"{theirs}.weight", ours + bias: f"{theirs}.bias"}
+        if not theirs:
+            continue
+        if "LayerNorm" in ours:
+            weight, bias = "gamma", "beta"
+        elif ours.endswith("_"):
+            weight, bias = "weights", "bias"
+        else:
+            weight, bias = "kernel", "bias"
+        names |= {ours + weight: f"{theirs}.weight", ours + bias: f"{theirs}.bias"}
     return names
 
 
@@ -57,7 +63,7 @@ def _translated(name: str, words: Mapping[str, str]) -> str:
 
 
 def _our_name(name: str, family: Family) -> str:
-    """For a weight of the encoder."""
+    """Our name for one of their encoder's weights."""
     name = name.removeprefix(f"{family.scope}.")
     name = _translated(name, {theirs: berts for berts, theirs in family.names.items()})
     scope, _, kind = re.sub(r"layer\.(\d+)", r"layer_\1", f"bert.{name}").rpartition(".")
@@ -76,7 +82,7 @@ def _their_name(name: str, family: Family) -> str:
     return f"{family.scope}.{_translated(name, family.names)}"
 
 
-class File:
+class SafetensorsFile:
     """The floating-point tensors of a safetensors file. Its integers are buffers of positions."""
 
     def __init__(self, folder: str) -> None:
@@ -101,13 +107,13 @@ class File:
             ) from None
 
 
-class Weights(LazyTensors):
+class HuggingFaceTensors(LazyTensors):
     def __init__(self, folder: str) -> None:
-        self._file = File(folder)
-        self._values = values = config_json.read_settings(folder, config_json.CONFIG)
-        self._family = family = config_json.family_of(
-            values, os.path.join(folder, config_json.CONFIG)
-        )
+        self._file = SafetensorsFile(folder)
+        values = config_json.read_settings(folder, config_json.CONFIG)
+        family = config_json.family_of(values, os.path.join(folder, config_json.CONFIG))
+        self._values = values
+        self._family = family
         is_tagger = any("Token" in name for name in values.get("architectures") or ())
         heads = {theirs: ours for ours, theirs in _head_names(family, not is_tagger).items()}
         self._names = {}
@@ -123,8 +129,11 @@ class Weights(LazyTensors):
                 continue
             elif has_scope and not name.startswith(f"{family.scope}."):  # A head that we lack.
                 self._names[name] = stored
-            elif self._is_read(ours := _our_name(name, family)):
-                self._names.setdefault(ours, stored)  # A classifier's dense layer beats the pooler.
+            else:
+                ours = _our_name(name, family)
+                # A classifier's dense layer is stored as our pooler, and wins over their pooler.
+                if self._is_read(ours):
+                    self._names.setdefault(ours, stored)
 
     def _is_read(self, name: str) -> bool:
         if name == POSITION_EMBEDDINGS:  # DeBERTa's releases keep a table that nothing adds.
@@ -139,19 +148,22 @@ class Weights(LazyTensors):
         if not name.endswith("/kernel"):
             return value
         if "in_proj" in stored:
-            heads, size = self._values.get("num_attention_heads", 12), value.shape[1]
+            heads = self._values.get("num_attention_heads", 12)
+            size = value.shape[1]
             part = _FUSED.index(name.split("/")[-2])
             value = value.reshape(heads, 3, -1, size)[:, part].reshape(-1, size)
-        elif "rel_attn" in stored:  # [H, A, D], and only the output's is the usual way round.
+        elif "rel_attn" in stored:
+            # XLNet's kernels are [hidden, heads, head size]. Only the output's has outputs first.
             value = value.reshape(len(value), -1)
             value = value if stored.endswith(".o") else value.T
         return value.T.reshape(-1, len(value))  # A convolution is [outputs, inputs, width].
 
 
-def to_theirs(tensors: Tensors, values: Values, heads: int, is_classifier: bool) -> Tensors:
-    """The reverse of `Weights`. `heads` is the number of attention heads."""
+def to_theirs(tensors: Tensors, values: JsonObject, heads: int, is_classifier: bool) -> Tensors:
+    """The reverse of `HuggingFaceTensors`. `heads` is the number of attention heads."""
     family = config_json.family_of(values, "The model")
-    outside, renamed = _head_names(family, is_classifier), {}
+    outside = _head_names(family, is_classifier)
+    renamed = {}
     for ours, value in tensors.items():
         name = outside.get(ours) or _their_name(ours, family)
         if ours == POSITION_EMBEDDINGS:

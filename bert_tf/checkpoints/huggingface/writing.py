@@ -10,18 +10,18 @@ from bert_tf import storage
 from bert_tf.checkpoints.families import Family, family_named
 from bert_tf.checkpoints.huggingface import config_json, sentence_models, weight_files
 from bert_tf.checkpoints.huggingface.config_json import write_settings
+from bert_tf.checkpoints.huggingface.download import SAFETENSORS
 from bert_tf.checkpoints.huggingface.reading import (
-    HEAD,
+    HEAD_FINGERPRINT,
     PROBLEMS,
     digest_of_head,
     read_tensors,
     settings_in,
     task_in_their_files,
 )
-from bert_tf.checkpoints.locate import SAFETENSORS
 from bert_tf.checkpoints.metadata import Metadata, TaskRecord
 from bert_tf.checkpoints.tensors import Tensors
-from bert_tf.checkpoints.tokenizers import stored_tokenizers
+from bert_tf.checkpoints.tokenizers import huggingface_files, stored_tokenizers
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.model.names import DISCRIMINATOR, POOLER
@@ -62,7 +62,7 @@ def write(
     write_settings(path, config_json.CONFIG, values)
 
     length = task.get("max_seq_length") or config.max_position_embeddings
-    stored_tokenizers.write_hugging_face(path, tokenizer, length)
+    huggingface_files.write(path, tokenizer, length)
     if record.name == "embedding":
         sentence_models.write(path, task, config.hidden_size, tensors)
     renamed: Any = weight_files.to_theirs(kept, values, config.num_attention_heads, is_classifier)
@@ -101,8 +101,12 @@ def keep_settings(path: str, config: BertConfig, tokenizer: Tokenizer, metadata:
         tensors = read_tensors(path)
         held = settings_in(task_in_their_files(path, config, tensors, tokenizer), task.name)
         kept = {name: value for name, value in task.settings.items() if value != held.get(name)}
-        task = dataclasses.replace(task, settings=kept | {HEAD: digest_of_head(tensors)})
-        task = task if kept else None
+        if kept:
+            task = dataclasses.replace(
+                task, settings=kept | {HEAD_FINGERPRINT: digest_of_head(tensors)}
+            )
+        else:
+            task = None
     ours = Metadata(task, metadata.run, tokenizer=stored_tokenizers.beyond_hugging_face(tokenizer))
     if ours != Metadata():
         ours.write(path)

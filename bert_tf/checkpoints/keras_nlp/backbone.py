@@ -34,39 +34,43 @@ _SEGMENTS = {"type_vocab_size": "num_segments"}
 _PROJECTED = _SEGMENTS | {"embedding_size": "embedding_dim"}
 
 
-class Kind(NamedTuple):
+class BackboneSpec(NamedTuple):
+    """How one of keras-nlp's backbones corresponds to our config."""
+
     classes: str  # How the names of its classes start.
-    dimensions: Mapping[str, str]  # Its arguments, beyond the usual ones.
-    fields: Mapping[str, Any]  # Of our config, which it has no argument for.
+    dimensions: Mapping[str, str]  # Its argument for a field of ours, beyond `_DIMENSIONS`.
+    fields: Mapping[str, Any]  # The fields of our config that it fixes.
 
 
 _ERF = {"hidden_act": "gelu_erf", "type_vocab_size": 0}
 _ROBERTA = _ERF | {"layer_norm_eps": 1e-5, "type_vocab_size": 1}
-KINDS = {
-    "bert": Kind("Bert", _SEGMENTS, {}),
-    "roberta": Kind("Roberta", {}, _ROBERTA),
-    "xlm-roberta": Kind("XLMRoberta", {}, _ROBERTA),
-    "distilbert": Kind("DistilBert", {}, _ERF | {"pooler_act": "relu"}),
-    "albert": Kind("Albert", _PROJECTED | {"num_hidden_groups": "num_groups"}, {}),
-    "electra": Kind("Electra", _PROJECTED | {"vocab_size": "vocab_size"}, {}),
-    "deberta-v2": Kind(
+BACKBONES = {
+    "bert": BackboneSpec("Bert", _SEGMENTS, {}),
+    "roberta": BackboneSpec("Roberta", {}, _ROBERTA),
+    "xlm-roberta": BackboneSpec("XLMRoberta", {}, _ROBERTA),
+    "distilbert": BackboneSpec("DistilBert", {}, _ERF | {"pooler_act": "relu"}),
+    "albert": BackboneSpec("Albert", _PROJECTED | {"num_hidden_groups": "num_groups"}, {}),
+    "electra": BackboneSpec("Electra", _PROJECTED | {"vocab_size": "vocab_size"}, {}),
+    "deberta-v2": BackboneSpec(
         "DebertaV3",
         {"position_buckets": "bucket_size", "max_relative_position": "max_sequence_length"},
         _ERF | {"layer_norm_eps": 1e-7, "attention": "disentangled_v2", "pooler_act": "gelu_erf"},
     ),
 }
-_TITLES = ", ".join(FAMILIES[family].title for family in KINDS).replace(" v2 and", "")
+_TITLES = ", ".join(FAMILIES[family].title for family in BACKBONES).replace(
+    " v2 and", ""
+)  # Only v3.
 
 
 def family_of(class_name: str) -> str:
-    for family, kind in KINDS.items():
-        if class_name == f"{kind.classes}Backbone":
+    for family, spec in BACKBONES.items():
+        if class_name == f"{spec.classes}Backbone":
             return family
     raise UserError(f"This is a {class_name}. Of keras-nlp's backbones, bert-tf runs {_TITLES}.")
 
 
 def to_keras_nlp(encoder: Encoder) -> Any:
-    """A backbone with the encoder's weights. One dropout rate serves for both of ours."""
+    """A backbone with the encoder's weights. Its one dropout serves for both of ours."""
     weights = encoder_weights(encoder)
     return backbone_of(encoder.config, {name: weight.numpy() for name, weight in weights.items()})
 
@@ -83,19 +87,22 @@ def from_keras_nlp(backbone: Any, **layer: Any) -> Encoder:
 
 def backbone_of(config: BertConfig, tensors: Tensors) -> Any:
     title = family_named(config.family, "The model").title
-    if config.family not in KINDS:
+    if config.family not in BACKBONES:
         raise UserError(
             f"bert-tf writes keras-nlp's {_TITLES}, but no {title}. Use another format."
         )
-    kind, ours = KINDS[config.family], dataclasses.asdict(config)
-    ours["embedding_size"] = config.word_size
-    arguments = {theirs: ours[name] for name, theirs in {**_DIMENSIONS, **kind.dimensions}.items()}
-    unread = ("type_vocab_size",) * (kind.fields.get("type_vocab_size") == 1)
+    spec = BACKBONES[config.family]
+    fields = dataclasses.asdict(config) | {"embedding_size": config.word_size}
+    arguments = {
+        argument: fields[field] for field, argument in {**_DIMENSIONS, **spec.dimensions}.items()
+    }
+    has_one_segment = spec.fields.get("type_vocab_size") == 1
+    unread = ("type_vocab_size",) if has_one_segment else ()
     theirs = _config(config.family, arguments)
-    require_same(config, theirs, f"keras-nlp's {kind.classes}Backbone", unread)
-    backbone = getattr(keras_nlp.models, f"{kind.classes}Backbone")(**arguments)
+    require_same(config, theirs, f"keras-nlp's {spec.classes}Backbone", unread)
+    backbone = getattr(keras_nlp.models, f"{spec.classes}Backbone")(**arguments)
     tensors = dict(tensors)
-    if unread:  # Every token has the first segment, which can join the positions.
+    if has_one_segment:  # It has no table of segments, so the first is added to every position.
         tensors[POSITION_EMBEDDINGS] = tensors[POSITION_EMBEDDINGS] + tensors[SEGMENT_EMBEDDINGS][0]
     for name, weight in _weights(backbone).items():
         if name in tensors or not name.startswith(POOLER):
@@ -105,10 +112,12 @@ def backbone_of(config: BertConfig, tensors: Tensors) -> Any:
 
 def contents_of(backbone: Any) -> tuple[BertConfig, dict[str, np.ndarray]]:
     known = (c.__name__ for c in type(backbone).__mro__ if c.__module__.startswith("keras_hub"))
-    family, arguments = family_of(next(known, type(backbone).__name__)), backbone.get_config()
+    family = family_of(next(known, type(backbone).__name__))
+    arguments = backbone.get_config()
     if arguments.get("num_inner_repetitions", 1) != 1:
         raise UserError("This backbone has num_inner_repetitions above 1. Use one that has 1.")
-    config, tensors = _config(family, arguments), {}
+    config = _config(family, arguments)
+    tensors = {}
     for name, weight in _weights(backbone).items():
         value = np.asarray(weight.numpy(), np.float32)
         if "/attention/" in name:  # Their kernels and biases are ours, with an axis for the heads.
@@ -126,18 +135,18 @@ def dense_weights(scope: str, layer: Any) -> dict[str, Any]:
 
 
 def _config(family: str, arguments: Mapping[str, Any]) -> BertConfig:
-    kind = KINDS[family]
+    spec = BACKBONES[family]
     fields = {
-        name: arguments[theirs] for name, theirs in {**_DIMENSIONS, **kind.dimensions}.items()
+        field: arguments[argument] for field, argument in {**_DIMENSIONS, **spec.dimensions}.items()
     }
     if family == "electra" and fields["embedding_size"] == fields["hidden_size"]:
         del fields["embedding_size"]
     fields["attention_probs_dropout_prob"] = arguments["dropout"]
-    return BertConfig(**fields, **kind.fields, family=family)
+    return BertConfig(**fields, **spec.fields, family=family)
 
 
 def _weights(backbone: Any) -> dict[str, Any]:
-    """Under our names."""
+    """The backbone's variables, under our names."""
     parts = vars(backbone)
     weights = {WORD_EMBEDDINGS: backbone.token_embedding.embeddings}
     layers = {
@@ -155,7 +164,8 @@ def _weights(backbone: Any) -> dict[str, Any]:
         weights[SEGMENT_EMBEDDINGS] = backbone.segment_embedding.embeddings
     for number, group in enumerate(backbone.transformer_layers):
         block = group[0] if isinstance(group, list) else group
-        scope, attention = f"bert/encoder/layer_{number}", block._self_attention_layer
+        scope = f"bert/encoder/layer_{number}"
+        attention = block._self_attention_layer
         layers |= {
             f"{scope}/attention/self/query": attention._query_dense,
             f"{scope}/attention/self/key": attention._key_dense,
@@ -167,5 +177,6 @@ def _weights(backbone: Any) -> dict[str, Any]:
             f"{scope}/output/LayerNorm": block._feedforward_layer_norm,
         }
     for scope, layer in layers.items():
-        weights |= {} if layer is None else dense_weights(scope, layer)
+        if layer is not None:
+            weights |= dense_weights(scope, layer)
     return weights

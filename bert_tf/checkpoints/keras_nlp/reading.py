@@ -13,12 +13,12 @@ import numpy as np
 from absl import logging
 from keras_hub.src.utils import preset_utils
 
-from bert_tf.checkpoints.contents import Contents
 from bert_tf.checkpoints.huggingface.config_json import CONFIG, write_settings
 from bert_tf.checkpoints.keras_nlp import backbone
 from bert_tf.checkpoints.locate import Location
 from bert_tf.checkpoints.metadata import METADATA, Metadata, TaskRecord
-from bert_tf.checkpoints.tokenizers import stored_tokenizers
+from bert_tf.checkpoints.saved_weights import FormatContents
+from bert_tf.checkpoints.tokenizers.tokenizer_classes import VOCABULARY
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.model.names import POOLER
@@ -30,11 +30,12 @@ _SETTINGS = {
     "split_on_cjk": "tokenize_chinese_chars",
     "add_prefix_space": "add_prefix_space",
 }
-OUR_TOKENIZER = "assets/bert_tf"  # Its own tokenizers lack some of our settings.
+# Where our presets keep a copy of our tokenizer, since keras-nlp's lack some of its settings.
+OUR_TOKENIZER = "assets/bert_tf"
 
 
-def read(location: Location) -> Contents:
-    """Its path is a folder, or whatever else `from_preset` takes."""
+def read(location: Location) -> FormatContents:
+    """The location's path is a folder, or whatever else `from_preset` takes."""
     name = location.path
     try:
         return _read(name)
@@ -47,51 +48,61 @@ def read(location: Location) -> Contents:
         ) from None
 
 
-def _read(name: str) -> Contents:
-    def settings(file: str) -> dict[str, Any]:
-        exists = preset_utils.check_file_exists(name, file)
-        return preset_utils.load_json(name, file) if exists else {}
-
+def _read(name: str) -> FormatContents:
     family = backbone.family_of(preset_utils.load_json(name, "config.json").get("class_name"))
-    task = settings("task.json")
-    classes = backbone.KINDS[family].classes
-    record, model = None, None
-    head: dict[str, np.ndarray] = {}
+    network, record, head = _load(name, backbone.BACKBONES[family].classes)
+    config, tensors = backbone.contents_of(network)
+
+    metadata = Metadata()
+    if preset_utils.check_file_exists(name, METADATA):  # In a preset that we wrote.
+        folder = os.path.dirname(preset_utils.get_file(name, METADATA))
+        metadata = Metadata.read(folder) or metadata
+    # Our record of the task is outdated if the preset has since gained or lost a classifier.
+    if not metadata.task or (metadata.task.name == "classification") != bool(head):
+        metadata = dataclasses.replace(metadata, task=record)
+    return FormatContents(
+        tensors | head,
+        metadata,
+        config_file=None,
+        config=lambda given, _: given or config,
+        tokenizer_folder=_tokenizer_folder(name, config, metadata),
+    )
+
+
+def _settings(name: str, file: str) -> dict[str, Any]:
+    exists = preset_utils.check_file_exists(name, file)
+    return preset_utils.load_json(name, file) if exists else {}
+
+
+def _load(name: str, classes: str) -> tuple[Any, TaskRecord | None, dict[str, np.ndarray]]:
+    """The preset's backbone, what it was trained for, and the weights of its head."""
+    task = _settings(name, "task.json")
+    record = None
     if task.get("class_name") in (f"{classes}TextClassifier", f"{classes}Classifier"):
         if preset_utils.check_file_exists(name, "task.weights.h5"):
             model = keras_nlp.models.TextClassifier.from_preset(
                 name, dtype="float32", preprocessor=None
             )
             record, head = _classifier(model, task["config"])
+            return model.backbone, record, head
     elif task.get("class_name") == f"{classes}TextEmbedder":
         own = {"pooling": task["config"]["pooling_mode"], "normalize": task["config"]["normalize"]}
         record = TaskRecord("embedding", own | _length(task["config"]))
     elif task:
         logging.warning("%s is a %s. Only its backbone is read.", name, task.get("class_name"))
-    network = (
-        model.backbone if model else keras_nlp.models.Backbone.from_preset(name, dtype="float32")
-    )
-    config, tensors = backbone.contents_of(network)
+    return keras_nlp.models.Backbone.from_preset(name, dtype="float32"), record, {}
 
-    ours = Metadata()
-    if preset_utils.check_file_exists(name, METADATA):  # In a preset that we wrote.
-        ours = Metadata.read(os.path.dirname(preset_utils.get_file(name, METADATA))) or ours
-    # Only a classifier needs more weights than the backbone's.
-    if not ours.task or (ours.task.name == "classification") != bool(head):
-        ours = dataclasses.replace(ours, task=record)
-    if ours.do_lower_case is not None:
-        files = (ours.tokenizer or {}).get("files", [stored_tokenizers.VOCABULARY])
+
+def _tokenizer_folder(name: str, config: BertConfig, metadata: Metadata) -> str | None:
+    if metadata.do_lower_case is not None:  # We wrote the preset, with a copy of our tokenizer.
+        files = (metadata.tokenizer or {}).get("files", [VOCABULARY])
         fetched = [preset_utils.get_file(name, f"{OUR_TOKENIZER}/{file}") for file in files]
-        folder: str | None = os.path.dirname(fetched[0])
-    else:
-        tokenizer = settings("tokenizer.json").get("config")
-        folder = _tokenizer_folder(name, config, tokenizer) if tokenizer else None
-    return Contents(
-        tensors | head, ours, None, lambda given, _: given or config, tokenizer_folder=folder
-    )
+        return os.path.dirname(fetched[0])
+    tokenizer = _settings(name, "tokenizer.json").get("config")
+    return _as_hugging_face_folder(name, config, tokenizer) if tokenizer else None
 
 
-def _tokenizer_folder(name: str, config: BertConfig, tokenizer: Mapping[str, Any]) -> str:
+def _as_hugging_face_folder(name: str, config: BertConfig, tokenizer: Mapping[str, Any]) -> str:
     """The preset's vocabulary as a Hugging Face folder, until the process ends."""
     scratch = tempfile.TemporaryDirectory(prefix="bert-tf-")
     atexit.register(scratch.cleanup)
@@ -120,13 +131,17 @@ def _classifier(model: Any, task: Mapping[str, Any]) -> tuple[TaskRecord, dict[s
             "its classifier's hidden_dim is not its backbone's. Name the backbone alone."
         )
     if hasattr(model, "pooled_dense"):
-        head |= {
-            n: w.numpy() for n, w in backbone.dense_weights(POOLER, model.pooled_dense).items()
-        }
+        pooler = backbone.dense_weights(POOLER, model.pooled_dense)
+        head |= {name: weight.numpy() for name, weight in pooler.items()}
     activation = task.get("activation") or "linear"
     if activation not in ("linear", "softmax", "sigmoid"):
         raise UserError(
             f"its classifier's activation is {activation}. Use softmax, sigmoid or none."
         )
-    kind = "multi" if activation == "sigmoid" else "single" if len(bias) > 1 else "regression"
+    if activation == "sigmoid":
+        kind = "multi"
+    elif len(bias) > 1:
+        kind = "single"
+    else:
+        kind = "regression"
     return TaskRecord("classification", {"label_type": kind, **_length(task)}), head

@@ -21,14 +21,18 @@ _DAMAGE = (tf.errors.OpError, RuntimeError, ValueError, IndexError)
 
 
 class StoredTensors(LazyTensors):
-    """TensorFlow's tensors, under the original's names whatever their scope."""
+    """TensorFlow's tensors, under the names of Google's BERT code, whatever scope they are in."""
 
     def __init__(self, stored: Iterable[str], origin: str) -> None:
-        self._names, self._transposed = {name: name for name in stored}, set[str]()
+        self._names = {name: name for name in stored}
+        self._transposed: set[str] = set()
+        # The word embeddings show the encoder's scope. Of several, prefer one that is called bert.
         table = WORD_EMBEDDINGS.removeprefix("bert/")
         scopes = [name.removesuffix(table) for name in self if f"/{name}".endswith(f"/{table}")]
-        encoder = min(scopes, key=lambda s: (not s.endswith("bert/"), len(s)), default="bert/")
-        outer = re.sub(r"[^/]+/$", "", encoder)
+        encoder = min(
+            scopes, key=lambda scope: (not scope.endswith("bert/"), len(scope)), default="bert/"
+        )
+        outer = re.sub(r"[^/]+/$", "", encoder)  # The scope that holds the encoder and the head.
         for name in list(self):
             if re.match(f"{re.escape(encoder)}(embeddings|encoder|pooler)/", name):
                 self.rename(name, f"bert/{name.removeprefix(encoder)}")
@@ -41,10 +45,11 @@ class StoredTensors(LazyTensors):
         raise NotImplementedError
 
     def rename(self, name: str, new_name: str, transposed: bool = False) -> None:
-        """A name that is taken stays with its own tensor."""
+        """Does nothing if another tensor has the new name already."""
         if new_name not in self:
             self._names[new_name] = self._names.pop(name)
-            self._transposed |= {new_name} if transposed else set()
+            if transposed:
+                self._transposed.add(new_name)
 
     def stored_name(self, name: str) -> str:
         return self._names[name]
@@ -73,7 +78,8 @@ class Checkpoint(StoredTensors):
     def _damaged(self, suffix: str) -> UserError:
         remedy = "Copy or download it again."
         others = checkpoints_in(os.path.dirname(self._prefix) or ".")
-        if whole := next(filter(_is_whole, reversed(others)), None):
+        whole = next(filter(_is_whole, reversed(others)), None)
+        if whole:
             remedy += (
                 f" Or use the last whole checkpoint: name {whole} as --model_dir or "
                 f"--init_checkpoint; or, for a run to go on from it, remove {self._prefix}.* and "
@@ -93,9 +99,9 @@ def _is_whole(prefix: str) -> bool:
 
 
 def write(prefix: str, tensors: Mapping[str, Any], run: Folder | None = None) -> None:
-    """Writes aside, then renames the index last: a checkpoint that has one is whole.
+    """Writes drafts and renames them, the index last, so that a checkpoint with an index is whole.
 
-    `run` is its folder, unless that is a draft.
+    `run` is the output folder that records the files as ours. A draft folder needs none.
     """
     folder, name = os.path.split(prefix)
     draft = os.path.join(folder, storage.DRAFT_MARK + name)
@@ -129,7 +135,8 @@ def step_prefix(folder: str, step: int) -> str:
 
 def list_steps(folder: Folder, newest: int, best: int | None = None) -> None:
     """Makes the best step, or else the newest, the folder's model. Drops our old checkpoints."""
-    last, chosen = step_prefix("", newest), step_prefix("", best or newest)
+    last = step_prefix("", newest)
+    chosen = step_prefix("", best or newest)
     names = [os.path.basename(prefix) for prefix in checkpoints_in(folder.path)]
     names = [name for name in names if name.startswith("model.ckpt-") and name != last] + [last]
     kept = [name for name in names if name == chosen or name in names[-KEPT_CHECKPOINTS:]]

@@ -30,7 +30,7 @@ _ACTIVATIONS = {
 }
 
 
-class Graph:
+class StoredGraph:
     def __init__(self, meta_graph: meta_graph_pb2.MetaGraphDef) -> None:
         self.signatures = meta_graph.signature_def
         self.nodes = {node.name: node for node in meta_graph.graph_def.node}
@@ -52,10 +52,14 @@ class Graph:
 
     def origin(self, tensor: str, ends: Collection[str] = ()) -> str:
         """What a tensor is a copy of, but for dropout. It looks no further than `ends`."""
-        while (tensor := _with_index(tensor)) not in ends and (node := self.node(tensor)).input:
-            if node.op not in _COPIES and not re.search(r"(^|/)dropout(_\d+)?/", node.name):
+        tensor = _with_index(tensor)
+        while tensor not in ends:
+            node = self.node(tensor)
+            is_copy = node.op in _COPIES or re.search(r"(^|/)dropout(_\d+)?/", node.name)
+            if not (node.input and is_copy):
                 break
-            tensor = node.input[node.op.startswith("Select")]
+            copied = 1 if node.op.startswith("Select") else 0  # A Select's first is its condition.
+            tensor = _with_index(node.input[copied])
         return tensor
 
     def source(self, tensor: str) -> Any:
@@ -65,13 +69,19 @@ class Graph:
         self, tensors: Iterable[str], ends: Collection[str], avoided: str | None = None
     ) -> set[str]:
         """Those of `ends` whose values reach the tensors, past no node named `*avoided*`."""
-        waiting, seen = list(tensors), set[str]()
+        waiting = list(tensors)
+        seen: set[str] = set()
         while waiting:
-            if (tensor := _with_index(waiting.pop())) not in seen and not tensor.startswith("^"):
-                seen.add(tensor)
-                node = self.node(tensor)
-                is_avoided = node.op in ("Shape", "Size") or (avoided and avoided in node.name)
-                waiting += [] if tensor in ends or is_avoided else node.input
+            tensor = _with_index(waiting.pop())
+            if tensor in seen or tensor.startswith(
+                "^"
+            ):  # "^" marks an input that carries no value.
+                continue
+            seen.add(tensor)
+            node = self.node(tensor)
+            is_avoided = node.op in ("Shape", "Size") or (avoided and avoided in node.name)
+            if tensor not in ends and not is_avoided:
+                waiting += node.input
         return seen.intersection(ends)
 
     def constant(self, tensor: str) -> np.ndarray | None:
@@ -81,8 +91,11 @@ class Graph:
     def attention_shape(self) -> tuple[int | None, int | None]:
         """The length, if it is fixed, and the attention heads: from [B, length, heads, size]."""
         for node in self.matching(r"layer_0/attention/self/Reshape$"):
-            shape, whole = self.node(node.input[1]), self.constant(node.input[1])
-            sizes = list(map(self.constant, shape.input)) if whole is None else list(whole)
+            whole = self.constant(node.input[1])
+            if whole is None:  # The shape is put together from one tensor for each axis.
+                sizes = [self.constant(size) for size in self.node(node.input[1]).input]
+            else:
+                sizes = list(whole)
             if len(sizes) == 4:
                 length, heads = (int(n) if n is not None and n > 0 else None for n in sizes[1:3])
                 return length, heads
@@ -94,13 +107,17 @@ class Graph:
 
     def around(self, kernel: str) -> tuple[Any, set[str]] | None:
         """The node that a linear layer reads, and the ops that read its logits."""
-        for reader in self.readers(self.nodes[kernel]) if kernel in self.nodes else ():
-            if reader.op in _PRODUCTS and (source := self.source(reader.input[0])).input:
-                return source, {node.op for node in self.readers(reader, _SUMS)}
+        if kernel not in self.nodes:
+            return None
+        for reader in self.readers(self.nodes[kernel]):
+            if reader.op in _PRODUCTS:
+                source = self.source(reader.input[0])
+                if source.input:
+                    return source, {node.op for node in self.readers(reader, _SUMS)}
         return None
 
     def does_lower_case(self) -> bool | None:
-        """As a TF Hub module says."""
+        """What a TF Hub module says of its casing. None for other graphs."""
         outputs = getattr(self.signatures.get("tokenization_info"), "outputs", {})
         value = self.constant(outputs["do_lower_case"].name) if "do_lower_case" in outputs else None
         return None if value is None else bool(value)
@@ -112,7 +129,7 @@ class Graph:
 class Constants(bundle.StoredTensors):
     """The weights of a frozen graph, where each variable became a constant of the same name."""
 
-    def __init__(self, graph: Graph, path: str) -> None:
+    def __init__(self, graph: StoredGraph, path: str) -> None:
         self._graph = graph
         super().__init__(filter(self._was_variable, graph.nodes), path)
 
@@ -128,8 +145,8 @@ class Constants(bundle.StoredTensors):
         return bool(node.attr["value"].tensor.tensor_shape.dim) and not is_filling
 
 
-def read(path: str) -> Graph:
-    """Any of the three kinds of file. Their contents tell them apart, where their names do not."""
+def read(path: str) -> StoredGraph:
+    """Reads a SavedModel, a `.meta` file or a frozen graph. Only the contents tell them apart."""
     data = storage.read_bytes(path)
     for parse in (_in_saved_model, meta_graph_pb2.MetaGraphDef.FromString, _frozen):
         try:
@@ -137,13 +154,13 @@ def read(path: str) -> Graph:
         except (message.DecodeError, ValueError):
             continue
         if any(node.op for node in meta_graph.graph_def.node):
-            return Graph(meta_graph)
+            return StoredGraph(meta_graph)
     raise UserError(
         f"{path} is not a whole SavedModel or frozen graph in binary form. Copy it again."
     )
 
 
-def tensors_of(graph: Graph, path: str) -> bundle.StoredTensors:
+def tensors_of(graph: StoredGraph, path: str) -> bundle.StoredTensors:
     if not any(node.op in ("VariableV2", "VarHandleOp") for node in graph.nodes.values()):
         return Constants(graph, path)
     if os.path.basename(path) != "saved_model.pb":
@@ -151,8 +168,8 @@ def tensors_of(graph: Graph, path: str) -> bundle.StoredTensors:
     tensors = bundle.Checkpoint(os.path.join(os.path.dirname(path), "variables", "variables"))
     if "_CHECKPOINTABLE_OBJECT_GRAPH" in tensors:
         raise UserError(
-            f"{path} was saved by TensorFlow 2, which does not keep the original's variable "
-            "names. Name the run folder or checkpoint that it was exported from."
+            f"{path} was saved by TensorFlow 2, which does not keep the variable names of Google's "
+            "BERT code. Name the run folder or checkpoint that it was exported from."
         )
     return tensors
 

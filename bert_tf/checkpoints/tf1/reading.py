@@ -10,26 +10,26 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from bert_tf.checkpoints import config_files
-from bert_tf.checkpoints.contents import Contents
 from bert_tf.checkpoints.locate import Location
 from bert_tf.checkpoints.metadata import Metadata
+from bert_tf.checkpoints.saved_weights import FormatContents
 from bert_tf.checkpoints.tf1 import bundle, graphs, heads, relatives
-from bert_tf.checkpoints.tf1.graphs import Graph
+from bert_tf.checkpoints.tf1.graphs import StoredGraph
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 
 
-def read_checkpoint(location: Location) -> Contents:
+def read_checkpoint(location: Location) -> FormatContents:
     tensors = bundle.Checkpoint(location.path)
     config_file = config_files.find(location)
     config = functools.partial(config_files.completed, tensors)
     metadata = Metadata.read(location.folder)
     if metadata:
-        return Contents(tensors, metadata, config_file, config)
+        return FormatContents(tensors, metadata, config_file, config)
 
     family = relatives.adopt(tensors)
     if family:
-        return Contents(
+        return FormatContents(
             tensors,
             Metadata(),
             config_file,
@@ -37,10 +37,10 @@ def read_checkpoint(location: Location) -> Contents:
         )
 
     graph = None
-    with contextlib.suppress(UserError):  # Google's BERT code does without it too.
+    with contextlib.suppress(UserError):  # Google's BERT code does not need the .meta file either.
         graph = graphs.read(f"{location.path}.meta")
     head = heads.adopt_head(tensors, graph)
-    return Contents(
+    return FormatContents(
         tensors,
         Metadata(head.task),
         config_file,
@@ -50,7 +50,7 @@ def read_checkpoint(location: Location) -> Contents:
     )
 
 
-def read_graph(location: Location) -> Contents:
+def read_graph(location: Location) -> FormatContents:
     """A SavedModel, a TF Hub module or a frozen graph. It is computed as its graph says."""
     graph = graphs.read(location.path)
     tensors = graphs.tensors_of(graph, location.path)
@@ -61,10 +61,12 @@ def read_graph(location: Location) -> Contents:
     def config(given: BertConfig | None, origin: str) -> BertConfig:
         return _checked(config_files.completed(tensors, given, origin, shown), shown, origin)
 
-    return Contents(tensors, metadata, config_files.find(location), config, head_change=head.change)
+    return FormatContents(
+        tensors, metadata, config_files.find(location), config, head_change=head.change
+    )
 
 
-def _shown_by(graph: Graph | None) -> dict[str, Any]:
+def _shown_by(graph: StoredGraph | None) -> dict[str, Any]:
     """The settings that the shapes of the weights cannot show."""
     if graph is None:
         return {}
@@ -74,7 +76,8 @@ def _shown_by(graph: Graph | None) -> dict[str, Any]:
 
 def _checked(config: BertConfig, shown: dict[str, Any], origin: str) -> BertConfig:
     if (config.hidden_act, shown.get("hidden_act")) == ("gelu", "gelu_erf"):
-        config = dataclasses.replace(config, hidden_act="gelu_erf")  # As "gelu" was until 2019.
+        # Until 2019, "gelu" meant the erf form in Google's BERT code.
+        config = dataclasses.replace(config, hidden_act="gelu_erf")
     for key, value in shown.items():
         if getattr(config, key) != value:
             raise UserError(
@@ -84,7 +87,7 @@ def _checked(config: BertConfig, shown: dict[str, Any], origin: str) -> BertConf
     return config
 
 
-def _trained_length(folder: str, graph: Graph | None) -> int | None:
+def _trained_length(folder: str, graph: StoredGraph | None) -> int | None:
     """The max_seq_length of a run of Google's code, which only its graph and its records show."""
     length = graph.attention_shape()[0] if graph else None
     if length:

@@ -19,7 +19,8 @@ from bert_tf.model.names import (
     WORD_EMBEDDINGS,
 )
 
-_EMBEDDING_NORM, _PROJECTION = "bert/embeddings/LayerNorm", "bert/embeddings/projection"
+_EMBEDDING_NORM = "bert/embeddings/LayerNorm"
+_PROJECTION = "bert/embeddings/projection"
 _GROUP = r"^bert/encoder/transformer/group_(\d+)/inner_group_0"
 _LAYER = r"bert/encoder/layer_\1"
 _HEAD_SIZE = 64  # In every release that has no config.
@@ -40,7 +41,7 @@ _NAMES: dict[str, dict[str, str | None]] = {
         "^discriminator_predictions/dense_1/bias$": f"{DISCRIMINATOR}/output_bias",
         "^generator|^temperature": None,
     },
-    # transformers' classifier, which ours is, does not use BigBird's pooler.
+    # Our classifier is that of transformers, which does not use BigBird's pooler.
     "big_bird": {f"^{FINAL_NORM}": _EMBEDDING_NORM, f"^{POOLER}|^cls/seq_relationship": None},
 }
 _FIELDS: dict[str, dict[str, Any]] = {
@@ -69,7 +70,7 @@ def adopt(tensors: StoredTensors) -> str | None:
         return None
     weights = set(without_slots(tensors))
     for name in list(tensors):
-        found = next((p for p in _NAMES[family] if re.search(p, name)), None)
+        found = next((pattern for pattern in _NAMES[family] if re.search(pattern, name)), None)
         replacement = _NAMES[family][found] if found else name
         if replacement is None or name not in weights:
             tensors.drop(name)
@@ -80,7 +81,7 @@ def adopt(tensors: StoredTensors) -> str | None:
 
 
 def config_of(family: str, tensors: StoredTensors, given: BertConfig | None) -> BertConfig:
-    """The weights show the sizes. A config that is `given` has the last word on them."""
+    """The config of a relative's release. The weights show its sizes, unless one is `given`."""
     rows, word_size = tensors[WORD_EMBEDDINGS].shape
     size, inner = tensors["bert/encoder/layer_0/intermediate/dense/kernel"].shape
     if given is None:

@@ -13,19 +13,22 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints.tokenizers import tokenizer_json
-from bert_tf.checkpoints.tokenizers.tokenizer_classes import CLASSES, FAMILIES, GENERIC, VOCABULARY
-from bert_tf.checkpoints.tokenizers.tokenizer_json import (
-    SPEC,
-    UnsupportedTokenizer,
-    Values,
-    unsupported,
+from bert_tf.checkpoints.tokenizers.tokenizer_classes import (
+    CLASS_OF_FAMILY,
+    CLASSES,
+    GENERIC,
+    VOCABULARY,
 )
+from bert_tf.checkpoints.tokenizers.tokenizer_json import SPEC, UnsupportedTokenizer, unsupported
+from bert_tf.storage import JsonObject
 from bert_tf.text.subwords import SubwordRules
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import AddedToken, Markers, Vocabulary, read_pieces
 from bert_tf.text.wordpiece import WordRules
 
-CONFIG, SPECIAL, ADDED = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
+CONFIG = "tokenizer_config.json"
+_SPECIAL = "special_tokens_map.json"
+_ADDED = "added_tokens.json"
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _EXTRAS = ("additional_special_tokens", "extra_special_tokens")
 _SWITCHES = (
@@ -34,7 +37,7 @@ _SWITCHES = (
 )
 _HONOURED = {*_ROLES, *_EXTRAS, *_SWITCHES, "added_tokens_decoder", "model_input_names"}
 _HONOURED |= {"tokenizer_class", "never_split", "model_max_length", "max_len"}
-# The one value that we can follow, and what to do about another.
+# Settings of which we can follow only one value: that value, and what to do about another.
 _FIXED = {
     "auto_map": (None, "A model's own code is never run."),
     "word_tokenizer_type": (None, "Use a model that needs no Japanese word segmenter."),
@@ -55,19 +58,25 @@ _HARMLESS = {
 _OTHER_NAMES = {".txt": "vocabulary.txt", ".json": "vocabulary.json", ".model": "vocabulary.spm"}
 
 
-class HubFiles:
+class HuggingFaceTokenizerFiles:
     """`family` is the model's `model_type`, for a folder without a config.json."""
 
     def __init__(self, folder: str, family: str | None, vocab_file: str | None) -> None:
-        self.folder, self.vocab_file = folder, vocab_file
-        self.origin, self.names = os.path.join(folder, CONFIG), storage.names_in(folder)
-        self.config, model = self._json(CONFIG), self._json("config.json")
-        if "added_tokens_decoder" not in self.config:  # Otherwise the older files are not read.
-            older = self._json(SPECIAL)
-            extras = [*(self.config.get(_EXTRAS[0]) or ()), *(older.get(_EXTRAS[0]) or ())]
-            self.config |= older | {_EXTRAS[0]: extras}
+        self.folder = folder
+        self.vocab_file = vocab_file
+        self.origin = os.path.join(folder, CONFIG)
+        self.names = storage.names_in(folder)
+        self.config = self._json(CONFIG)
+        model = self._json("config.json")
+        if (
+            "added_tokens_decoder" not in self.config
+        ):  # With it, transformers skips the older files.
+            older = self._json(_SPECIAL)
+            key = "additional_special_tokens"
+            extras = [*(self.config.get(key) or ()), *(older.get(key) or ())]
+            self.config |= older | {key: extras}
         named = self.config.get("tokenizer_class") or model.get("tokenizer_class")
-        name = named or FAMILIES.get(family or model.get("model_type", ""), "BertTokenizer")
+        name = named or CLASS_OF_FAMILY.get(family or model.get("model_type", ""), "BertTokenizer")
         self.name = GENERIC if name in ("TokenizersBackend", GENERIC) else name.removesuffix("Fast")
         if self.name not in CLASSES:
             raise UnsupportedTokenizer(
@@ -103,25 +112,29 @@ class HubFiles:
                 f"by its fast one. Give --special_tokens='{','.join(sorted(whole))}' to keep them "
                 "whole, or --special_tokens= to split them."
             )
-        if unknown := sorted(config.keys() - _HONOURED - _FIXED.keys() - _HARMLESS):
+        unknown = sorted(config.keys() - _HONOURED - _FIXED.keys() - _HARMLESS)
+        if unknown:
             logging.warning(
                 "%s: ignoring the unknown settings %s.", self.origin, ", ".join(unknown)
             )
 
     def tokenizer(self) -> Tokenizer | None:
         """None if the folder has no vocabulary."""
-        kind, paths = CLASSES[self.name], self._paths()
-        if SPEC in self.names and (kind.files == (VOCABULARY,) or not self.vocab_file or not paths):
+        tokenizer_class = CLASSES[self.name]
+        paths = self._paths()
+        is_wordpiece = tokenizer_class.files == (VOCABULARY,)
+        if SPEC in self.names and (is_wordpiece or not self.vocab_file or not paths):
             paths = {SPEC: os.path.join(self.folder, SPEC)}
             spec = storage.read_json(paths[SPEC])
         elif paths:
-            spec = kind.describe(*paths.values(), config=self.config)
+            spec = tokenizer_class.describe(*paths.values(), config=self.config)
         else:
             return None
-        origin, markers = next(iter(paths.values())), self._markers()
+        origin = next(iter(paths.values()))
+        markers = self._markers()
         if "post_processor" in spec:
             markers = tokenizer_json.layout(spec["post_processor"], markers, origin)
-        if "token_type_ids" not in self.config.get("model_input_names", kind.inputs):
+        if "token_type_ids" not in self.config.get("model_input_names", tokenizer_class.inputs):
             markers = dataclasses.replace(markers, second_segment=0)
         pieces = tokenizer_json.pieces(spec["model"])
         markers = dataclasses.replace(
@@ -139,7 +152,7 @@ class HubFiles:
         files = {name: storage.read_bytes(path) for name, path in paths.items()}
         return tokenizer_json.subwords(spec, pieces, markers, added, files, config, origin)
 
-    def _json(self, name: str) -> Values:
+    def _json(self, name: str) -> JsonObject:
         return storage.read_json(os.path.join(self.folder, name)) if name in self.names else {}
 
     def _paths(self) -> dict[str, str]:
@@ -147,17 +160,14 @@ class HubFiles:
         paths: dict[str, str] = {}
         for name in CLASSES[self.name].files:
             ending = os.path.splitext(name)[1]
-            models = [
-                other for other in self.names if ending == ".model" and other.endswith(ending)
-            ]
-            found = [
-                other for other in (name, _OTHER_NAMES[ending], *models) if other in self.names
-            ]
-            if (
-                self.vocab_file
-                and not paths
-                and self.vocab_file.endswith(".txt") == (ending == ".txt")
-            ):
+            candidates = [name, _OTHER_NAMES[ending]]
+            if ending == ".model":
+                candidates += [other for other in self.names if other.endswith(".model")]
+            found = [other for other in candidates if other in self.names]
+            # --vocab_file stands for the class's first file, if both are text or neither is.
+            is_first = not paths
+            is_text = ending == ".txt"
+            if is_first and self.vocab_file and self.vocab_file.endswith(".txt") == is_text:
                 paths[name] = self.vocab_file
             elif found:
                 paths[name] = os.path.join(self.folder, found[0])
@@ -168,7 +178,7 @@ class HubFiles:
     def _markers(self) -> Markers:
         markers = CLASSES[self.name].markers
         given = {role: self.config.get(f"{role}_token") for role in markers.names}
-        names: Values = {role: _content(token) for role, token in given.items() if token}
+        names: JsonObject = {role: _content(token) for role, token in given.items() if token}
         return dataclasses.replace(markers, **names)
 
     def _word_pieces(self, pieces: list[str], origin: str) -> list[str]:
@@ -176,17 +186,19 @@ class HubFiles:
             return read_pieces(self.vocab_file)
         if not origin.endswith(SPEC) or VOCABULARY not in self.names:
             return pieces
-        lines = read_pieces(path := os.path.join(self.folder, VOCABULARY))
+        path = os.path.join(self.folder, VOCABULARY)
+        lines = read_pieces(path)
         pairs = zip(pieces, lines, strict=False)
-        if len(lines) < len(pieces) or any(a and a.strip() != b.strip() for a, b in pairs):
+        differ = any(piece and piece.strip() != line.strip() for piece, line in pairs)
+        if len(lines) < len(pieces) or differ:
             raise UnsupportedTokenizer(
-                f"{path} and {SPEC} beside it hold different pieces. transformers reads {SPEC}: "
+                f"{path} and {SPEC} beside it hold different tokens. transformers reads {SPEC}: "
                 f"remove {VOCABULARY} to do the same, or name it in --vocab_file."
             )
         return lines[: len(pieces)]
 
     def _word_rules(
-        self, spec: Values, vocabulary: Vocabulary, origin: str
+        self, spec: JsonObject, vocabulary: Vocabulary, origin: str
     ) -> tuple[bool, WordRules]:
         stated = found = tokenizer_json.word_settings(spec, origin)
         if self.name != GENERIC:  # The class overrules tokenizer.json, even with its defaults.
@@ -204,59 +216,79 @@ class HubFiles:
                 logging.warning("%s says %s=%s, but %s is used.", origin, name, value, found[name])
         limit = spec["model"].get("max_input_chars_per_word", 100)
         rules = WordRules(
-            found["strip_accents"], bool(found["tokenize_chinese_chars"]), limit, True
+            strip_accents=found["strip_accents"],
+            split_chinese=bool(found["tokenize_chinese_chars"]),
+            max_word_length=limit,
+            like_transformers=True,
         )
         return bool(found["do_lower_case"]), rules
 
     def _with_added(
-        self, pieces: list[str], spec: Values, markers: Markers
+        self, pieces: list[str], spec: JsonObject, markers: Markers
     ) -> tuple[list[str], list[AddedToken]]:
-        """The pieces with any markers that were added, and the tokens to look for in a text."""
-        config: Values = dict(zip(_ROLES, CLASSES[self.name].ends, strict=False)) | self.config
+        """The vocabulary with any markers that were added, and the tokens to look for in a text."""
+        config: JsonObject = dict(zip(_ROLES, CLASSES[self.name].ends, strict=False)) | self.config
         names = {f"{role}_token": name for role, name in markers.names.items()}
         roles = [_content(config.get(role) or names.get(role, "")) for role in _ROLES]
         roles = [*filter(None, roles), *markers.names.values()]
-        groups = [config.get(name) or [] for name in _EXTRAS]
-        extras = [t for some in groups for t in (some.values() if isinstance(some, dict) else some)]
-        special = {*roles, *map(_content, extras)}
+        extras: list[Any] = []
+        for key in _EXTRAS:
+            group = config.get(key) or []
+            extras += group.values() if isinstance(group, dict) else group
 
-        listed = [
-            {"content": content, "id": number, "special": content in special}
-            for content, number in self._json(ADDED).items()
-            if "added_tokens_decoder" not in config
-        ]
-        listed += spec.get("added_tokens", [])
-        listed += [t | {"id": int(n)} for n, t in config.get("added_tokens_decoder", {}).items()]
-        tokens = {token["content"]: token for token in listed}
+        tokens = self._listed_tokens(spec, special={*roles, *map(_content, extras)})
         known = {piece: number for number, piece in enumerate(pieces)}
+        # A special token that no file lists gets its id from the vocabulary, or else the next one.
         for token in [*roles, *extras]:
-            unlisted = token if isinstance(token, dict) else {"content": token}
-            if (content := _content(token)) not in tokens:
-                size = max(len(pieces), *(t["id"] + 1 for t in tokens.values()), 0)
-                if content in known or content not in roles or self._has_row(size):
-                    tokens[content] = unlisted | {"id": known.get(content, size), "special": True}
+            content = _content(token)
+            if content in tokens:
+                continue
+            next_id = max(len(pieces), *(other["id"] + 1 for other in tokens.values()), 0)
+            if content in known or content not in roles or self._has_row(next_id):
+                unlisted = token if isinstance(token, dict) else {"content": token}
+                tokens[content] = unlisted | {"id": known.get(content, next_id), "special": True}
 
-        added = [self._added(token) for token in tokens.values() if token["content"] not in roles]
-        split = [c for c, token in tokens.items() if token.get("special") and c not in roles]
+        others = [token for content, token in tokens.items() if content not in roles]
+        added = [self._added(token) for token in others]
+        split = [token["content"] for token in others if token.get("special")]
         if split and config.get("split_special_tokens"):
             remedy = "Set it to false to keep them whole."
             raise unsupported(self.origin, "split_special_tokens for", split, remedy)
-        every = Vocabulary(pieces, markers, [AddedToken(c, t["id"]) for c, t in tokens.items()])
+        every = [AddedToken(content, token["id"]) for content, token in tokens.items()]
         size = max(len(pieces), *(tokens[role]["id"] + 1 for role in roles if role in tokens), 0)
-        return every.pieces[:size], added
+        return Vocabulary(pieces, markers, every).pieces[:size], added
+
+    def _listed_tokens(self, spec: JsonObject, special: set[str]) -> dict[str, JsonObject]:
+        """The added tokens of all three files, by their text. The newer file wins."""
+        older = self._json(_ADDED)
+        listed = []
+        if "added_tokens_decoder" not in self.config:
+            for content, number in older.items():
+                listed.append({"content": content, "id": number, "special": content in special})
+        listed += spec.get("added_tokens", [])
+        for number, token in self.config.get("added_tokens_decoder", {}).items():
+            listed.append(token | {"id": int(number)})
+        return {token["content"]: token for token in listed}
 
     def _has_row(self, number: int) -> bool:
-        """transformers gives a missing marker the next id, even if the model has no such id."""
-        has_no_config = number + (CLASSES[self.name].files != (VOCABULARY,))
-        return number < self._json("config.json").get("vocab_size", has_no_config)
+        """Whether the model has a row for the id that transformers gives a missing marker."""
+        model = self._json("config.json")
+        if "vocab_size" in model:
+            return number < model["vocab_size"]
+        return CLASSES[self.name].files != (VOCABULARY,)  # A vocab.txt lists every row.
 
     def _added(self, token: Mapping[str, Any]) -> AddedToken:
         if token.get("single_word"):
             remedy = "Set it to false to find the token inside words too."
             raise unsupported(self.folder, "single_word for the token", token["content"], remedy)
         normalized = token.get("normalized", not token.get("special"))
-        strips = bool(token.get("lstrip")), bool(token.get("rstrip"))
-        return AddedToken(token["content"], token["id"], normalized, *strips)
+        return AddedToken(
+            token["content"],
+            token["id"],
+            normalized,
+            lstrip=bool(token.get("lstrip")),
+            rstrip=bool(token.get("rstrip")),
+        )
 
 
 def _content(token: str | Mapping[str, Any]) -> str:
@@ -264,7 +296,8 @@ def _content(token: str | Mapping[str, Any]) -> str:
 
 
 def write(folder: str, tokenizer: Tokenizer, model_max_length: int | None = None) -> None:
-    vocabulary, rules = tokenizer.vocabulary, tokenizer.rules
+    vocabulary = tokenizer.vocabulary
+    rules = tokenizer.rules
     markers = vocabulary.markers
     names = {f"{role}_token": name for role, name in markers.names.items()}
     tokens = [
@@ -277,7 +310,8 @@ def write(folder: str, tokenizer: Tokenizer, model_max_length: int | None = None
         for token in sorted([*tokens, *vocabulary.added], key=lambda token: token.id)
     }
     if isinstance(rules, SubwordRules):
-        config, files = dict(rules.config), rules.files
+        config = dict(rules.config)
+        files = rules.files
     else:
         assert isinstance(rules, WordRules)
         vocabulary.write(os.path.join(folder, VOCABULARY))

@@ -12,7 +12,7 @@ from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tokenizers import huggingface_files
-from bert_tf.checkpoints.tokenizers.huggingface_files import HubFiles
+from bert_tf.checkpoints.tokenizers.huggingface_files import HuggingFaceTokenizerFiles
 from bert_tf.checkpoints.tokenizers.tokenizer_classes import VOCABULARY
 from bert_tf.errors import UserError
 from bert_tf.text.subwords import SubwordRules
@@ -20,10 +20,9 @@ from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import AddedToken, Markers, Vocabulary, read_pieces
 from bert_tf.text.wordpiece import WordRules
 
-write_hugging_face = huggingface_files.write
-_CHINESE_RELEASE = "22cc7b05d1c6bb91"  # The digest of its pieces.
+_CHINESE_RELEASE = "22cc7b05d1c6bb91"  # The digest of the vocabulary of Google's Chinese BERT.
 _STORED = "stored with the model"
-_AS_THE_ORIGINAL = {"like_transformers": False}
+_AS_GOOGLE = {"like_transformers": False}  # Marks an export that splits as Google's BERT code does.
 
 
 def read(
@@ -42,9 +41,11 @@ def read(
     """
     try:
         if metadata.do_lower_case is not None:
-            found, is_stated = _stored(folder, metadata, options.vocab_file), True
+            found = _stored(folder, metadata, options.vocab_file)
+            is_stated = True
         elif folder is None or is_release:
-            found, is_stated = _plain(folder, options.vocab_file), False
+            found = _plain(folder, options.vocab_file)
+            is_stated = False
         else:
             found, is_stated = _from_elsewhere(folder, options, family)
     except UserError:
@@ -54,7 +55,8 @@ def read(
             f"The tokenizer's files in {folder} are damaged ({error!r:.80}). Copy them again."
         ) from None
     if found is None and fallback:
-        found, is_stated = fallback, True
+        found = fallback
+        is_stated = True
     if found is None:
         return None
     _check_was_read(options.vocab_file, found)
@@ -66,17 +68,17 @@ def read(
 def write(folder: str, tokenizer: Tokenizer, metadata: Metadata) -> Metadata:
     """Writes the tokenizer's files. Returns the metadata, with the tokenizer's settings."""
     if isinstance(tokenizer.rules, SubwordRules):
-        write_hugging_face(folder, tokenizer)
+        huggingface_files.write(folder, tokenizer)
     else:
         tokenizer.vocabulary.write(os.path.join(folder, VOCABULARY))
     return with_settings(metadata, tokenizer)
 
 
 def beyond_hugging_face(tokenizer: Tokenizer) -> dict[str, Any] | None:
-    """The settings that `write_hugging_face` has no place for, as `Metadata.tokenizer`."""
+    """The settings that a Hugging Face folder has no place for, as `Metadata.tokenizer`."""
     rules = tokenizer.rules
-    is_original = isinstance(rules, WordRules) and not rules.like_transformers
-    return _AS_THE_ORIGINAL if is_original else None
+    splits_as_google = isinstance(rules, WordRules) and not rules.like_transformers
+    return _AS_GOOGLE if splits_as_google else None
 
 
 def with_settings(metadata: Metadata, tokenizer: Tokenizer) -> Metadata:
@@ -96,13 +98,14 @@ def identity(tokenizer: Tokenizer) -> dict[str, Any]:
 
 
 def _settings(tokenizer: Tokenizer) -> dict[str, Any]:
-    """Those that differ from the original's."""
+    """The settings that differ from those of Google's BERT code."""
 
-    def changed(value: Any) -> dict[str, Any]:
-        defaults = vars(type(value)())
-        return {name: v for name, v in vars(value).items() if v != defaults[name]}
+    def changed(settings: Any) -> dict[str, Any]:
+        defaults = vars(type(settings)())
+        return {name: value for name, value in vars(settings).items() if value != defaults[name]}
 
-    vocabulary, rules = tokenizer.vocabulary, tokenizer.rules
+    vocabulary = tokenizer.vocabulary
+    rules = tokenizer.rules
     settings: dict[str, Any] = {"added_tokens": [token._asdict() for token in vocabulary.added]}
     if isinstance(rules, SubwordRules):
         settings["files"] = [huggingface_files.CONFIG, *rules.files]
@@ -116,22 +119,25 @@ def _settings(tokenizer: Tokenizer) -> dict[str, Any]:
 def _stored(folder: str | None, metadata: Metadata, vocab_file: str | None) -> Tokenizer | None:
     settings = dict(metadata.tokenizer or {})
     added = [AddedToken(**token) for token in settings.pop("added_tokens", ())]
-    if files := settings.pop("files", None):
+    files = settings.pop("files", None)
+    if files:
         folder = folder or os.path.dirname(vocab_file or "") or "."
-        if missing := [name for name in files if not storage.exists(os.path.join(folder, name))]:
+        missing = [name for name in files if not storage.exists(os.path.join(folder, name))]
+        if missing:
             raise UserError(
                 f"{folder} lacks {missing[0]}, which its {METADATA} names. Copy it too."
             )
-        found = HubFiles(folder, None, None).tokenizer()
+        found = HuggingFaceTokenizerFiles(folder, None, None).tokenizer()
         return found and found.with_vocabulary(found.vocabulary.with_added(added))
-    if not (path := _vocabulary_path(folder, vocab_file)):
+    path = _vocabulary_path(folder, vocab_file)
+    if not path:
         return None
     vocabulary = Vocabulary(read_pieces(path), Markers(**settings.pop("markers", {})), added)
     return Tokenizer(vocabulary.checked(path), bool(metadata.do_lower_case), WordRules(**settings))
 
 
 def _check_was_read(vocab_file: str | None, tokenizer: Tokenizer) -> None:
-    """A model with subwords reads its own files, unless the flag names one of their kind."""
+    """Refuses a --vocab_file that was ignored: BPE and SentencePiece read the model's own files."""
     rules = tokenizer.rules
     if not (vocab_file and isinstance(rules, SubwordRules)):
         return
@@ -148,8 +154,9 @@ def _vocabulary_path(folder: str | None, vocab_file: str | None) -> str | None:
 
 
 def _plain(folder: str | None, vocab_file: str | None) -> Tokenizer | None:
-    """The original's tokenizer, with the casing that the vocabulary shows."""
-    if not (path := _vocabulary_path(folder, vocab_file)):
+    """Google's tokenizer, with the casing that the vocabulary shows."""
+    path = _vocabulary_path(folder, vocab_file)
+    if not path:
         return None
     vocabulary = Vocabulary.read(path)
     return Tokenizer(vocabulary, not vocabulary.is_cased)
@@ -159,14 +166,15 @@ def _from_elsewhere(
     folder: str, options: ModelOptions, family: str | None
 ) -> tuple[Tokenizer | None, bool]:
     """The tokenizer, and whether the files state its casing."""
-    files = HubFiles(folder, family, options.vocab_file)
+    files = HuggingFaceTokenizerFiles(folder, family, options.vocab_file)
     files.check(options.special_tokens is not None)
     found = files.tokenizer()
-    if not found or not isinstance(rules := found.rules, WordRules):
+    if not found or not isinstance(found.rules, WordRules):
         return found, True
-    if not files.is_from_transformers or checkpoints_in(folder):  # The original trained these.
+    rules = found.rules
+    if not files.is_from_transformers or checkpoints_in(folder):  # Google's BERT code trained it.
         rules = WordRules(rules.strip_accents, rules.split_chinese)
-    elif (Metadata.read(folder) or Metadata()).tokenizer == _AS_THE_ORIGINAL:
+    elif (Metadata.read(folder) or Metadata()).tokenizer == _AS_GOOGLE:
         rules = dataclasses.replace(rules, like_transformers=False)
     lower = found.do_lower_case
     if not lower and rules.strip_accents is None and _is_chinese_release(found):
@@ -194,23 +202,20 @@ def _digest(vocabulary: Vocabulary) -> str:
 
 def _with_casing(tokenizer: Tokenizer, is_stated: bool, options: ModelOptions) -> Tokenizer:
     """Lower-cases and strips accents as the model was trained, unless the user insists."""
-    lower, strips, rules = (
-        tokenizer.do_lower_case,
-        tokenizer.splitter.strips_accents,
-        tokenizer.rules,
-    )
+    lower = tokenizer.do_lower_case
+    rules = tokenizer.rules
     shown = f"its vocabulary has {'no capitals' if lower else 'capitals'}"
     checks = {"do_lower_case": (lower, _STORED if is_stated else shown)}
-    if is_stated:  # A vocabulary does not show it.
-        checks["strip_accents"] = (strips, _STORED)
+    if is_stated:  # A vocabulary alone does not show whether accents were stripped.
+        checks["strip_accents"] = (tokenizer.splitter.strips_accents, _STORED)
+    may_override = isinstance(rules, WordRules)
     for name, (needed, reason) in checks.items():
-        may_override = isinstance(rules, WordRules)
-        if getattr(options, name) not in (None, needed) and not (
-            may_override and options.override_casing
-        ):
+        contradicts = getattr(options, name) not in (None, needed)
+        if contradicts and not (may_override and options.override_casing):
+            other_remedy = ", or add --override_casing if you mean it" if may_override else ""
             raise UserError(
                 f"--{name}={not needed} contradicts the model, which needs {needed} ({reason}). "
-                f"Drop the flag{', or add --override_casing if you mean it' * may_override}."
+                f"Drop the flag{other_remedy}."
             )
     if not isinstance(rules, WordRules):
         return tokenizer
@@ -223,10 +228,13 @@ def _with_casing(tokenizer: Tokenizer, is_stated: bool, options: ModelOptions) -
 def _with_special_tokens(tokenizer: Tokenizer, names: list[str] | None) -> Tokenizer:
     """New ones get the next ids in sorted order, so that every command gives them the same."""
     vocabulary = tokenizer.vocabulary
-    added, size, markers = list(vocabulary.added), len(vocabulary), vocabulary.markers
+    markers = vocabulary.markers
+    added = list(vocabulary.added)
+    next_id = len(vocabulary)
     for name in sorted(set(names or ()) - {token.content for token in added}):
         if name in (markers.cls, markers.mask, markers.pad):
             raise UserError(f"--special_tokens cannot have {name}, which the model reserves.")
-        added.append(AddedToken(name, vocabulary.ids.get(name, size)))
-        size += name not in vocabulary.ids
+        added.append(AddedToken(name, vocabulary.ids.get(name, next_id)))
+        if name not in vocabulary.ids:
+            next_id += 1
     return tokenizer.with_vocabulary(vocabulary.with_added(added)) if names else tokenizer

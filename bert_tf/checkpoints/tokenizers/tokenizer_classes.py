@@ -13,71 +13,92 @@ from google.protobuf.message import DecodeError
 
 from bert_tf import storage
 from bert_tf.errors import UserError
+from bert_tf.storage import JsonObject
 from bert_tf.text import sentencepiece_model
 from bert_tf.text.vocabulary import Markers, read_pieces
 
-VOCABULARY, GENERIC = "vocab.txt", "PreTrainedTokenizerFast"
-Values = dict[str, Any]
+VOCABULARY = "vocab.txt"
+GENERIC = "PreTrainedTokenizerFast"
 
 
-def _wordpiece(path: str, *, config: Values) -> Values:
+def _wordpiece(path: str, *, config: JsonObject) -> JsonObject:
     return {"model": {"type": "WordPiece", "vocab": read_pieces(path)}}
 
 
-def _byte_pairs(vocabulary: str, merges: str, *, config: Values) -> Values:
+def _byte_pairs(vocabulary: str, merges: str, *, config: JsonObject) -> JsonObject:
     lines = [line for line in read_pieces(merges) if line and not line.startswith("#version")]
     model = {"type": "BPE", "vocab": storage.read_json(vocabulary), "merges": lines}
     return {"model": model, "pre_tokenizer": {"type": "ByteLevel"}}
 
 
-def _sentencepiece(style: str, path: str, *, config: Values) -> Values:
+def _sentencepiece(style: str, path: str, *, config: JsonObject) -> JsonObject:
     try:
         model = sentencepiece_model.Model.FromString(storage.read_bytes(path))
     except DecodeError:
         model = None
     if not model or not model.pieces:
         raise UserError(f"{path} is not a whole SentencePiece model. Copy or download it again.")
-    scores = [(piece.piece, piece.score) for piece in model.pieces]
-    unknown = next(p.piece for p in model.pieces if p.type == sentencepiece_model.UNKNOWN)
-    charsmap = base64.b64encode(model.normalizer.precompiled_charsmap)
-    own = {"type": "Precompiled", "precompiled_charsmap": charsmap}
-    lower = [{"type": "Lowercase"}] * bool(config.get("do_lower_case", style == "albert"))
-    steps: list[Values] = [own, {"type": "Strip"}]
-    if style == "deberta":
-        steps = [*lower, {"type": "Strip"}, own]
-    elif style == "xlm-roberta":  # fairseq's markers take the place of the first three pieces.
-        markers = [(name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")]
-        scores = [*markers, *scores[3:], ("<mask>", 0.0)]
-    elif style in ("albert", "xlnet"):  # They keep a comma apart from the digit before it.
-        scores = [(p, score - 100 * (p[-2:-1].isdigit() and p[-1] == ",")) for p, score in scores]
-        quotes = [{"type": "Replace", "pattern": {"String": q * 2}, "content": '"'} for q in "`'"]
-        accents = [{"type": "NFKD"}, {"type": "StripAccents"}] * (not config.get("keep_accents"))
-        steps = [*quotes, *accents, *lower, own]
+    scores = _scores(style, model)
     ids = {piece: number for number, (piece, _) in enumerate(scores)}
-    kept = {sentencepiece_model.CONTROL: True, sentencepiece_model.USER_DEFINED: False}
-    squeeze = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+    unknown = next(p.piece for p in model.pieces if p.type == sentencepiece_model.UNKNOWN)
     is_bpe = model.trainer.model_type == sentencepiece_model.BPE
     return {
         "model": {"type": "BPE" if is_bpe else "Unigram", "vocab": scores, "unk_id": ids[unknown]},
-        "normalizer": {"type": "Sequence", "normalizers": [*steps, squeeze]},
+        "normalizer": {"type": "Sequence", "normalizers": _normalizers(style, model, config)},
         "pre_tokenizer": {"type": "Metaspace"},
         "added_tokens": [
-            {"content": p.piece, "id": ids[p.piece], "normalized": False, "special": kept[p.type]}
-            for p in model.pieces
-            if p.type in kept
+            {
+                "content": entry.piece,
+                "id": ids[entry.piece],
+                "normalized": False,
+                "special": entry.type == sentencepiece_model.CONTROL,
+            }
+            for entry in model.pieces
+            if entry.type in (sentencepiece_model.CONTROL, sentencepiece_model.USER_DEFINED)
         ],
     }
 
 
+def _scores(style: str, model: Any) -> list[tuple[str, float]]:
+    """The tokens of a SentencePiece model with their scores, in the order of transformers' ids."""
+    scores = [(entry.piece, entry.score) for entry in model.pieces]
+    if style == "xlm-roberta":  # fairseq's markers take the place of the first three tokens.
+        markers = [(name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")]
+        return [*markers, *scores[3:], ("<mask>", 0.0)]
+    if style in ("albert", "xlnet"):  # A low score keeps a comma apart from the digit before it.
+        for number, (piece, score) in enumerate(scores):
+            if piece[-2:-1].isdigit() and piece.endswith(","):
+                scores[number] = (piece, score - 100)
+    return scores
+
+
+def _normalizers(style: str, model: Any, config: JsonObject) -> list[JsonObject]:
+    """The steps that transformers puts around a SentencePiece model's own normalisation."""
+    charsmap = base64.b64encode(model.normalizer.precompiled_charsmap)
+    own = {"type": "Precompiled", "precompiled_charsmap": charsmap}
+    lower = [{"type": "Lowercase"}] if config.get("do_lower_case", style == "albert") else []
+    squeeze = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+    if style == "deberta":
+        return [*lower, {"type": "Strip"}, own, squeeze]
+    if style in ("albert", "xlnet"):
+        quotes = [
+            {"type": "Replace", "pattern": {"String": quote}, "content": '"'}
+            for quote in ("``", "''")
+        ]
+        accents = [] if config.get("keep_accents") else [{"type": "NFKD"}, {"type": "StripAccents"}]
+        return [*quotes, *accents, *lower, own, squeeze]
+    return [own, {"type": "Strip"}, squeeze]
+
+
 class TokenizerClass(NamedTuple):
     files: tuple[str, ...] = (VOCABULARY,)
-    describe: Callable[..., Values] = _wordpiece
+    describe: Callable[..., JsonObject] = _wordpiece
     markers: Markers = Markers()
     inputs: tuple[str, ...] = ("token_type_ids",)
     ends: tuple[str, ...] = ()  # Its `bos_token` and `eos_token`, where they are not markers.
 
 
-def _model(name: str, style: str) -> tuple[tuple[str, ...], Callable[..., Values]]:
+def _model(name: str, style: str) -> tuple[tuple[str, ...], Callable[..., JsonObject]]:
     return (name,), functools.partial(_sentencepiece, style)
 
 
@@ -104,7 +125,7 @@ CLASSES = {
     GENERIC: TokenizerClass(),
 }
 # The class of each `model_type` whose folder names none. Every other type has BERT's.
-FAMILIES = {
+CLASS_OF_FAMILY = {
     "albert": "AlbertTokenizer",
     "big_bird": "BigBirdTokenizer",
     "deberta": "DebertaTokenizer",

@@ -11,6 +11,7 @@ from typing import Any
 import sentencepiece
 
 from bert_tf.errors import UserError
+from bert_tf.storage import JsonObject
 from bert_tf.text import sentencepiece_model
 from bert_tf.text.characters import SPACES, literal
 from bert_tf.text.subwords import (
@@ -26,7 +27,6 @@ from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import AddedToken, Markers, Vocabulary
 
 SPEC = "tokenizer.json"
-Values = dict[str, Any]
 _WORD_SETTINGS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -53,34 +53,36 @@ def unsupported(
     )
 
 
-def _require(part: Values, origin: str, **allowed: tuple[Any, ...]) -> None:
+def _require(part: JsonObject, origin: str, **allowed: tuple[Any, ...]) -> None:
     for name, values in allowed.items():
         if part.get(name) is not None and part[name] not in values:
             raise unsupported(origin, name, part[name])
 
 
-def _steps(part: Values | None) -> list[Values]:
-    """A normalizer, pre-tokenizer or post-processor, with its sequences opened."""
+def _steps(part: JsonObject | None) -> list[JsonObject]:
+    """The steps of a normalizer, pre-tokenizer or post-processor, with its sequences flattened."""
     if not part or part["type"] != "Sequence":
         return [part] if part else []
     (inner,) = (value for value in part.values() if isinstance(value, list))
     return [step for each in inner for step in _steps(each)]
 
 
-def is_wordpiece(model: Values) -> bool:
-    """Old files do not give the type."""
-    return model.get("type", "max_input_chars_per_word" in model and "WordPiece") == "WordPiece"
+def is_wordpiece(model: JsonObject) -> bool:
+    if "type" in model:
+        return model["type"] == "WordPiece"
+    return "max_input_chars_per_word" in model  # Old files do not give the type.
 
 
-def pieces(model: Values) -> list[str]:
-    """By id. An id that no piece has gets an empty one."""
-    if isinstance(vocab := model["vocab"], list):
+def pieces(model: JsonObject) -> list[str]:
+    """The model's tokens in the order of their ids. An id without a token gets an empty string."""
+    vocab = model["vocab"]
+    if isinstance(vocab, list):
         return [entry if isinstance(entry, str) else entry[0] for entry in vocab]
     by_id = {number: piece for piece, number in vocab.items()}
     return [by_id.get(number, "") for number in range(max(by_id) + 1)]
 
 
-def unknown(model: Values) -> str | None:
+def unknown(model: JsonObject) -> str | None:
     number = model.get("unk_id")
     return model.get("unk_token") if number is None else model["vocab"][number][0]
 
@@ -96,7 +98,7 @@ def _template(markers: Markers) -> dict[str, list[tuple[str, int]]]:
     }
 
 
-def layout(processor: Values | None, markers: Markers, origin: str) -> Markers:
+def layout(processor: JsonObject | None, markers: Markers, origin: str) -> Markers:
     """The markers as the post-processor names and places them."""
     steps = [step for step in _steps(processor) if step["type"] != "ByteLevel"]
     kind = " ".join(step["type"] for step in steps)
@@ -109,7 +111,7 @@ def layout(processor: Values | None, markers: Markers, origin: str) -> Markers:
     if kind != "TemplateProcessing":
         raise unsupported(origin, "post_processor", kind or None)
     found = {
-        name: [(v["id"], v["type_id"]) for item in steps[0][name] for v in item.values()]
+        name: [(part["id"], part["type_id"]) for item in steps[0][name] for part in item.values()]
         for name in ("single", "pair")
     }
     names = [name for name, _ in found["single"] if name != "A"]
@@ -122,25 +124,29 @@ def layout(processor: Values | None, markers: Markers, origin: str) -> Markers:
             candidate = dataclasses.replace(named, separators=separators, second_segment=segment)
             if _template(candidate) == found:
                 return candidate
-    raise unsupported(origin, "post_processor", " ".join(f"{n}:{s}" for n, s in found["pair"]))
+    shown = " ".join(f"{name}:{segment}" for name, segment in found["pair"])
+    raise unsupported(origin, "post_processor", shown)
 
 
-def word_settings(spec: Values, origin: str) -> Values:
+def word_settings(spec: JsonObject, origin: str) -> JsonObject:
     """What WordPiece's normalizer says, under the names of tokenizer_config.json."""
     if "normalizer" not in spec:
         return {}
     _require(spec["model"], origin, continuing_subword_prefix=("##",))
     for part, needed in (("normalizer", "BertNormalizer"), ("pre_tokenizer", "BertPreTokenizer")):
-        if (kinds := [step["type"] for step in _steps(spec.get(part))]) != [needed]:
+        kinds = [step["type"] for step in _steps(spec.get(part))]
+        if kinds != [needed]:
             raise unsupported(origin, part, kinds, f"WordPiece is read only with {needed}.")
     (normalizer,) = _steps(spec["normalizer"])
     _require(normalizer, origin, clean_text=(True,))
     return {ours: normalizer[theirs] for ours, theirs in _WORD_SETTINGS.items()}
 
 
-def describe_wordpiece(vocabulary: Vocabulary, config: Values, max_word_length: int) -> Values:
+def describe_wordpiece(
+    vocabulary: Vocabulary, config: JsonObject, max_word_length: int
+) -> JsonObject:
     markers = vocabulary.markers
-    processor: Values = {
+    processor: JsonObject = {
         name: [
             {"Sequence" if part in ("A", "B") else "SpecialToken": {"id": part, "type_id": segment}}
             for part, segment in parts
@@ -155,7 +161,9 @@ def describe_wordpiece(vocabulary: Vocabulary, config: Values, max_word_length: 
     numbers: dict[str, int] = {}
     for number in reversed(range(vocabulary.own_size)):
         piece = vocabulary.pieces[number].strip()
-        while not piece or piece in numbers:  # A gap would shift the ids of the added tokens.
+        # An empty or repeated line gets spaces to make it unique. Leaving it out instead would
+        # shift the ids of the added tokens.
+        while not piece or piece in numbers:
             piece += " "
         numbers[piece] = number
     return {
@@ -175,33 +183,29 @@ def describe_wordpiece(vocabulary: Vocabulary, config: Values, max_word_length: 
 
 
 def subwords(
-    spec: Values,
+    spec: JsonObject,
     own: list[str],
     markers: Markers,
     added: list[AddedToken],
     files: Mapping[str, bytes],
-    config: Values,
+    config: JsonObject,
     origin: str,
 ) -> Tokenizer:
-    """A tokenizer with byte-level BPE or SentencePiece. `own` are its pieces."""
-    model, steps = spec["model"], _steps(spec.get("normalizer")) + _steps(spec.get("pre_tokenizer"))
+    """A tokenizer with byte-level BPE or SentencePiece. `own` are its tokens but for the added."""
+    model = spec["model"]
+    steps = _steps(spec.get("normalizer")) + _steps(spec.get("pre_tokenizer"))
     _require(model, origin, type=("BPE", "Unigram"), dropout=(0,), byte_fallback=(False,))
     _require(model, origin, continuing_subword_prefix=("",), end_of_word_suffix=("",))
     _require(model, origin, ignore_merges=(False,))
-    if "merges" in model:
-        merged = ["".join(m.split(" ") if isinstance(m, str) else m) for m in model["merges"]]
-        scores = {piece: -float(rank) for rank, piece in reversed(list(enumerate(merged)))}
-        scores |= {piece: 0.0 for piece in own if len(piece) == 1}
-    else:
-        scores = dict(model["vocab"])
-    scored = [(p, None if p in markers.names.values() else scores.get(p)) for p in own]
+    scored = _scored(model, own, markers)
     is_bpe = "merges" in model or model.get("type") == "BPE"
     kind = sentencepiece_model.BPE if is_bpe else sentencepiece_model.UNIGRAM
 
     names = [_name_of(step) for step in steps]
     if names == ["ByteLevel"] and is_bpe:
         _require(steps[0], origin, use_regex=(True,))
-        if missing := set(BYTE_LETTERS) - set(own):
+        missing = set(BYTE_LETTERS) - set(own)
+        if missing:
             raise unsupported(origin, "a vocabulary without the bytes", "".join(sorted(missing)))
         vocabulary: Vocabulary = ByteVocabulary(own, markers, added).checked(origin)
         proto = sentencepiece_model.build(scored, vocabulary.unk_id, kind, add_dummy_prefix=False)
@@ -221,7 +225,19 @@ def subwords(
     return Tokenizer(vocabulary, "Lowercase" in names, rules)
 
 
-def _name_of(step: Values) -> str:
+def _scored(model: JsonObject, own: list[str], markers: Markers) -> list[tuple[str, float | None]]:
+    """Each token with its score for SentencePiece. One that no text may give has None."""
+    if "merges" in model:  # The earlier a merge is listed, the higher the score of its result.
+        merged = ["".join(m.split(" ") if isinstance(m, str) else m) for m in model["merges"]]
+        scores = {piece: -float(rank) for rank, piece in reversed(list(enumerate(merged)))}
+        scores |= {piece: 0.0 for piece in own if len(piece) == 1}
+    else:
+        scores = dict(model["vocab"])
+    reserved = markers.names.values()
+    return [(piece, None if piece in reserved else scores.get(piece)) for piece in own]
+
+
+def _name_of(step: JsonObject) -> str:
     if step["type"] != "Replace":
         return step["type"]
     (pattern,) = step["pattern"].values()
@@ -229,12 +245,17 @@ def _name_of(step: Values) -> str:
 
 
 def _with_spaces(rules: SentencePieceRules, steps: list[str], origin: str) -> SentencePieceRules:
-    """transformers' steps treat spaces otherwise than SentencePiece, which drops the last."""
+    """Adds the rules by which transformers' steps treat spaces otherwise than SentencePiece.
+
+    Above all, SentencePiece drops a space at the end of a text, and transformers may keep it.
+    """
     model = sentencepiece.SentencePieceProcessor(model_proto=rules.model)
     unseen = [c for c in map(chr, range(0x10000)) if unicodedata.category(c)[0] == "Z"]
     unseen += [c for c in map(chr, range(0x10000)) if unicodedata.category(c) in ("Cc", "Cf")]
+    # What the model makes of each invisible character between two letters.
     become = {c: model.normalize(f"a{c}b")[2:-1] for c in [*unseen, WORD_START, "\ufffd"]}
-    spaces, dropped = ("".join(c for c in become if become[c] == to) for to in (WORD_START, ""))
+    spaces = "".join(c for c in become if become[c] == WORD_START)
+    dropped = "".join(c for c in become if become[c] == "")
     if "Quotes" in steps and FILLER not in dropped:
         raise unsupported(origin, "the normalizer, without SentencePiece's own,", steps)
     rules = dataclasses.replace(
@@ -248,5 +269,7 @@ def _with_spaces(rules: SentencePieceRules, steps: list[str], origin: str) -> Se
     trimmed = SPACES if "Strip" in steps else ""
     if "Precompiled Strip" in " ".join(steps):
         trimmed += spaces + dropped
-    last_space = f"[{literal(spaces)}]" + f"[{literal(dropped)}]*" * bool(dropped)
+    last_space = f"[{literal(spaces)}]"
+    if dropped:
+        last_space += f"[{literal(dropped)}]*"
     return dataclasses.replace(rules, trimmed=trimmed, last_space=last_space)

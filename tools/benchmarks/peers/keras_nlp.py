@@ -7,7 +7,7 @@ import keras_nlp
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints.keras_nlp.backbone import KINDS
+from bert_tf.checkpoints.keras_nlp.backbone import BACKBONES
 from bert_tf.runtime.devices import connect
 from bert_tf.runtime.options import DeviceOptions
 from tools.benchmarks.timing import Laps
@@ -20,7 +20,7 @@ def training(
 ) -> list[float]:
     """Its masked language model has no next-sentence head."""
     arrays = np.load(batches_file)
-    classes = KINDS[config.get("family", "bert")].classes
+    classes = BACKBONES[config.get("family", "bert")].classes
     with connect(DeviceOptions(use_tpu=use_tpu)).scope():
         backbone = getattr(keras_nlp.models, f"{classes}Backbone")(
             config["vocab_size"],
@@ -36,10 +36,8 @@ def training(
                 backbone, 2, preprocessor=None
             )
         else:
-            labels, inputs["mask_positions"] = (
-                arrays["masked_lm_ids"],
-                arrays["masked_lm_positions"],
-            )
+            labels = arrays["masked_lm_ids"]
+            inputs["mask_positions"] = arrays["masked_lm_positions"]
             model = keras_nlp.models.BertMaskedLM(backbone, preprocessor=None)
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(keras.optimizers.AdamW(2e-5), loss, metrics=None, jit_compile=xla or "auto")

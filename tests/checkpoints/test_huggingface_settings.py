@@ -153,7 +153,7 @@ def test_a_sentence_models_prompt_dense_layer_and_truncation(hub, tmp_path, capl
         ([], {"pooling_mode_max_tokens": True}, "", "mean_tokens and max_tokens"),
         ([], {"pooling_mode": "lasttoken"}, "", "lasttoken"),
         ([], {"include_prompt": False}, "old ", "include_prompt"),
-        ([], {}, "old", "changes the text's first piece"),
+        ([], {}, "old", "changes the text's first token"),
     ],
 )
 def test_a_sentence_model_that_we_do_not_compute_is_refused(hub, modules, pooling, prompt, message):
