@@ -4,7 +4,7 @@ from bert_tf.batching import records
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.readers.splits import labelled_rows
 from bert_tf.reports import page
-from bert_tf.reports.evaluation import ROW_SCORES, Evaluation
+from bert_tf.reports.evaluation import ROW_SCORES, RunScores
 from bert_tf.reports.facts import Outcome, gather
 from bert_tf.tasks import results
 from bert_tf.tasks.recorded import RecordedText
@@ -52,7 +52,7 @@ def write_results(job: Job, outcome: Outcome) -> None:
         _write_records(job)
     held_out = outcome.answered.get("dev") or outcome.crossed
     if held_out:
-        Evaluation.of(task, held_out.examples, held_out.answers).write(folder, outcome.step)
+        RunScores.of(task, held_out.examples, held_out.answers).write(folder, outcome.step)
     if options.trains or outcome.dev_scores:
         page.write(folder, gather(job, outcome, test_rows, test_scores))
 

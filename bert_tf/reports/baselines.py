@@ -14,14 +14,14 @@ MODEL = "This model"
 class Contender(NamedTuple):
     estimate: noise.Estimate
     scores: Mapping[str, float]
-    lead: noise.Difference  # The model's, over this one.
+    lead: noise.Difference  # How far the model is ahead of this one.
 
 
 class Standings(NamedTuple):
     measure: str
     rows: int
     contenders: Mapping[str, Contender]  # The model first.
-    learned_rows: int = 0  # Unless it is 0, the rows are not held out.
+    learned_rows: int = 0  # How many of the rows the model has learned. With 0, they are held out.
     knows_learned_rows: bool = True
 
     @property
@@ -40,9 +40,10 @@ class Standings(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """In plain words."""
+        """A sentence that says how the model compares with the best baseline."""
         name, rival = self.rival
-        own, other = (readable(one.estimate.mean) for one in (self.contenders[MODEL], rival))
+        own = readable(self.contenders[MODEL].estimate.mean)
+        other = readable(rival.estimate.mean)
         how, end = {
             "better": ("better than", "."),
             "worse": ("worse than", "."),
@@ -68,12 +69,12 @@ def rank(
 ) -> Standings | None:
     if not baselines:
         return None
-    own, contenders = scoring_of(task).row_scores(examples, answers), {}
+    scoring = scoring_of(task)
+    own = scoring.row_scores(examples, answers)
+    contenders = {}
     for name, found in {MODEL: answers, **baselines}.items():
-        rows, scores = (
-            scoring_of(task).row_scores(examples, found),
-            scoring_of(task).score(examples, found),
-        )
-        scores = {n: scores[n] for n in scoring_of(task).metrics if n != own.name}
+        rows = scoring.row_scores(examples, found)
+        all_scores = scoring.score(examples, found)
+        scores = {metric: all_scores[metric] for metric in scoring.metrics if metric != own.name}
         contenders[name] = Contender(noise.estimate(rows), scores, noise.difference(own, rows))
     return Standings(own.name, len(examples), contenders, learned_rows, knows_learned_rows)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,47 +16,75 @@ _TUNED_SCORES = "Dev scores: lines before the thresholds were tuned, stars after
 
 def charts(facts: Facts) -> Iterator[tuple[str, str]]:
     """A caption and a data URL for each."""
-    losses, scores = facts.history.losses, facts.history.scores
     if facts.review and facts.review.points is not None:
-        true, found = facts.review.points[:: 1 + len(facts.review.points) // _MOST_POINTS].T
-        axes = _axes("true")
-        axes.plot(true, found, ".", alpha=0.5, label="a row")
-        axes.plot(*[[true.min(), true.max()]] * 2, "--", color="grey", label="no error")
-        axes.set(ylabel="predicted", position=(0.24, 0.17, 0.7, 0.8))
-        axes.locator_params("x", integer=False, nbins=4)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(lambda v, _: f"{v:,.0f}" if abs(v) >= 1e4 else f"{v:g}")
-        yield "Predicted against true", _as_url(axes)
-    if losses:
-        axes = _axes("step")
-        axes.plot(list(losses), list(losses.values()), label="train", linewidth=1)
-        if scores:
-            dev = [values.get("eval_loss", values["loss"]) for values in scores.values()]
-            axes.plot(list(scores), dev, "o-", label="dev", markersize=4)
-        _mark_step(axes, facts)
-        yield "Loss", _as_url(axes)
-    if names := [name for name in next(iter(scores.values()), ()) if not name.endswith("loss")]:
-        axes = _axes("step")
+        yield "Predicted against true", _predictions(facts.review.points)
+    if facts.history.losses:
+        yield "Loss", _losses(facts)
+    first_scores = next(iter(facts.history.scores.values()), ())
+    names = [name for name in first_scores if not name.endswith("loss")]
+    if names:
         # Thresholds are tuned after training, so the history has only the scores without them.
         tuned = facts.dev.scores if facts.dev and facts.settings.get("thresholds") else {}
-        for name in names:
-            label = name.removeprefix("eval_")
-            values = [values.get(name, np.nan) for values in scores.values()]
-            (line,) = axes.plot(list(scores), values, "o-", label=label, markersize=4)
-            if label in tuned:
-                axes.plot([facts.step], [tuned[label]], "*", color=line.get_color(), markersize=12)
-        _mark_step(axes, facts)
-        yield _TUNED_SCORES if tuned else "Dev scores", _as_url(axes)
+        yield _TUNED_SCORES if tuned else "Dev scores", _dev_scores(facts, names, tuned)
     if facts.sizes:
-        axes = _axes("word pieces")
-        top = max(int(np.percentile(sizes.lengths, 99.5)) for sizes in facts.sizes.values())
-        edges = np.arange(0, top + top // 40 + 2, top // 40 + 1)
-        for split, sizes in facts.sizes.items():
-            counts = np.histogram(np.minimum(sizes.lengths, top), edges)[0]
-            axes.stairs(counts / len(sizes.lengths), edges, label=split)
-        if facts.max_input_length and facts.max_input_length <= top:
-            axes.axvline(facts.max_input_length, color="grey", linestyle="--", label="cut")
-        yield "Share of the texts by length", _as_url(axes)
+        yield "Share of the texts by length", _lengths(facts)
+
+
+def _predictions(points: np.ndarray) -> str:
+    stride = 1 + len(points) // _MOST_POINTS
+    true, found = points[::stride].T
+    diagonal = [true.min(), true.max()]
+    axes = _axes("true")
+    axes.plot(true, found, ".", alpha=0.5, label="a row")
+    axes.plot(diagonal, diagonal, "--", color="grey", label="no error")
+    axes.set(ylabel="predicted", position=(0.24, 0.17, 0.7, 0.8))
+    axes.locator_params("x", integer=False, nbins=4)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(_tick_label)
+    return _as_url(axes)
+
+
+def _tick_label(value: float, _position: int) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:g}"
+
+
+def _losses(facts: Facts) -> str:
+    losses = facts.history.losses
+    scores = facts.history.scores
+    axes = _axes("step")
+    axes.plot(list(losses), list(losses.values()), label="train", linewidth=1)
+    if scores:
+        dev = [values.get("eval_loss", values["loss"]) for values in scores.values()]
+        axes.plot(list(scores), dev, "o-", label="dev", markersize=4)
+    _mark_step(axes, facts)
+    return _as_url(axes)
+
+
+def _dev_scores(facts: Facts, names: Sequence[str], tuned: Mapping[str, float]) -> str:
+    scores = facts.history.scores
+    axes = _axes("step")
+    for name in names:
+        label = name.removeprefix("eval_")
+        curve = [values.get(name, np.nan) for values in scores.values()]
+        (line,) = axes.plot(list(scores), curve, "o-", label=label, markersize=4)
+        if label in tuned:
+            axes.plot([facts.step], [tuned[label]], "*", color=line.get_color(), markersize=12)
+    _mark_step(axes, facts)
+    return _as_url(axes)
+
+
+def _lengths(facts: Facts) -> str:
+    """A histogram of about 40 bins. The few longest texts are counted in the last."""
+    top = max(int(np.percentile(sizes.lengths, 99.5)) for sizes in facts.sizes.values())
+    bin_width = top // 40 + 1
+    edges = np.arange(0, top + bin_width + 1, bin_width)
+    axes = _axes("tokens")
+    for split, sizes in facts.sizes.items():
+        counts = np.histogram(np.minimum(sizes.lengths, top), edges)[0]
+        axes.stairs(counts / len(sizes.lengths), edges, label=split)
+    if facts.max_input_length and facts.max_input_length <= top:
+        axes.axvline(facts.max_input_length, color="grey", linestyle="--", label="cut")
+    return _as_url(axes)
 
 
 def _mark_step(axes: Any, facts: Facts) -> None:

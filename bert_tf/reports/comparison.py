@@ -18,28 +18,36 @@ from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import with_stored_columns
 from bert_tf.reports import noise
-from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.evaluation import RunScores
 from bert_tf.runtime.devices import connect
 from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.table import has_scores, reading_of, resolve_trained, trained_for
+from bert_tf.tasks.task import Task
 from bert_tf.training import held_out
 
 _TIMED_TEXT = "The parcel was due on Monday, but it has still not come, and nobody can tell me why."
-_BATCH_SIZE, _TIMINGS = 32, 5
+_BATCH_SIZE = 32
+_TIMINGS = 5
 
 
 class Entry(NamedTuple):
     name: str
-    evaluation: Evaluation | None
+    evaluation: RunScores | None
     costs: Mapping[str, str]
     settings: Mapping[str, Any]
 
 
 def examine_all(names: Sequence[str], files: FileOptions, table: TableOptions) -> list[Entry]:
-    """On the rows of `files.dev_file` that none has learned, or else as each last scored itself."""
+    """Scores each model on the rows of `files.dev_file` that none of them has learned.
+
+    Without that file, each keeps the scores of its last evaluation.
+    """
     connect()
     models = [open_weights(ModelOptions(init_checkpoint=name)) for name in names]
-    return [_examine(*one, models, files, table) for one in zip(names, models, strict=True)]
+    return [
+        _examine(name, weights, models, files, table)
+        for name, weights in zip(names, models, strict=True)
+    ]
 
 
 def _examine(
@@ -53,32 +61,51 @@ def _examine(
     task = resolve_trained(trained_for(weights, {}), weights, {})
     if not has_scores(task):
         raise UserError(f"{name} gives vectors, which have no score. Name trained runs.")
-    model, settings = build_predictor(weights, task, devices), task.record().settings
+    model = build_predictor(weights, task, devices)
     if files.dev_file:
-        rows = with_stored_columns(
-            lambda t: reading_of(task).read("dev", files, t, settings), table, model.columns
-        )["dev"]
-        task.check_pairs(rows[0].file, rows[0].pair is not None)
-        learned = LearnedRows()
-        for other in models:
-            learned |= learned_by(other, task, {"dev": rows})
-        rows = held_out.unlearned(rows, task, learned)
-        evaluation: Evaluation | None = Evaluation.of(task, rows, model.answer(rows, _BATCH_SIZE))
+        evaluation: RunScores | None = _evaluate(model, models, files, table)
     else:
-        evaluation = Evaluation.read(name, weights.step)
+        evaluation = RunScores.read(name, weights.step)
+    return Entry(name, evaluation, _costs(model), _settings(task, weights))
 
+
+def _evaluate(
+    model: Predictor, models: Sequence[SavedWeights], files: FileOptions, table: TableOptions
+) -> RunScores:
+    task = model.task
+    settings = task.record().settings
+    rows = with_stored_columns(
+        lambda columns: reading_of(task).read("dev", files, columns, settings), table, model.columns
+    )["dev"]
+    task.check_pairs(rows[0].file, rows[0].pair is not None)
+    learned = LearnedRows()
+    for other in models:
+        learned |= learned_by(other, task, {"dev": rows})
+    rows = held_out.unlearned(rows, task, learned)
+    return RunScores.of(task, rows, model.answer(rows, _BATCH_SIZE))
+
+
+def _costs(model: Predictor) -> dict[str, str]:
     size = sum(weight.numpy().nbytes for weight in model.model.named_weights().values())
-    costs = {
+    return {
         "MB of weights": f"{size / 1e6:,.1f}",
         "ms for one sentence": f"{1000 * _seconds(model, 1):,.1f}",
         "sentences a second": f"{_BATCH_SIZE / _seconds(model, _BATCH_SIZE):,.0f}",
     }
-    settings = {"task": task.name, **settings, **weights.config.to_dict(), "step": weights.step}
-    if run := weights.metadata.run:
+
+
+def _settings(task: Task, weights: SavedWeights) -> dict[str, Any]:
+    settings = {
+        "task": task.name,
+        **task.record().settings,
+        **weights.config.to_dict(),
+        "step": weights.step,
+    }
+    run = weights.metadata.run
+    if run:
         settings |= {"initial weights": run.initial_weights, "training data": run.data}
-        unrecorded = {"training flags": "not recorded"}
-        settings |= unrecorded if run.options is None else run.options
-    return Entry(name, evaluation, costs, settings)
+        settings |= {"training flags": "not recorded"} if run.options is None else run.options
+    return settings
 
 
 def _seconds(model: Predictor, count: int) -> float:
@@ -89,7 +116,7 @@ def _seconds(model: Predictor, count: int) -> float:
         model.answer(examples, count)
         return time.perf_counter() - start
 
-    once()  # It traces.
+    once()  # The first call traces the network, so it is not timed.
     return statistics.median(once() for _ in range(_TIMINGS))
 
 
@@ -109,7 +136,7 @@ def describe(entries: Sequence[Entry]) -> str:
     return "\n".join([tabulate.tabulate(table, header, disable_numparse=True), "", *verdicts])
 
 
-def _scores(evaluation: Evaluation | None) -> dict[str, str]:
+def _scores(evaluation: RunScores | None) -> dict[str, str]:
     if not evaluation:
         return {}
     _, scores, rows = evaluation
@@ -118,17 +145,20 @@ def _scores(evaluation: Evaluation | None) -> dict[str, str]:
 
 
 def _verdict(entry: Entry, first: Entry, tests: int) -> str:
-    """Several tests give luck several chances, so each must be clearer (Bonferroni)."""
-    own, other = entry.evaluation, first.evaluation
+    """Each of the `tests` gives luck a chance, so their number multiplies the p-value."""
+    own = entry.evaluation
+    other = first.evaluation
     if not (own and other) or (own.data, own.rows.name) != (other.data, other.rows.name):
         return (
             f"{entry.name} and {first.name} were not scored alike on the same rows, so they "
             "cannot be compared. Give --dev_file."
         )
     found = noise.difference(own.rows, other.rows)
-    found = found._replace(p_value=min(1, found.p_value * tests))
+    found = found._replace(p_value=min(1, found.p_value * tests))  # Bonferroni's correction.
     change = own.rows.values.mean() - other.rows.values.mean()
-    verdict = found.verdict + " by more than noise" * (found.verdict != "within noise")
+    verdict = found.verdict
+    if verdict != "within noise":
+        verdict += " by more than noise"
     return (
         f"{entry.name} against {first.name}: {own.rows.name} {change:+.3f}, which is {verdict} "
         f"(p = {found.p_value:.2g})."

@@ -17,11 +17,11 @@ from bert_tf.tasks.review import readable, share
 from bert_tf.tuning import auto
 
 _MOST_FINDINGS = 3
-_SHARED = 0.02  # Of the dev rows, in train. A few common texts repeat in any data.
-_CUT = 0.1
-_FITS = 0.85  # A score on the training rows from which they count as learned.
-_GAP = 0.2  # Between that score and dev's. With a wider one, more training is no remedy.
-_RATIO = 5  # Of the largest class to a rare one.
+_SHARED = 0.02  # This share of dev may also be in train: a few common texts repeat in any data.
+_CUT = 0.1  # This share of the texts may be cut.
+_FITS = 0.85  # From this score on, the training rows count as learned.
+_GAP = 0.2  # If that score is further ahead of dev's than this, more training is no remedy.
+_RATIO = 5  # A class is rare if the largest has this many times its rows.
 _BALANCING = {"class_weights", "resample"}
 _MULTILINGUAL = default_models.FOR_WORDS[""].on_cpu
 _OF_THE_MODEL = (  # Flags that suit only the model that they were chosen for.
@@ -35,7 +35,7 @@ class Finding(NamedTuple):
     title: str
     evidence: str
     remedy: str
-    changes: Mapping[str, Any] = {}  # To the command's flags. None takes one away.
+    changes: Mapping[str, Any] = {}  # New values for the command's flags. None takes a flag away.
 
 
 class Diagnosis(NamedTuple):
@@ -50,16 +50,22 @@ Result = Finding | bool | None
 def diagnose(facts: Facts) -> Diagnosis:
     if not facts.config:  # The checks are for fine-tuning.
         return Diagnosis([], [], [])
-    checks = _CHECKS.items()
     has_classes = "label_type" in facts.settings and facts.settings["label_type"] != "regression"
-    results = {s: check(facts) for s, check in checks if has_classes or check not in _OF_CLASSES}
-    findings = [found for found in results.values() if isinstance(found, Finding)]
-    # Of a model that has not learned, the later findings would only say so again.
-    if causes := [results[s] for s in _ROOT_CAUSES if isinstance(results[s], Finding)]:
-        del findings[findings.index(causes[0]) + 1 :]  # type: ignore[arg-type]
+    results = {
+        subject: check(facts)
+        for subject, check in _CHECKS.items()
+        if has_classes or check not in _OF_CLASSES
+    }
+    findings = []
+    for subject, result in results.items():
+        if isinstance(result, Finding):
+            findings.append(result)
+            if subject in _ROOT_CAUSES:
+                break  # The model has not learned, and the later findings would only repeat that.
     if facts.training and not facts.review:
         findings.append(_nothing_held_out(facts))
-    passed, unchecked = ([s for s in results if results[s] is value] for value in (True, None))
+    passed = [subject for subject, result in results.items() if result is True]
+    unchecked = [subject for subject, result in results.items() if result is None]
     return Diagnosis(findings[:_MOST_FINDINGS], passed, unchecked)
 
 
@@ -80,7 +86,8 @@ def _shared_rows(facts: Facts) -> Result:
     count = facts.learned_dev_rows
     if count is None:
         return None
-    if count <= _SHARED * (total := facts.counts["dev"]):
+    total = facts.counts["dev"]
+    if count <= _SHARED * total:
         return facts.knows_learned_rows or None
     title = "Dev rows are also in train"
     evidence = (
@@ -90,7 +97,8 @@ def _shared_rows(facts: Facts) -> Result:
     if facts.training and not facts.training.can_hold_out:
         return Finding(title, evidence, _NEW_ROWS)
     changes: dict[str, Any] = {"dev_file": None, "predict_file": None, "dev_fraction": 0.1}
-    if "predict_file" in (flags := facts.command.flags):
+    flags = facts.command.flags
+    if "predict_file" in flags:
         changes["do_predict"] = None
     if not facts.training:
         changes = {}
@@ -104,21 +112,23 @@ def _shared_rows(facts: Facts) -> Result:
     )
 
 
-def _unknown_pieces(facts: Facts) -> Result:
+def _unknown_tokens(facts: Facts) -> Result:
     split = max(facts.sizes, key=lambda name: facts.sizes[name].unknown_rate)
-    if (rate := facts.sizes[split].unknown_rate) <= HIGH_UNK_RATE:
+    unknown = facts.sizes[split].unknown_rate
+    if unknown <= HIGH_UNK_RATE:
         return True
     remedy = "Check that the texts under Mistakes are legible, and give --encoding if they are not."
     changes = {}
     if _MULTILINGUAL not in facts.command.flags.get("init_checkpoint", ""):
         remedy += " If they are, start from a model that knows their language."
         changes = _other_model(facts, _MULTILINGUAL)
-    evidence = f"{rate:.0%} of the word pieces in {split} are [UNK], which the model cannot read."
-    return Finding("Many unknown word pieces", evidence, remedy, changes)
+    evidence = f"{unknown:.0%} of the tokens in {split} are [UNK], which the model cannot read."
+    return Finding("Many unknown tokens", evidence, remedy, changes)
 
 
 def _one_answer(facts: Facts) -> Result:
-    if not (review := facts.review) or review.only_answer is None:
+    review = facts.review
+    if not review or review.only_answer is None:
         return None
     if not review.only_answer:
         return True
@@ -127,10 +137,13 @@ def _one_answer(facts: Facts) -> Result:
 
 
 def _underfitting(facts: Facts) -> Result:
-    if not (facts.training and facts.dev and (sample := facts.training.sample)):
+    sample = facts.training.sample if facts.training else None
+    if not (sample and facts.dev):
         return None
-    metric = "micro_f1" if "micro_f1" in sample.scores else facts.metric  # It may lack some labels.
-    own, dev = sample.scores[metric], facts.dev.scores[metric]
+    # The sample may lack some labels, which would lower its macro F1.
+    metric = "micro_f1" if "micro_f1" in sample.scores else facts.metric
+    own = sample.scores[metric]
+    dev = facts.dev.scores[metric]
     has_peaked = facts.step < 0.7 * max(facts.history.scores, default=0)
     if own >= _FITS or own - dev > _GAP or has_peaked or _fall(facts):
         return True
@@ -142,10 +155,11 @@ def _underfitting(facts: Facts) -> Result:
 
 
 def _to_learn(facts: Facts) -> tuple[str, dict[str, Any]]:
-    """The likeliest reason why a model has not learned, judged against the auto recipe."""
+    """The remedy and the flags for a model that has not learned, judged by the auto recipe."""
     if not (facts.training and facts.config):
         return "Check that these rows are like those that the model was trained on.", {}
-    rate, epochs = facts.training.learning_rate, facts.training.epochs
+    rate = facts.training.learning_rate
+    epochs = facts.training.epochs
     usual_rate = auto.learning_rate(facts.config)
     usual_epochs = auto.num_epochs(facts.counts["train"], facts.config)
     changes: dict[str, Any] = {"adam_bias_correction": True}
@@ -185,7 +199,8 @@ def _is_skewed(facts: Facts) -> bool:
 
 def _fall(facts: Facts) -> tuple[int, float, float] | None:
     """The best step, its dev score and the kept step's, if that is lower by more than luck."""
-    curve = {step: s[f"eval_{facts.metric}"] for step, s in facts.history.scores.items()}
+    scores = facts.history.scores
+    curve = {step: values[f"eval_{facts.metric}"] for step, values in scores.items()}
     if facts.step not in curve or "dev" not in facts.sizes:
         return None
     best = max(curve, key=curve.__getitem__)
@@ -194,14 +209,15 @@ def _fall(facts: Facts) -> tuple[int, float, float] | None:
 
 
 def _luck(rows: int) -> float:
-    """By about this much, a share of so many rows may be off."""
+    """About how far a score between 0 and 1 may be off by chance, on so many rows."""
     return max(0.01, 0.75 / math.sqrt(rows))
 
 
 def _overfitting(facts: Facts) -> Result:
     if not facts.training or len(facts.history.scores) < 2:
         return None
-    if not (fall := _fall(facts)):
+    fall = _fall(facts)
+    if not fall:
         return True
     best, top, last = fall
     evidence = f"The dev {facts.metric} was {top:.3f} at step {best:,}, and fell to {last:.3f} by "
@@ -215,29 +231,43 @@ def _overfitting(facts: Facts) -> Result:
 
 
 def _cut_texts(facts: Facts) -> Result:
-    limit, sizes = facts.max_input_length, facts.sizes.get("train") or facts.sizes["dev"]
-    if not (limit and facts.config) or (cut := sizes.share_over(limit)) <= _CUT:
+    limit = facts.max_input_length
+    sizes = facts.sizes.get("train") or facts.sizes["dev"]
+    if not (limit and facts.config):
         return True
-    wanted = int(np.percentile(sizes.lengths, 95)) + facts.settings["max_seq_length"] - limit
-    wanted, most = math.ceil(wanted / 16) * 16, facts.config.max_position_embeddings
-    changes: dict[str, Any] = {"max_seq_length": min(wanted, most)}
-    remedy = f"Read up to {min(wanted, most)} word pieces. Training will take longer."
+    cut = sizes.share_over(limit)
+    if cut <= _CUT:
+        return True
+    length = facts.settings["max_seq_length"]
+    wanted = int(np.percentile(sizes.lengths, 95)) + length - limit  # With the markers.
+    wanted = math.ceil(wanted / 16) * 16
+    most = facts.config.max_position_embeddings
+    changes: dict[str, Any]
     if wanted > most and "truncation" in facts.settings:
         changes = {"truncation": "sliding"}
         remedy = "Read each text whole, in windows. Training will take longer."
-    elif facts.settings["max_seq_length"] == most:
-        changes, remedy = {}, "Split the texts, or start from a model that reads longer ones."
-    evidence = f"{cut:.0%} of the texts are longer than {limit} word pieces, and the model never "
-    return Finding("Much text is cut", f"{evidence}sees the rest of them.", remedy, changes)
+    elif length == most:
+        changes = {}
+        remedy = "Split the texts, or start from a model that reads longer ones."
+    else:
+        changes = {"max_seq_length": min(wanted, most)}
+        remedy = f"Read up to {min(wanted, most)} tokens. Training will take longer."
+    evidence = (
+        f"{cut:.0%} of the texts are longer than {limit} tokens, and the model never sees the rest "
+        "of them."
+    )
+    return Finding("Much text is cut", evidence, remedy, changes)
 
 
 def _rare_classes(facts: Facts) -> Result:
-    if not (facts.review and facts.training and (counts := facts.training.class_counts)):
+    counts = facts.training.class_counts if facts.training else None
+    if not (facts.review and counts):
         return None
     common = max(counts, key=counts.__getitem__)
     rare = [name for name, count in counts.items() if 0 < count * _RATIO <= counts[common]]
     _, recalls, _, rows = np.reshape([facts.review.classes[name] for name in rare], (-1, 4)).T
-    hits, total = round(recalls @ rows), int(rows.sum())
+    hits = round(recalls @ rows)
+    total = int(rows.sum())
     if rare and total < 5:
         return None
     if hits >= total / 2:
@@ -250,9 +280,11 @@ def _rare_classes(facts: Facts) -> Result:
         f"{max(counts[name] for name in rare):,} of each rare class. Of {named}, the model finds "
         f"only {share(hits, total, 'scored rows')}."
     )
-    remedy, changes = "Label more rows of the rare classes.", dict[str, Any]()
+    remedy = "Label more rows of the rare classes."
+    changes: dict[str, Any] = {}
     if facts.settings.get("label_type") == "multi" and not facts.settings["thresholds"]:
-        remedy, changes = "Give each label a threshold of its own.", {"tune_thresholds": True}
+        remedy = "Give each label a threshold of its own."
+        changes = {"tune_thresholds": True}
     elif not facts.command.flags.keys() & _BALANCING:
         remedy = "Repeat their rows in training. Judge by macro F1, not by accuracy."
         changes = {"resample": "over"}
@@ -260,9 +292,11 @@ def _rare_classes(facts: Facts) -> Result:
 
 
 def _simpler_methods(facts: Facts) -> Result:
-    if not (standings := facts.standings):
+    standings = facts.standings
+    if not standings:
         return None
-    lead, flags = standings.rival[1].lead, facts.command.flags
+    lead = standings.rival[1].lead
+    flags = facts.command.flags
     if lead.verdict == "better":
         return True
     defaults = {name for models in default_models.FOR_TEXTS.values() for name in models}
@@ -270,7 +304,8 @@ def _simpler_methods(facts: Facts) -> Result:
         changes = {} if facts.crossed or "teacher" in flags else {"folds": 5}
         remedy = "Label more rows." if facts.crossed else "Judge on all the rows, in five folds."
         return Finding("BERT may not have helped", standings.verdict, remedy, changes)
-    remedy, changes = "Use the simple method, or label more rows.", {}
+    remedy = "Use the simple method, or label more rows."
+    changes = {}
     if flags.get("init_checkpoint") not in defaults and "teacher" not in flags:
         remedy = "Let the auto recipe choose a model for these texts, or use the simple method."
         changes = _other_model(facts, None)
@@ -292,7 +327,7 @@ def _overconfidence(facts: Facts) -> Result:
 
 
 def _other_model(facts: Facts, name: str | None) -> dict[str, Any]:
-    """With no name, the recipe's own choice."""
+    """The flags that start from another model. With no name, the auto recipe chooses it."""
     if not (facts.training and facts.training.has_texts):
         return {}
     return dict.fromkeys(_OF_THE_MODEL) | {"recipe": "auto", "init_checkpoint": name}
@@ -300,7 +335,7 @@ def _other_model(facts: Facts, name: str | None) -> dict[str, Any]:
 
 _CHECKS: dict[str, Callable[[Facts], Result]] = {  # The gravest first.
     "dev rows that are also in train": _shared_rows,
-    "unknown word pieces": _unknown_pieces,
+    "unknown tokens": _unknown_tokens,
     "cut texts": _cut_texts,
     "one answer for all rows": _one_answer,
     "underfitting": _underfitting,

@@ -17,7 +17,7 @@ from bert_tf.tasks.task import Arrays, Examples, Task
 ROW_SCORES = "row_scores.json"
 
 
-class Evaluation(NamedTuple):
+class RunScores(NamedTuple):
     data: str  # The rows' fingerprint.
     scores: Mapping[str, float]
     rows: RowScores

@@ -22,7 +22,7 @@ from bert_tf.training.job import Job
 from bert_tf.training.run import is_inside
 from bert_tf.tuning.folds import CrossValidation
 
-_SAMPLE = 300  # Of the training rows, to be scored.
+_SAMPLE = 300  # This many of the training rows are scored.
 
 
 class Scored(NamedTuple):
@@ -39,14 +39,14 @@ class Outcome(NamedTuple):
 
     model: Evaluator
     step: int
-    answered: Mapping[str, Answered]  # Of "dev" and "test", if they were run.
+    answered: Mapping[str, Answered]  # Under "dev" and "test", if they were run.
     dev_scores: dict[str, float]
     initial_scores: dict[str, float]  # On dev, of the model that the run started from.
     sample: Scored | None
     crossed: CrossValidation | None
 
 
-class Training(NamedTuple):
+class TrainingFacts(NamedTuple):
     """How the model was fine-tuned, which is what advice starts from."""
 
     learning_rate: float
@@ -62,21 +62,21 @@ class Training(NamedTuple):
 class Facts:
     command: CommandLine
     history: History  # Empty for an evaluation alone.
-    step: int  # Of the model that is scored.
+    step: int  # The step of the model that is scored.
     dev: Scored | None = None
     test: Scored | None = None
     summary: str = ""
     evaluated: str | None = None  # For an evaluation alone, a name for its rows.
-    # The rest is of fine-tuning.
+    # Only fine-tuning has the rest.
     config: BertConfig | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The task's.
     metric: str = ""  # The task's main one.
     unit: str = "rows"
-    counts: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Of each split.
+    counts: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Rows by split.
     sizes: Mapping[str, Sizes] = dataclasses.field(default_factory=dict)
     max_input_length: int | None = None
     review: Review | None = None
-    training: Training | None = None
+    training: TrainingFacts | None = None
     learned_dev_rows: int | None = None  # Unless it is 0, the dev rows are not held out.
     knows_learned_rows: bool = True
     is_tuned_on_dev: bool = False
@@ -87,7 +87,8 @@ class Facts:
 
 def score_sample(job: Job, model: Evaluator) -> Scored | None:
     """These scores show whether the model has learned its own rows."""
-    task, train = model.task, job.splits["train"]
+    task = model.task
+    train = job.splits["train"]
     if scoring_of(task).answers_untrained:  # A search among fewer rows is easier.
         return None
     rows = baseline.sample(train.examples, _SAMPLE)
@@ -99,8 +100,10 @@ def score_sample(job: Job, model: Evaluator) -> Scored | None:
 def gather(
     job: Job, outcome: Outcome, test_rows: Sequence[int], test_scores: Mapping[str, float]
 ) -> Facts:
-    """Of a fine-tuning command. `test_scores` are those of the test rows of these numbers."""
-    options, run, splits = job.options, job.run, job.splits
+    """The facts of a fine-tuning command. `test_rows` numbers the rows behind `test_scores`."""
+    options = job.options
+    run = job.run
+    splits = job.splits
     task = outcome.model.task
     scoring = scoring_of(task)
     command = options.command
@@ -108,7 +111,8 @@ def gather(
         command = CommandLine(note="The folder does not record the flags that it was trained with.")
 
     dev = outcome.answered.get("dev")
-    history, evaluated = run.history, None
+    history = run.history
+    evaluated = None
     if outcome.initial_scores:  # Only for the report: no checkpoint has this step.
         history = dataclasses.replace(history, scores={0: outcome.initial_scores} | history.scores)
     if dev and not (options.trains and is_of_training(history, outcome.step, outcome.dev_scores)):
@@ -157,10 +161,12 @@ def _knows_learned_rows(job: Job) -> bool:
 
 
 def _standings(job: Job, outcome: Outcome, learned_in_dev: int) -> baselines.Standings | None:
-    task, crossed = outcome.model.task, outcome.crossed
+    task = outcome.model.task
+    crossed = outcome.crossed
     if crossed:
         return baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
-    dev, train = outcome.answered.get("dev"), job.splits.get("train")
+    dev = outcome.answered.get("dev")
+    train = job.splits.get("train")
     if not (dev and train):
         return None
     rivals = scoring_of(task).baselines(train.examples, dev.examples)
@@ -168,10 +174,10 @@ def _standings(job: Job, outcome: Outcome, learned_in_dev: int) -> baselines.Sta
     return baselines.rank(task, dev.examples, dev.answers, rivals, learned_in_dev, is_known)
 
 
-def _training(job: Job, command: CommandLine, sample: Scored | None) -> Training:
+def _training(job: Job, command: CommandLine, sample: Scored | None) -> TrainingFacts:
     train = job.splits["train"]
     was_learned = job.run.learned_at_start.among(train.examples, job.task.what_is_learned)
-    return Training(
+    return TrainingFacts(
         learning_rate=job.options.training.train.learning_rate,
         epochs=job.options.training.epochs.num_train_epochs,
         class_counts=scoring_of(job.task).class_counts(train.windows),
@@ -190,7 +196,7 @@ def is_of_training(history: History, step: int, scores: Mapping[str, float]) -> 
 
 
 def name_of(file: str, digest: str) -> str:
-    """Files with the same name and other rows get different ones."""
+    """A name for an evaluation's report. Files of one name but other rows get different ones."""
     stem = os.path.basename(file).partition(".")[0]
     return f"{''.join(c for c in stem if c.isalnum() or c in '-_')[:40]}-{digest[:6]}"
 
@@ -204,7 +210,7 @@ def _source(examples: Examples) -> str:
 def _scored(
     role: str, task: Task, examples: Examples, scores: Mapping[str, float], learned: int = 0
 ) -> Scored:
-    named = {name.removeprefix("eval_"): v for name, v in scores.items() if name != "loss"}
+    named = {name.removeprefix("eval_"): value for name, value in scores.items() if name != "loss"}
     size = f"{len(examples):,} {scoring_of(task).unit}"
     if learned:
         size += f" ({learned:,} also in training)"

@@ -47,8 +47,11 @@ def difference(first: RowScores, second: RowScores) -> Difference:
     """On the same rows: McNemar's exact test if each is won or lost whole, else a paired t-test."""
     from scipy import stats
 
-    gains = (first.values - second.values) * (-1 if first.is_error else 1)
-    if not (changed := gains[gains != 0]).size:
+    gains = first.values - second.values
+    if first.is_error:
+        gains = -gains
+    changed = gains[gains != 0]
+    if not changed.size:
         return Difference(0, 1)
     if np.ptp(np.abs(changed)) == 0:
         test = stats.binomtest(int(np.sum(changed > 0)), len(changed))

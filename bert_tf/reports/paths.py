@@ -22,7 +22,7 @@ def shown(path: str) -> str:
 
 
 def shown_list(paths: str) -> str:
-    """Of the comma-separated globs that some flags take."""
+    """As `shown`, for the comma-separated globs that some flags take."""
     parts = [paths] if os.path.exists(paths) else paths.split(",")
     return ",".join(shown(part.strip()) for part in parts)
 

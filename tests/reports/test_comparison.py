@@ -7,7 +7,7 @@ import pytest
 from bert_tf.commands import main
 from bert_tf.outputs import Folder
 from bert_tf.reports.comparison import Entry, describe
-from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.evaluation import RunScores
 from bert_tf.tasks.review import RowScores
 from tests.support import ROOT, run, scores_in
 
@@ -16,7 +16,7 @@ RELEASED = ROOT / "tests/data/release_1"
 
 def entry(name, right, data="dev", **settings):
     rows = RowScores("accuracy", (np.arange(20) < right).astype(float))
-    return Entry(name, Evaluation(data, {}, rows), {}, {"pooling": "cls", **settings})
+    return Entry(name, RunScores(data, {}, rows), {}, {"pooling": "cls", **settings})
 
 
 def test_only_what_differs_is_shown_and_each_run_is_tested_against_the_first():
@@ -32,8 +32,8 @@ def test_only_what_differs_is_shown_and_each_run_is_tested_against_the_first():
 
 def test_scores_of_an_earlier_step_are_not_used(tmp_path):
     entry("a", 3).evaluation.write(Folder(str(tmp_path)), 7)
-    assert Evaluation.read(str(tmp_path), 7).rows.values.sum() == 3
-    assert Evaluation.read(str(tmp_path), 8) is None
+    assert RunScores.read(str(tmp_path), 7).rows.values.sum() == 3
+    assert RunScores.read(str(tmp_path), 8) is None
 
 
 @pytest.mark.slow

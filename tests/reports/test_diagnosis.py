@@ -13,7 +13,7 @@ from bert_tf.model.config import BertConfig
 from bert_tf.reports import noise
 from bert_tf.reports.baselines import MODEL, Contender, Standings
 from bert_tf.reports.diagnosis import diagnose
-from bert_tf.reports.facts import Facts, Scored, Training
+from bert_tf.reports.facts import Facts, Scored, TrainingFacts
 from bert_tf.reports.page import next_command
 from bert_tf.tasks.encoding import Sizes
 from bert_tf.tasks.review import Review, RowScores, readable
@@ -61,14 +61,14 @@ SOUND = Facts(
     review=Review(
         [], {"a": [1, 1, 1, 380], "b": [1, 0.8, 1, 20]}, only_answer="", confidence=(0.93, 0.9)
     ),
-    training=Training(3e-5, 3, {"a": 4800, "b": 200}, scored(0.97)),
+    training=TrainingFacts(3e-5, 3, {"a": 4800, "b": 200}, scored(0.97)),
     standings=beside(300),
 )
 UNFIT = {"sample": scored(0.6), "dev": scored(0.58), "history": curve(0.5, 0.55, 0.58)}
 PRICES = {"only_answer": "about 9", "points": np.array([[1e5, 9], [3e5, 9]]), "class_counts": {}}
 FAULTS = {
     "shared": ({"learned_dev_rows": 40}, "Dev rows are also in train", {"dev_fraction": 0.1}),
-    "unknown": ({"sizes": sizes(unknown=0.3)}, "Many unknown word pieces", {"recipe": "auto"}),
+    "unknown": ({"sizes": sizes(unknown=0.3)}, "Many unknown tokens", {"recipe": "auto"}),
     "cut": ({"sizes": sizes(100)}, "Much text is cut", {"max_seq_length": "112"}),
     "long": ({"sizes": sizes(900)}, "Much text is cut", {"truncation": "sliding"}),
     "skewed": ({"only_answer": "a"}, "The model always gives one answer", {"resample": "over"}),
