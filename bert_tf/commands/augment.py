@@ -11,18 +11,20 @@ from bert_tf.readers.options import TableOptions
 from bert_tf.training.recipes.options import AugmentOptions
 
 GROUPS = (AugmentOptions, TableOptions, ModelOptions)
+IDLE_FLAGS = dict.fromkeys(("keep_columns", "number_columns", "offsets"), "is not for augment")
 
 
 def run(flags: Flags) -> None:
-    if flags[AugmentOptions].replace_by_model and not flags[ModelOptions].init_checkpoint:
-        raise UserError("--replace_by_model needs --init_checkpoint, such as a release's name.")
-
     options = flags[AugmentOptions]
+    if options.replace_by_model and not flags[ModelOptions].init_checkpoint:
+        raise UserError("--replace_by_model needs --init_checkpoint, such as a release's name.")
     if not options.replace_by_model:
         refuse_typed(flags, names_in([ModelOptions]), "is for --replace_by_model")
     if not (options.replace_by_model or options.synonyms_file):
         refuse_typed(flags, ["copies", "replace_share", "seed"], "is for swapping words")
-    refuse_typed(flags, ["keep_columns", "number_columns", "offsets"], "is not for augment")
+    for name, reason in IDLE_FLAGS.items():
+        refuse_typed(flags, [name], reason)
+
     from bert_tf.training.recipes.augmented_file import augment
 
     augment(options, flags[TableOptions], flags[ModelOptions])

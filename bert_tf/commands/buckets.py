@@ -19,8 +19,10 @@ _PATH = re.compile(r"\b(?!https?:|grpc:|file:)[a-z][a-z0-9]*://[^\s'\"),;]+")
 
 
 def explained(error: Exception) -> str | None:
-    """None if the error is not a bucket's. It goes by name, so as not to import TensorFlow."""
-    cause, path = _CAUSES.get(type(error).__name__), _PATH.search(str(error))
+    """None if the error is not a bucket's. It goes by class name, to avoid loading TensorFlow."""
+    cause = _CAUSES.get(type(error).__name__)
+    path = _PATH.search(str(error))
     if not cause or not (path or "HTTP request" in str(error)):
         return None
-    return f"{path[0].rstrip('.:') if path else 'A bucket'}: {cause}"
+    where = path[0].rstrip(".:") if path else "A bucket"
+    return f"{where}: {cause}"

@@ -24,13 +24,15 @@ class CompareOptions(Options):
 
 
 GROUPS = (CompareOptions, TableOptions)
+IDLE_FLAGS = {"keep_columns": "is for predict"}
 
 
 def run(flags: Flags) -> None:
     names = flags[CompareOptions].runs or []
     if len(names) < 2:
         raise UserError("Name two or more run folders: bert-tf compare run other.")
-    refuse_typed(flags, ["keep_columns"], "is for predict")
+    for name, reason in IDLE_FLAGS.items():
+        refuse_typed(flags, [name], reason)
     if not flags[CompareOptions].dev_file:
         refuse_typed(flags, names_in([TableOptions]), "is for reading --dev_file")
     for name in names:

@@ -22,7 +22,8 @@ class _Handler(logging.Handler):
 def set_up() -> None:
     """Call before TensorFlow loads. Setting TF_CPP_MIN_LOG_LEVEL=0 brings its messages back."""
     logger = logging.getLogger("absl")
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers = [_Handler()]
+    logger.propagate = False
     absl_logging.set_verbosity(absl_logging.INFO)
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")

@@ -30,7 +30,7 @@ from bert_tf.training.recipes.options import (
     DistillationOptions,
     RateOptions,
     RecipeOptions,
-    RegularOptions,
+    RegularizationOptions,
     RepeatOptions,
     StoppingOptions,
 )
@@ -65,7 +65,13 @@ class Command(NamedTuple):
 
 def groups(*own: type[Options]) -> tuple[type[Options], ...]:
     """A command's own groups come right after the model."""
-    recipes = RateOptions, RegularOptions, StoppingOptions, RepeatOptions, DistillationOptions
+    recipes = (
+        RateOptions,
+        RegularizationOptions,
+        StoppingOptions,
+        RepeatOptions,
+        DistillationOptions,
+    )
     training = RecipeChoice, TrainOptions, EpochOptions, *recipes
     return RunOptions, PredictOptions, ModelOptions, *own, *training, ExportOptions, DeviceOptions
 
@@ -181,7 +187,7 @@ def build_options(
     for split in to_read:
         splits.require_split(split, files)
 
-    regular = flags[RegularOptions]
+    regular = flags[RegularizationOptions]
     if trains and regular.head_dropout is not None:
         task = {**task, "head_dropout": regular.head_dropout}
     return FineTuneOptions(

@@ -24,7 +24,7 @@ from bert_tf.training.options import EpochOptions, FineTuneOptions, RunOptions, 
 from bert_tf.training.recipes.options import (
     NegativeOptions,
     RateOptions,
-    RegularOptions,
+    RegularizationOptions,
     StoppingOptions,
 )
 
@@ -65,7 +65,7 @@ class EmbedderOptions(Options):
 
 GROUPS = (
     *(RunOptions, ModelOptions, FileOptions, TableOptions, EmbedderOptions, NegativeOptions),
-    *(TrainOptions, EpochOptions, RateOptions, RegularOptions, StoppingOptions),
+    *(TrainOptions, EpochOptions, RateOptions, RegularizationOptions, StoppingOptions),
     *(ExportOptions, DeviceOptions),
 )
 _UNREAD = ("number_columns", "keep_columns", "offsets", "head_dropout")

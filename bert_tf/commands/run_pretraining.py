@@ -29,7 +29,8 @@ GROUPS = (
 
 
 def run(flags: Flags) -> None:
-    steps, records = flags[RunOptions], flags[RecordOptions]
+    steps = flags[RunOptions]
+    records = flags[RecordOptions]
     if not (steps.do_train or steps.do_eval):
         raise UserError("There is nothing to do. Give --do_train or --do_eval.")
     if not steps.output_dir:

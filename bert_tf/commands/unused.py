@@ -10,7 +10,8 @@ _LAYOUT = "text_column", "pair_column", "label_column", "header", "column_separa
 
 def refuse_typed(flags: Flags, names: Iterable[str], reason: str) -> None:
     """`reason` follows the flag's name, and says why it would do nothing."""
-    if typed := flags.typed.keys() & names:
+    typed = flags.typed.keys() & names
+    if typed:
         raise UserError(f"--{min(typed)} {reason}. Drop it.")
 
 

@@ -1,7 +1,8 @@
 """Finds the rows that a model has learned.
 
-A run of Google's code, or of format version 1 or 2, has no keys of them. They are looked for in its
-records and by the fingerprint of its data, for which its way to split off dev is kept here.
+A run of Google's BERT code, or of format version 1 or 2, stores no keys of its rows. There they are
+looked for in its training records, and by the fingerprint of its data. That fingerprint is of the
+rows that were left after dev was split off, so those versions' way to split is kept here.
 """
 
 import contextlib
@@ -70,15 +71,18 @@ def _traced(
 ) -> LearnedRows:
     """Those of the `examples` that the model's training records, or its fingerprint, show."""
     data = weights.metadata.run.data if weights.metadata.run else None
-    train, dev = (os.path.join(weights.folder or "", f"{n}.tf_record") for n in ("train", "eval"))
+    train = os.path.join(weights.folder or "", "train.tf_record")
+    dev = os.path.join(weights.folder or "", "eval.tf_record")
     has_records = weights.folder and weights.tokenizer and storage.exists(train)
-    for rows in examples.values() if data else ():
-        if digest_of(rows) == data:
-            return LearnedRows(keys_of(rows, texts_of))
-        for fraction in {dev_fraction, *(() if has_records else _usual_fractions(len(rows)))}:
-            split = split_behind(data, rows, fraction)
-            if split:
-                return LearnedRows(keys_of(split[0], texts_of), keys_of(split[1], texts_of))
+    if data:
+        for rows in examples.values():
+            if digest_of(rows) == data:
+                return LearnedRows(keys_of(rows, texts_of))
+            guesses = () if has_records else _usual_fractions(len(rows))
+            for fraction in {dev_fraction, *guesses}:
+                split = split_behind(data, rows, fraction)
+                if split:
+                    return LearnedRows(keys_of(split[0], texts_of), keys_of(split[1], texts_of))
     if not has_records:
         return LearnedRows(is_complete=not data)
 
@@ -97,7 +101,7 @@ def _traced(
 
 
 def _spelled(path: str, weights: SavedWeights, texts_of: TextsOf) -> LearnedRows:
-    """For later runs, which may be given rows that this one was not.
+    """The keys of the texts that the records spell, for later runs that are given other rows.
 
     Keys ignore case and spacing, so a record gives that of its row unless the row was cut, or lost
     accents or characters.
@@ -109,7 +113,10 @@ def _spelled(path: str, weights: SavedWeights, texts_of: TextsOf) -> LearnedRows
 
 
 def _usual_fractions(rows: int) -> tuple[float, ...]:
-    """The runs do not record theirs. The last is what their auto recipe chose for a large file."""
+    """Likely values of --dev_fraction, which those runs do not record.
+
+    The last is what their auto recipe chose for a large file.
+    """
     return 0.1, 0.2, float(f"{min(0.1, 5000 / max(rows, 1)):.0e}")
 
 
@@ -136,7 +143,9 @@ def split_behind(
 
     A run must keep it, to resume or to be scored again. Version 1 parted equal texts.
     """
-    for keep_together in (True, False) if data and fraction else ():
+    if not (data and fraction):
+        return None
+    for keep_together in (True, False):
         train, dev = _by_position(examples, fraction, keep_together)
         if dev and digest_of(train) == data:
             return train, dev

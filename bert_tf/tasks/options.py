@@ -13,7 +13,7 @@ class LabelOptions(Options):
 
     max_seq_length: str | int | None = option(
         None,
-        "The most word pieces in a window, or 'auto' for the 95th percentile of the training "
+        "The most tokens in a window, or 'auto' for the 95th percentile of the training "
         "texts. 128 for a new model.",
         minimum=5,
     )
@@ -24,7 +24,8 @@ class LabelOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        if isinstance(length := self.max_seq_length, str):
+        length = self.max_seq_length
+        if isinstance(length, str):
             if not length.isdecimal() and length.lower() != "auto":
                 raise UserError(f"--max_seq_length={length} must be a whole number, or auto.")
             parsed = int(length) if length.isdecimal() else "auto"

@@ -33,23 +33,22 @@ def write_scores(folder: Folder, scores: Mapping[str, float], step: int) -> None
 def write_test_scores(
     folder: Folder, scoring: Scoring, test: Answered, rows: Sequence[int]
 ) -> dict[str, float]:
-    """Of the `rows` of these numbers. The answers are already written, so a fault is a warning."""
+    """Scores the test rows of these numbers. The answers are written, so a fault only warns."""
     folder.remove(TEST_SCORES)  # Those of an earlier test file would mislead.
-    if rows:
-        wanted = set(rows)
-        examples = [example for number, example in enumerate(test.examples) if number in wanted]
-        answers = test.answers
-        if len(rows) < len(test.examples):
-            answers = {name: values[rows] for name, values in answers.items()}
-        try:
-            scores = scoring.score(examples, answers)
-            write_lines(
-                folder, TEST_SCORES, {f"test_{name}": value for name, value in scores.items()}
-            )
-            return scores
-        except UserError as error:
-            logging.warning("The test rows are answered, but not scored. %s", error)
-    return {}
+    if not rows:
+        return {}
+    wanted = set(rows)
+    examples = [example for number, example in enumerate(test.examples) if number in wanted]
+    answers = test.answers
+    if len(rows) < len(test.examples):
+        answers = {name: values[rows] for name, values in answers.items()}
+    try:
+        scores = scoring.score(examples, answers)
+        write_lines(folder, TEST_SCORES, {f"test_{name}": value for name, value in scores.items()})
+    except UserError as error:
+        logging.warning("The test rows are answered, but not scored. %s", error)
+        return {}
+    return scores
 
 
 def write_lines(folder: Folder, name: str, scores: Mapping[str, float], **counts: int) -> None:
@@ -68,10 +67,14 @@ def write_suspects(folder: Folder, review: Review) -> None:
     """The rows whose labels are most likely wrong come first."""
     has_pairs = any(mistake.example.pair is not None for mistake in review.mistakes)
     header: list[Any] = ["line", "label", "suggested", review.measure, "text", "text_pair"]
-    rows: list[list[Any]] = [
-        [e.line or e.file, label, suggested, np.float32(value), e.text, e.pair]
-        for e, label, suggested, value, _ in sorted(review.mistakes, key=lambda m: -m.confidence)
-    ]
+    rows: list[list[Any]] = []
+    for mistake in sorted(review.mistakes, key=lambda mistake: -mistake.confidence):
+        example = mistake.example
+        where = example.line or example.file
+        confidence = np.float32(mistake.confidence)
+        rows.append(
+            [where, mistake.expected, mistake.found, confidence, example.text, example.pair]
+        )
     width = len(header) if has_pairs else len(header) - 1
     folder.write_text(SUSPECTS, as_tsv(row[:width] for row in (header, *rows)))
     logging.info("Wrote %s: check the labels of its first rows.", folder.path_of(SUSPECTS))
@@ -82,16 +85,15 @@ def answer_table(task: Task, examples: Examples, answers: Arrays) -> list[list[A
     names, rows = task.table(answers)
     if "explanation_json" in answers:
         explained = zip(rows, answers["explanation_json"], strict=True)
-        names, rows = [*names, "explanation"], [[*row, _as_words(v)] for row, v in explained]
-    texts = 2 if examples[0].pair is not None else 1
-    names = [*names, *("text", "text_pair")[:texts]]
-    return [
-        [*names, *kept_names(examples[0], names)],
-        *(
-            [*row, *(e.text, e.pair)[:texts], *(cell for _, cell in e.kept)]
-            for row, e in zip(rows, examples, strict=True)
-        ),
-    ]
+        rows = [[*row, _as_words(explanation)] for row, explanation in explained]
+        names = [*names, "explanation"]
+    has_pairs = examples[0].pair is not None
+    names = [*names, "text", "text_pair"] if has_pairs else [*names, "text"]
+    table: list[list[Any]] = [[*names, *kept_names(examples[0], names)]]
+    for row, example in zip(rows, examples, strict=True):
+        texts = [example.text, example.pair] if has_pairs else [example.text]
+        table.append([*row, *texts, *(cell for _, cell in example.kept)])
+    return table
 
 
 def _as_words(explanation: str) -> str:
@@ -104,7 +106,8 @@ def _as_words(explanation: str) -> str:
 
 def kept_names(example: Example, taken: Iterable[str]) -> list[str]:
     """A kept column whose name the answers use too, such as label, becomes input_label."""
-    names, used = [], {name.lower() for name in taken}
+    names = []
+    used = {name.lower() for name in taken}
     for name, _ in example.kept:
         while name.lower() in used:
             name = f"input_{name}"
@@ -127,7 +130,7 @@ def as_text(text: str) -> str:
 
 
 def as_numbers(value: Any) -> str:
-    """A number or a vector that we computed. It is no one's text, so it needs no guard."""
+    """A number or a vector that we computed. Unlike a user's text, it cannot hold a formula."""
     return ",".join(map(str, value)) if isinstance(value, np.ndarray) else str(value)
 
 

@@ -31,7 +31,8 @@ def nearest(
 
     `barred` marks, for some of the queries, the vectors that they may not get.
     """
-    found, size = np.full((len(queries), count), -1), max(1, _CELLS // max(1, len(vectors)))
+    found = np.full((len(queries), count), -1)
+    size = max(1, _CELLS // max(1, len(vectors)))
     for start in range(0, len(queries), size):
         block = slice(start, start + size)
         cosines = queries[block] @ vectors.T
@@ -48,6 +49,10 @@ def ranking_scores(is_right: np.ndarray, counts: np.ndarray) -> dict[str, float]
     discounts = 1 / np.log2(np.arange(DEPTH) + 2)
     ideal = np.cumsum(discounts)[np.minimum(counts, DEPTH) - 1]
     is_found = is_right.any(axis=1)
-    values = is_right[:, 0], is_found, is_found / (is_right.argmax(axis=1) + 1)
-    means = map(np.mean, (*values, is_right @ discounts / ideal))
-    return dict(zip(METRICS, map(float, means), strict=True))
+    by_query = {
+        "recall_at_1": is_right[:, 0],
+        "recall_at_10": is_found,
+        "mrr_at_10": is_found / (is_right.argmax(axis=1) + 1),
+        "ndcg_at_10": is_right @ discounts / ideal,
+    }
+    return {name: float(np.mean(by_query[name])) for name in METRICS}

@@ -31,7 +31,7 @@ class Review(NamedTuple):
     confusion: Confusion | None = None
     measure: str = "probability"  # What a mistake's confidence is.
     summary: str = ""  # How good the answers are, in plain words.
-    unit: str = "rows"  # Of a class's support.
+    unit: str = "rows"  # What a class's support counts.
     # What every row got, though their labels differ. Empty if the answers vary; None if unknown.
     only_answer: str | None = None
     confidence: tuple[float, float] | None = None  # Its mean, and the share of right answers.
@@ -41,7 +41,7 @@ class Review(NamedTuple):
 class RowScores(NamedTuple):
     """A score for each example, by which two models can be compared row by row."""
 
-    name: str  # Of their mean.
+    name: str  # What their mean is called.
     values: np.ndarray
     is_error: bool = False  # Whether lower is better.
 
@@ -53,7 +53,8 @@ def readable(value: float, group: str = ",") -> str:
         return f"{value:{group}.0f}"
     if size < 0.01:
         return np.format_float_positional(value, 3, fractional=False, trim="-")
-    return f"{value:.{1 if size >= 100 else 3}f}"
+    decimals = 1 if size >= 100 else 3
+    return f"{value:.{decimals}f}"
 
 
 def share(count: float, total: int, unit: str) -> str:
@@ -90,7 +91,7 @@ def by_class(true: Any, predicted: Any, names: Sequence[str]) -> dict[str, Seque
 
 
 def confusion(true: Sequence[str], predicted: Sequence[str], counted: str = "rows") -> Confusion:
-    """Of the classes that occur most often."""
+    """The confusion matrix of the classes that occur most often."""
     from sklearn import metrics
 
     names, counts = np.unique([*true, *predicted], return_counts=True)

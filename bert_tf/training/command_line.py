@@ -18,8 +18,10 @@ class CommandLine(NamedTuple):
 
     def changed(self, flags: Mapping[str, Any]) -> Self:
         """A value of None takes its flag away. Flags that the command lacks are left out."""
-        merged = {**self.flags, **{name: v for name, v in flags.items() if name in self.takes}}
-        return self._replace(flags={name: v for name, v in merged.items() if v is not None})
+        known = {name: value for name, value in flags.items() if name in self.takes}
+        merged = {**self.flags, **known}
+        kept = {name: value for name, value in merged.items() if value is not None}
+        return self._replace(flags=kept)
 
 
 def as_flags(flags: Mapping[str, Any]) -> str:

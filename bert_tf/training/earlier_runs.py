@@ -1,4 +1,4 @@
-"""Tells the files of a run that has no receipts: of Google's code, or of format version 1 or 2."""
+"""Recognises a run's files where it left no receipts: Google's BERT code, or an earlier bert-tf."""
 
 import contextlib
 import os
@@ -15,7 +15,8 @@ _RECORDS = ("train.tf_record", "eval.tf_record", "predict.tf_record")
 _RUN_FILES = re.compile(
     r"model\.ckpt-\d+\.(index|data-00000-of-00001)|checkpoint|bookmarks|fold-\d+-of-\d+"
     r"|(bert_tf|bert_config|history|trials|row_scores|tokenizer|tokenizer_config)\.json"
-    r"|vocab\.txt|(spiece|spm|sentencepiece\.bpe|tokenizer)\.model|report(-.*-[0-9a-f]{6})?\.html|(train|eval|predict)\.tf_record"
+    r"|vocab\.txt|(spiece|spm|sentencepiece\.bpe|tokenizer)\.model"
+    r"|report(-.*-[0-9a-f]{6})?\.html|(train|eval|predict)\.tf_record"
     r"|(eval_results|test_scores|fold_results)\.txt"
 )
 _RESULTS = (

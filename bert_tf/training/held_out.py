@@ -29,7 +29,8 @@ def with_dev(
         )
     if not fraction or "train" not in examples:
         return dict(examples)
-    rows, record = examples["train"], weights.metadata.run
+    rows = examples["train"]
+    record = weights.metadata.run
     split = split_behind(record.data, rows, fraction) if record else None
     train, dev = split or hold_out(rows, fraction, task, learned)
     return {**examples, "train": train, "dev": dev}
@@ -47,7 +48,8 @@ def hold_out(
     keys = keys_of(examples, task.what_is_learned)
     is_real = np.array([not example.is_made for example in examples])
     different = np.unique(keys[is_real])
-    if not 0 < (size := round(len(different) * fraction)) < len(different):
+    size = round(len(different) * fraction)
+    if not 0 < size < len(different):
         rows = "rows" if len(different) == len(examples) else "different texts"
         raise UserError(
             f"--dev_fraction={fraction} of {len(different)} {rows} leaves {size} for dev. "
@@ -59,6 +61,7 @@ def hold_out(
             f"The model has learned every row of {examples[0].file}, so --dev_fraction cannot hold "
             "any out. Give new rows in --dev_file, or start from a model that has not seen these."
         )
+    # If the usual choice leaves dev empty, the first single row that train can spare is taken.
     choices = itertools.chain([_for_dev(new, fraction, learned)], new[:, None])
     possible = (_without_last_rows(choice, examples, keys, task) for choice in choices)
     held = next(filter(len, possible), None)
@@ -89,7 +92,7 @@ def most_rows(keys: np.ndarray, fraction: float, learned: LearnedRows) -> int | 
 
 
 def _for_dev(keys: np.ndarray, fraction: float, learned: LearnedRows) -> np.ndarray:
-    """Keys are spread evenly, so the lowest are that fraction. An earlier run's dev rows stay."""
+    """The keys to hold out: an earlier run's, and the lowest, since keys are spread evenly."""
     return keys[(keys < fraction * KEYS) | np.isin(keys, learned.held)]
 
 
@@ -101,7 +104,9 @@ def _without_last_rows(
     highest: dict[str, int] = {}
     marked = zip(examples, keys.tolist(), np.isin(keys, held), strict=True)
     for example, key, is_held in marked:
-        for name in () if example.is_made else task.classes_of(example):
+        if example.is_made:
+            continue
+        for name in task.classes_of(example):
             if is_held:
                 highest[name] = max(key, highest.get(name, 0))
             else:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from typing import Self
+from typing import Any, Self
 
 from bert_tf import storage
 from bert_tf.outputs import Folder
@@ -13,15 +13,20 @@ HISTORY = "history.json"
 
 @dataclasses.dataclass
 class History:
-    losses: dict[int, float] = dataclasses.field(default_factory=dict)  # Means, up to each step.
+    # The mean loss since the entry before, by step.
+    losses: dict[int, float] = dataclasses.field(default_factory=dict)
     scores: dict[int, dict[str, float]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: str, until: float = float("inf")) -> Self:
         path = os.path.join(folder, HISTORY)
         stored = storage.read_json(path) if storage.exists(path) else {}
-        by_step = (stored.get(name, {}).items() for name in ("losses", "scores"))
-        return cls(*({int(s): v for s, v in items if int(s) <= until} for items in by_step))
+
+        def by_step(name: str) -> dict[int, Any]:
+            entries = stored.get(name, {}).items()
+            return {int(step): value for step, value in entries if int(step) <= until}
+
+        return cls(by_step("losses"), by_step("scores"))
 
     def write(self, folder: Folder) -> None:
         text = json.dumps({"format_version": 1, **dataclasses.asdict(self)})

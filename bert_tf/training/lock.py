@@ -22,7 +22,8 @@ def claim(output_dir: str) -> Iterator[Callable[[], None]]:
     no locks, and a killed run cannot clear a mark. So there the newest run takes over at its first
     check, once it is sure to train, and the older one stops at its next.
     """
-    path, owner = os.path.join(output_dir, _LOCK), uuid.uuid4().hex
+    path = os.path.join(output_dir, _LOCK)
+    owner = uuid.uuid4().hex
     busy = UserError(f"Another run is using {output_dir}. Wait for it, or change --output_dir.")
     has_checked = False
 

@@ -8,13 +8,14 @@ from bert_tf.tasks.scoring import CALIBRATED
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """A setting that one side lacks has its default there."""
-    both = {
-        key: (stored.get(key, "unset"), wanted.get(key, "unset")) for key in {**stored, **wanted}
-    }
-    return [
-        f"{key}: {old!s:.200}, not {new!s:.200}" for key, (old, new) in both.items() if old != new
-    ]
+    """A phrase for each setting that differs. One that a side lacks has its default there."""
+    found = []
+    for key in {**stored, **wanted}:
+        old = stored.get(key, "unset")
+        new = wanted.get(key, "unset")
+        if old != new:
+            found.append(f"{key}: {old!s:.200}, not {new!s:.200}")
+    return found
 
 
 def run_differences(stored: Metadata, wanted: Metadata) -> list[str]:
@@ -25,19 +26,30 @@ def run_differences(stored: Metadata, wanted: Metadata) -> list[str]:
         ignored = dict.fromkeys(CALIBRATED)
         if "score_range" not in stored.task.settings:  # Format versions 1 and 2 did not store it.
             ignored["score_range"] = None
-        found += differences(*({**t.settings, **ignored} for t in (stored.task, wanted.task)))
+        found += differences(
+            {**stored.task.settings, **ignored}, {**wanted.task.settings, **ignored}
+        )
     if stored.run and wanted.run:
-        runs = [{"data": r.data, "best_metric": r.best_metric} for r in (stored.run, wanted.run)]
-        found += differences(*runs)
-        if (old := stored.run.options) is not None and (new := wanted.run.options):
-            found += differences(old, new | _extended(old, new))
+        found += differences(
+            {"data": stored.run.data, "best_metric": stored.run.best_metric},
+            {"data": wanted.run.data, "best_metric": wanted.run.best_metric},
+        )
+        old = stored.run.options
+        new = wanted.run.options
+        if old is not None and new:
+            found += differences(old, new | _excused(old, new))
     return found
 
 
-def _extended(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-    """As in the original, a run may get more steps; and with them other records, such as longer
-    ones in smaller batches."""
+def _excused(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """The old values of the options that may change when a run is extended.
+
+    As in Google's BERT code, a run may get more steps. With them it may get other records, such as
+    longer ones in smaller batches.
+    """
     if new["steps"] <= old.get("steps", 0):
         return {}
-    free = ["steps"] + ["records", "train_batch_size"] * (old.get("records") != new.get("records"))
+    free = ["steps"]
+    if old.get("records") != new.get("records"):
+        free += ["records", "train_batch_size"]
     return {key: old.get(key, "unset") for key in free}

@@ -35,16 +35,19 @@ Evaluate = Callable[[], loop.Scores]
 @dataclasses.dataclass
 class Run:
     files: RunFolder
-    weights: SavedWeights  # To start from: the folder's newest, if it has any.
+    weights: SavedWeights  # The weights to start from: the folder's newest, if it has any.
     resumes: bool
     metadata: Metadata  # As the folder holds it now.
     history: History
-    step: int  # That the folder has reached.
+    step: int  # The step that the folder has reached.
     overwrites: bool = False
     watch: Callable[[History], None] | None = None  # Called after each evaluation.
-    initial: SavedWeights | None = None  # Of step 0. A resumed run has them only if they are named.
-    learned: LearnedRows | None = None  # By the end of the run. By default, as at its start.
-    learned_at_start: LearnedRows = dataclasses.field(default_factory=LearnedRows)  # By `initial`.
+    # The weights of step 0. A resumed run has them only if --init_checkpoint names them.
+    initial: SavedWeights | None = None
+    # The rows that the model will have learned at the end. By default, those of `weights`.
+    learned: LearnedRows | None = None
+    # The rows that `initial` had learned.
+    learned_at_start: LearnedRows = dataclasses.field(default_factory=LearnedRows)
     is_own_start: bool = False  # Whether --init_checkpoint names the run that is resumed.
     scratch: Sequence[str] = ()  # Folders that the data pipeline fills as the run goes.
 
@@ -176,7 +179,9 @@ class Run:
     def _train(
         self, trainer: Trainer, record: RunRecord, evaluate: Evaluate | None, stopping: Stopping
     ) -> None:
-        devices, history, saved = trainer.devices, self.history, {self.step}
+        devices = trainer.devices
+        history = self.history
+        saved = {self.step}
         if not devices.agree_on(self.step):
             raise UserError(
                 f"The workers see different steps in {self.folder}. Put it on shared storage."

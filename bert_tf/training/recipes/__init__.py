@@ -1,1 +1,1 @@
-"""Ways to train better. Each is a function that the loop knows only by its shape."""
+"""Ways to train better. Each gives the trainer a function, so the trainer knows none by name."""

@@ -15,18 +15,21 @@ from bert_tf.text.characters import is_ideograph
 from bert_tf.text.tokenizer import Token
 from bert_tf.text.windows import join, stack
 
-_CANDIDATES, _BATCH_SIZE = 5, 32
+_CANDIDATES = 5
+_BATCH_SIZE = 32
 T = TypeVar("T")
-Swap = tuple[int, int, str]
+Swap = tuple[int, int, str]  # Where a word starts and ends, and what replaces it.
 
 
 class Synonyms:
-    """Whole words and phrases in any case; Chinese ones anywhere, the longest first."""
+    """Swaps whole words and phrases in any case, and Chinese ones anywhere, the longest first."""
 
     def __init__(
         self, others: Mapping[str, Sequence[str]], share: float, rng: random.Random
     ) -> None:
-        self.others, self.share, self.rng = others, share, rng
+        self.others = others
+        self.share = share
+        self.rng = rng
         words = sorted(others, key=len, reverse=True)
         spaced = "|".join(re.escape(word) for word in words if not is_ideograph(word[0])) or "(?!)"
         chinese = "|".join(re.escape(word) for word in words if is_ideograph(word[0])) or "(?!)"
@@ -45,10 +48,12 @@ class Synonyms:
 
 
 class ByModel:
-    """Masks words of one piece, and draws from the model's best other whole words."""
+    """Masks words of one token, and draws from the model's best other whole words."""
 
     def __init__(self, cloze: Cloze, share: float, rng: random.Random) -> None:
-        self.cloze, self.share, self.rng = cloze, share, rng
+        self.cloze = cloze
+        self.share = share
+        self.rng = rng
         self.vocabulary = cloze.tokenizer.vocabulary
         self.mask_id = cloze.mask_id
         texts = map(self.vocabulary.text_of, range(len(self.vocabulary)))
@@ -104,15 +109,19 @@ def translated(command: str, texts: Sequence[str]) -> list[str]:
         check=False,
     )
     back = [" ".join(line.split()) for line in result.stdout.removesuffix("\n").split("\n")]
-    if len(back) != (sent := given.count("\n")) or result.returncode:
-        fault = f"gave {len(back)} lines for {sent}"
-        fault = f"failed ({result.stderr.strip()[-300:]})" if result.returncode else fault
+    sent = given.count("\n")
+    if result.returncode or len(back) != sent:
+        if result.returncode:
+            fault = f"failed ({result.stderr.strip()[-300:]})"
+        else:
+            fault = f"gave {len(back)} lines for {sent}"
         raise UserError(
             f"--translate_command {fault}. It must read a text on each line of its standard "
             "input, and write one line for each."
         )
     answers = iter(back)
-    return [next(answers) or line if line else line for line in lines]
+    # An empty text was not sent, and a text whose translation is empty stays as it was.
+    return [line and (next(answers) or line) for line in lines]
 
 
 def _some(candidates: Sequence[T], wanted: float, rng: random.Random) -> list[T]:

@@ -31,7 +31,8 @@ Way = Callable[[Sequence[str]], list[str]]
 
 def augment(options: AugmentOptions, table: TableOptions, model: ModelOptions) -> None:
     examples = list(read_examples(options.train_file, table, labelled=True))
-    if made := next((example for example in examples if example.is_made), None):
+    made = next((example for example in examples if example.is_made), None)
+    if made:
         raise UserError(f"{made.where}: this row was made by augment. Give the original file.")
     is_json = options.output_file.lower().endswith(".jsonl")
     if not is_json and not all(isinstance(example.label, str) for example in examples):
@@ -60,7 +61,9 @@ def augment(options: AugmentOptions, table: TableOptions, model: ModelOptions) -
 
 
 def _ways(options: AugmentOptions, model: ModelOptions) -> list[tuple[str, Way]]:
-    rng, share, ways = random.Random(options.seed), options.replace_share, list[tuple[str, Way]]()
+    rng = random.Random(options.seed)
+    share = options.replace_share
+    ways: list[tuple[str, Way]] = []
     if options.synonyms_file:
         synonyms = read_synonyms(options.synonyms_file)
         ways.append(("synonyms", augmentation.Synonyms(synonyms, share, rng)))
@@ -92,5 +95,6 @@ def _as_text(rows: list[dict[str, Any]], name: str) -> str:
     )
     writer.writeheader()
     # A space keeps a spreadsheet from taking a cell for a formula, and the model does not see it.
-    writer.writerows({n: re.sub("^(?=[-=+@])", " ", v) for n, v in row.items()} for row in rows)
+    for row in rows:
+        writer.writerow({name: re.sub("^(?=[-=+@])", " ", cell) for name, cell in row.items()})
     return text.getvalue()

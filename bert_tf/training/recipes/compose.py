@@ -33,13 +33,16 @@ from bert_tf.training.trainer import Losses, Recipes
 
 
 class TrainingData:
-    """The windows that a model learns from. Making it checks the options, and does nothing slow."""
+    """The windows that a model learns from. Making this checks the options, and runs no model."""
 
     _teacher: tuple[SavedWeights, Task] | None = None
 
     def __init__(self, job: Job) -> None:
-        task, tokenizer, options = job.task, job.tokenizer, job.options.recipes
-        student, teacher = job.run.weights, job.start.teacher
+        task = job.task
+        tokenizer = job.tokenizer
+        options = job.options.recipes
+        student = job.run.weights
+        teacher = job.start.teacher
         examples, windows, _ = job.splits["train"]
         self.sources: dict[str, str | None] = {}  # Fingerprints of what else the model learns from.
         if teacher:
@@ -67,7 +70,8 @@ class TrainingData:
             extra["example"] += len(examples)
             windows = distillation.with_unlabelled(windows, extra)
             examples = spooled(itertools.chain(examples, more))
-        self._examples, self._windows = examples, windows
+        self._examples = examples
+        self._windows = windows
 
     def __len__(self) -> int:
         return count(self._windows)
@@ -93,7 +97,8 @@ def compose(
     seed: int,
 ) -> Recipes:
     """Call it in the devices' scope, since some recipes make weights."""
-    config, regular = model.encoder.config, options.regular
+    config = model.encoder.config
+    regularization = options.regularization
     losses: Losses = learning.losses
     if options.imbalance.focal_gamma:
         losses = imbalance.focal(losses, options.imbalance.focal_gamma)
@@ -112,20 +117,20 @@ def compose(
         recipes = recipes._replace(losses=losses, reads=reads, reads_layers=True)
     rank = options.rates.lora_rank
     if rank:
-        low = lora.LowRankUpdates(model.encoder, rank, options.rates.freeze_layers or 0, seed)
-        frozen |= low.frozen
-        recipes = recipes._replace(frozen=frozen, added=low.factors, after_update=low.merge)
+        updates = lora.LowRankUpdates(model.encoder, rank, options.rates.freeze_layers or 0, seed)
+        frozen |= updates.frozen
+        recipes = recipes._replace(frozen=frozen, added=updates.factors, after_update=updates.merge)
     if options.rates.non_default():
         factor = functools.partial(
             rates.rate_factor, layers=layers, steps=schedule.steps, options=options.rates
         )
         recipes = recipes._replace(rate_factor=factor)
-    if regular.adversarial:
+    if regularization.adversarial:
         gradients = functools.partial(
             adversarial.with_adversary,
             size=config.word_size,
-            epsilon=regular.epsilon(config.word_size),
-            steps=regular.adversarial_steps if regular.adversarial == "pgd" else 1,
+            epsilon=regularization.epsilon(config.word_size),
+            steps=regularization.adversarial_steps if regularization.adversarial == "pgd" else 1,
         )
         recipes = recipes._replace(gradients=gradients)
     return recipes

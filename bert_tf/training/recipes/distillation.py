@@ -32,17 +32,17 @@ def keep_layers(weights: SavedWeights, layers: Sequence[int]) -> SavedWeights:
     names = without_slots(weights.tensors)
     tensors = {name: weights.tensors[name] for name in names if "/layer_" not in name}
     for new, old in enumerate(layers):
-        block = (name for name in names if f"/layer_{old}/" in name)
-        tensors |= {
-            n.replace(f"/layer_{old}/", f"/layer_{new}/"): weights.tensors[n] for n in block
-        }
+        for name in names:
+            if f"/layer_{old}/" in name:
+                tensors[name.replace(f"/layer_{old}/", f"/layer_{new}/")] = weights.tensors[name]
     return dataclasses.replace(weights, tensors=tensors)
 
 
 def labels_of(teacher: SavedWeights | None) -> dict[str, Any]:
     """A student has its teacher's labels, unless flags say otherwise."""
     stored = teacher.metadata.task.settings if teacher and teacher.metadata.task else {}
-    return {n: stored[n] for n in ("labels", "label_type", "label_separator") if stored.get(n)}
+    keys = ("labels", "label_type", "label_separator")
+    return {key: stored[key] for key in keys if stored.get(key)}
 
 
 def with_teacher(windows: Features, soft_targets: np.ndarray) -> Features:

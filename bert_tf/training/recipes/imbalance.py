@@ -10,18 +10,20 @@ from bert_tf.training.trainer import Losses
 
 
 def balanced(windows: Features) -> Features:
-    """Every class weighs the same in all. With several labels, so do each one's yes and no."""
+    """Gives every class the same total weight. With several labels, each one's yes and no."""
     from sklearn.utils.class_weight import compute_sample_weight
 
     labels = windows["label_ids"]
-    weights = np.apply_along_axis(lambda v: compute_sample_weight("balanced", v), 0, labels)
+    weights = np.apply_along_axis(
+        lambda column: compute_sample_weight("balanced", column), 0, labels
+    )
     return windows | {"label_weights": weights.astype(np.float32)}
 
 
 def resampled(windows: Features, direction: str, seed: int) -> Features:
     """As many windows of each class as of the largest, or the smallest.
 
-    One with several labels counts for its rarest, and those with none are a class too.
+    A window with several labels counts for its rarest, and those with none are a class too.
     """
     classes = windows["label_ids"]
     rng = np.random.default_rng(seed)
@@ -29,13 +31,14 @@ def resampled(windows: Features, direction: str, seed: int) -> Features:
         rarest = np.where(classes, classes.sum(axis=0), np.inf).argmin(axis=1)
         classes = np.where(classes.any(axis=1), rarest, -1)
     members = [rng.permutation(np.flatnonzero(classes == n)) for n in np.unique(classes)]
-    size = (max if direction == "over" else min)(map(len, members))
+    sizes = [len(rows) for rows in members]
+    size = max(sizes) if direction == "over" else min(sizes)
     chosen = np.sort(np.concatenate([np.resize(rows, size) for rows in members]))
     return select(windows, chosen)
 
 
 def focal(losses: Losses, gamma: float) -> Losses:
-    """Cross-entropy is -log p, so it gives the p that discounts it."""
+    """Multiplies the loss by (1 - p) ** gamma. The loss is -log p, so p follows from it."""
 
     def discounted(outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         loss = losses(outputs, batch)["label"]

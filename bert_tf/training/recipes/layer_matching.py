@@ -45,8 +45,10 @@ def distances(teacher: Encoder, outputs: Tensors, batch: Tensors) -> Tensor:
     """
     inputs = {name: batch[name] for name in (*TOKEN_INPUTS, "position_ids")}
     wanted = teacher(inputs, all_layers=True, read=batch["places"][:, :1])
-    count, their_count = len(outputs["attentions"]), len(wanted["attentions"])
-    mask, total = batch["input_mask"], 0.0
+    count = len(outputs["attentions"])
+    their_count = len(wanted["attentions"])
+    mask = batch["input_mask"]
+    total = 0.0
     together = ops.cast(mask[:, :, None] == mask[:, None, :], "float32")
     for ours in range(count):
         theirs = ((ours + 1) * their_count - 1) // count
@@ -61,18 +63,22 @@ def distances(teacher: Encoder, outputs: Tensors, batch: Tensors) -> Tensor:
 
 def _of_attention(ours: Tensor, theirs: Tensor) -> Tensor:
     """[R, A, T, T] to [R, T]: the divergence of the heads' mean, since heads have no order."""
-    found, wanted = ops.mean(ours, axis=1), ops.stop_gradient(ops.mean(theirs, axis=1))
+    found = ops.mean(ours, axis=1)
+    wanted = ops.stop_gradient(ops.mean(theirs, axis=1))
     return ops.sum(wanted * (ops.log(wanted + _TINY) - ops.log(found + _TINY)), axis=2)
 
 
 def _of_states(ours: Tensor, theirs: Tensor, together: Tensor) -> Tensor:
-    """[R, T, H] to [R, T]: the cosine distance; or, between unequal widths, that of the tokens'
-    similarities to the others of their window."""
-    found, wanted = _unit(ours), ops.stop_gradient(_unit(theirs))
+    """[R, T, H] to [R, T]: the cosine distance of each token's two states.
+
+    States of different widths cannot be compared. There each token is described instead by its
+    similarities to the others of its window, which `together` marks.
+    """
+    found = _unit(ours)
+    wanted = ops.stop_gradient(_unit(theirs))
     if found.shape[2] != wanted.shape[2]:
-        found, wanted = (
-            _unit(native.matmul(v, v, transpose_b=True) * together) for v in (found, wanted)
-        )
+        found = _unit(native.matmul(found, found, transpose_b=True) * together)
+        wanted = _unit(native.matmul(wanted, wanted, transpose_b=True) * together)
     return 1 - ops.sum(found * wanted, axis=2)
 
 

@@ -22,22 +22,25 @@ _ALPHA = 16  # The product is scaled by alpha / rank, so that one learning rate 
 
 class LowRankUpdates:
     def __init__(self, encoder: Encoder, rank: int, first_block: int, seed: int) -> None:
-        self._scale, self._kernels = _ALPHA / rank, {}
+        self._scale = _ALPHA / rank
+        self._kernels: dict[str, keras.Variable] = {}
         self.factors: dict[str, keras.Variable] = {}
         names = {id(weight): name for name, weight in encoder_weights(encoder).items()}
         self.frozen = {name for name in names.values() if not name.startswith(POOLER)}
-        chance = np.random.default_rng(seed)
-        for layer in (getattr(b, name) for b in encoder.blocks[first_block:] for name in _LAYERS):
-            name, (inputs, outputs) = names[id(layer.kernel)], layer.kernel.shape
-            initial = chance.uniform(-1, 1, (inputs, rank)) / inputs**0.5, np.zeros((rank, outputs))
-            a, b = (keras.Variable(v, dtype="float32", autocast=False) for v in initial)
-            self.factors |= {f"{name}/lora_a": a, f"{name}/lora_b": b}
-            self._kernels[name] = layer.kernel
-            layer.watch = functools.partial(self._watch, a, b)
+        rng = np.random.default_rng(seed)
+        for block in encoder.blocks[first_block:]:
+            for layer in (getattr(block, attribute) for attribute in _LAYERS):
+                name = names[id(layer.kernel)]
+                inputs, outputs = layer.kernel.shape
+                a = _variable(rng.uniform(-1, 1, (inputs, rank)) / inputs**0.5)
+                b = _variable(np.zeros((rank, outputs)))
+                self.factors |= {f"{name}/lora_a": a, f"{name}/lora_b": b}
+                self._kernels[name] = layer.kernel
+                layer.watch = functools.partial(self._watch, a, b)
 
     def _watch(self, a: keras.Variable, b: keras.Variable, tokens: Tensor, out: Tensor) -> Tensor:
         factors = native.read(a), native.read(b) * self._scale
-        return _as_if_added(out, tokens, *(ops.cast(f, out.dtype) for f in factors))
+        return _as_if_added(out, tokens, *(ops.cast(factor, out.dtype) for factor in factors))
 
     def merge(self, before: Mapping[str, Tensor]) -> None:
         """Moves each kernel as far as its factors' product has moved since `before`."""
@@ -50,16 +53,22 @@ class LowRankUpdates:
             kernel.assign(native.read(kernel) + native.matmul(left, right))
 
 
+def _variable(initial: np.ndarray) -> keras.Variable:
+    return keras.Variable(initial, dtype="float32", autocast=False)
+
+
 @ops.custom_gradient
 def _as_if_added(
     out: Tensor, tokens: Tensor, a: Tensor, b: Tensor
 ) -> tuple[Tensor, Callable[..., Any]]:
-    """`out`, with the gradients for A and B that it has by holding `tokens @ A @ B`."""
+    """Gives `out` unchanged, but with the gradients that it has by holding `tokens @ A @ B`."""
 
     def gradients(upstream: Tensor) -> tuple[Tensor, ...]:
-        x, up = ops.reshape(tokens, [-1, a.shape[0]]), ops.reshape(upstream, [-1, b.shape[1]])
-        of_a = native.matmul(ops.transpose(native.matmul(up, b, transpose_b=True)), x)
-        of_b = native.matmul(ops.transpose(native.matmul(x, a)), up)
+        flat_tokens = ops.reshape(tokens, [-1, a.shape[0]])
+        flat_upstream = ops.reshape(upstream, [-1, b.shape[1]])
+        through_b = native.matmul(flat_upstream, b, transpose_b=True)
+        of_a = native.matmul(ops.transpose(through_b), flat_tokens)
+        of_b = native.matmul(ops.transpose(native.matmul(flat_tokens, a)), flat_upstream)
         return upstream, None, ops.transpose(of_a), of_b
 
     return out, gradients

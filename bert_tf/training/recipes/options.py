@@ -30,12 +30,17 @@ class RateOptions(Options):
     )
 
 
-class RegularOptions(Options):
+class RegularizationOptions(Options):
     """Against overfitting"""
 
-    head_dropout: float | None = option(None, "0.1 for a new model.", minimum=0, maximum=0.9)
+    head_dropout: float | None = option(
+        None, "Dropout before the head. 0.1 for a new model.", minimum=0, maximum=0.9
+    )
     encoder_dropout: float | None = option(
-        None, "Of hidden states and attention. By default, the config's.", minimum=0, maximum=0.9
+        None,
+        "Dropout of hidden states and attention. By default, the config's.",
+        minimum=0,
+        maximum=0.9,
     )
     adversarial: str | None = option(
         None, "Also learn from the worst small change to the embeddings.", choices=("fgm", "pgd")
@@ -46,7 +51,7 @@ class RegularOptions(Options):
     adversarial_steps: int = option(3, "PGD's steps to find it.", minimum=1, maximum=20)
 
     def epsilon(self, hidden_size: int) -> float:
-        """A narrow model bears less: at 0.1, Tiny stops learning."""
+        """The default shrinks with the width, since a narrow model stops learning at 0.1."""
         given = self.adversarial_epsilon
         return 0.1 * hidden_size / 768 if given is None else given
 
@@ -133,7 +138,9 @@ class DistillationOptions(Options):
         0.5, "The teacher's share of the loss; labels have the rest.", minimum=0, maximum=1
     )
     distill_layers: float = option(
-        0.0, "The weight of a loss on the teacher's hidden states and attention, as 1.", minimum=0
+        0.0,
+        "The weight, such as 1, of a loss on the teacher's hidden states and attention.",
+        minimum=0,
     )
     unlabelled_file: str | None = option(
         None, "More texts for the teacher to label.", exists=True, same_model=True
@@ -175,7 +182,7 @@ class NegativeOptions(Options):
 
 class RecipeOptions(NamedTuple):
     rates: RateOptions
-    regular: RegularOptions
+    regularization: RegularizationOptions
     stopping: StoppingOptions
     imbalance: ImbalanceOptions
     distillation: DistillationOptions
@@ -188,9 +195,9 @@ class RecipeOptions(NamedTuple):
         changes: dict[str, Any] = {}
         if self.distillation.layers:
             changes["num_hidden_layers"] = len(self.distillation.layers)
-        rate = self.regular.encoder_dropout
-        if rate is not None:
-            changes |= {"hidden_dropout_prob": rate, "attention_probs_dropout_prob": rate}
+        dropout = self.regularization.encoder_dropout
+        if dropout is not None:
+            changes |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
         return changes
 
 

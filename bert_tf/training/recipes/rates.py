@@ -1,4 +1,4 @@
-"""A factor on the rate of each weight, by its layer and the step."""
+"""A factor on the learning rate of each weight, by its layer and the step."""
 
 import re
 
@@ -10,7 +10,8 @@ from bert_tf.training.recipes.options import RateOptions
 
 def height(name: str, layers: int) -> int:
     """0 for the embeddings, 1 to `layers` for the blocks, and one more for all above them."""
-    if block := re.match(r"bert/encoder/layer_(\d+)/", name):
+    block = re.match(r"bert/encoder/layer_(\d+)/", name)
+    if block:
         return int(block[1]) + 1
     return 0 if name.startswith("bert/embeddings/") else layers + 1
 
@@ -26,6 +27,7 @@ def rate_factor(
     factor = options.layer_lr_decay**depth
     if not options.gradual_unfreezing:
         return factor
+    # Layers join from the top at even intervals, and the lowest joins halfway through the run.
     frozen = -1 if options.freeze_layers is None else options.freeze_layers
     deepest = max(1, layers - frozen)
     return ops.where(step >= depth * steps // (2 * deepest), factor, 0.0)

@@ -20,7 +20,8 @@ class Stopping:
     def of(cls, options: StoppingOptions, metrics: Sequence[str]) -> Self:
         if not (options.best_metric or options.early_stopping_patience):
             return cls()
-        name, known = (options.best_metric or metrics[0]).removeprefix("eval_"), [*metrics, "loss"]
+        name = (options.best_metric or metrics[0]).removeprefix("eval_")
+        known = [*metrics, "loss"]
         if name not in known:
             raise UserError(
                 f"--best_metric={options.best_metric} is not one of {', '.join(known)}."
@@ -28,8 +29,9 @@ class Stopping:
         return cls(f"eval_{name}", options.early_stopping_patience)
 
     def best(self, history: History) -> int | None:
-        """The earliest, on a tie."""
-        if not (metric := self.metric):
+        """The step with the best score: the earliest, on a tie."""
+        metric = self.metric
+        if not metric:
             return None
         choose = min if metric == "eval_loss" else max
         return choose(history.scores, key=lambda step: history.scores[step][metric], default=None)
