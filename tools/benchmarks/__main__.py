@@ -37,10 +37,12 @@ def main(arguments: list[str]) -> None:
     for name in names:
         if name not in (*RACES, "techniques"):
             raise app.UsageError(f"{name} is not one of {', '.join(RACES)}, techniques.")
-        if missing := [flag.name for flag in _NEEDS.get(name, ()) if not flag.value]:
+        missing = [flag.name for flag in _NEEDS.get(name, ()) if not flag.value]
+        if missing:
             raise app.UsageError(f"{name} needs --{missing[0]}.")
     console.set_up()
-    work, harness = Path(WORK_DIR.value), Harness(ROUNDS.value, TORCH_PYTHON.value)
+    work = Path(WORK_DIR.value)
+    harness = Harness(ROUNDS.value, TORCH_PYTHON.value)
     work.mkdir(parents=True, exist_ok=True)
     models = MODEL.value, CLASSIFIER.value, STUDENT.value
     races = Races(harness, Path(DATA_DIR.value), work, *models, STEPS.value, USE_TPU.value)

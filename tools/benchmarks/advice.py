@@ -67,7 +67,8 @@ def trained(arguments: list[str], metric: str) -> tuple[str, list[str], list[str
 
 def main(data: str, model: str, output: str, seed: str, *names: str) -> None:
     """It works in `output`, since a report's commands show only the paths below that."""
-    data, start = os.path.abspath(data), Path(model).resolve()
+    data = os.path.abspath(data)
+    start = Path(model).resolve()
     Path(output).mkdir(parents=True, exist_ok=True)
     os.chdir(output)
     if start.exists():
@@ -78,7 +79,8 @@ def main(data: str, model: str, output: str, seed: str, *names: str) -> None:
         arguments += [f"--output_dir={name}", *flags.split()]
         both = splits(kind, Path(data), random.Random(int(seed)))
         for split, rows in zip(("train", "dev"), both, strict=True):
-            with open(path := f"{kind}_{split}.csv", "w", encoding="utf-8") as file:
+            path = f"{kind}_{split}.csv"
+            with open(path, "w", encoding="utf-8") as file:
                 csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
             arguments.append(f"--{split}_file={path}")
         before, findings, following = trained(arguments, metric)

@@ -45,7 +45,8 @@ class Harness:
         python = self.torch_python if call.function.startswith(_PYTORCH) else sys.executable
         arguments = json.dumps({**shared, **call.arguments}, default=str)
         line = [python, "-m", "tools.benchmarks.contender", call.function, arguments]
-        sizes, pipes = [0], {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+        sizes = [0]
+        pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
         with (
             tempfile.TemporaryFile("w+") as output,
             psutil.Popen(line, stdout=output, text=True, process_group=0, **pipes) as process,
@@ -68,7 +69,8 @@ class Harness:
                 values[name] += found
                 peaks[name] = max(peaks[name], peak)
         text = f"{race.title}\n\n{summary(race.unit, values, peaks)}\n"
-        if skipped := [name for name in race.contenders if name not in calls]:
+        skipped = [name for name in race.contenders if name not in calls]
+        if skipped:
             text += f"\nSkipped, for lack of --torch_python: {', '.join(skipped)}.\n"
         return text
 
@@ -90,7 +92,8 @@ def summary(unit: str, values: Mapping[str, list[float]], peaks: Mapping[str, fl
 def _watch(process: psutil.Process, sizes: list[int]) -> None:
     try:
         while True:
-            if children := process.children(recursive=True):
+            children = process.children(recursive=True)
+            if children:
                 # Proportional sizes count the pages that forked workers share only once.
                 sizes.append(sum(map(_share_of, [process, *children])))
             else:

@@ -8,12 +8,17 @@ from bert_tf.runtime.options import DeviceOptions
 from bert_tf.runtime.tensorflow.devices import connect
 from tools.benchmarks.timing import BATCH_SIZE, seconds
 
-_LAYERS, _REPEATS = 4, 5
+_LAYERS = 4
+_REPEATS = 5
 
 
 def operations(config: dict[str, Any], tokens: float, masks: int = 0) -> float:
-    """Of one example's forward pass. The last layer needs keys and values, and what is read."""
-    size, inner = config["hidden_size"], config["intermediate_size"]
+    """The floating-point operations of one example's forward pass.
+
+    The last layer needs keys and values for all tokens, but the rest only for those that are read.
+    """
+    size = config["hidden_size"]
+    inner = config["intermediate_size"]
     keys_and_values = 4 * size**2
     rest = 4 * size**2 + 4 * size * inner + 4 * tokens * size
     layers = config["num_hidden_layers"]
@@ -26,7 +31,9 @@ def examples_a_second(
 ) -> list[float]:
     """Measures the products of the feed-forward network. A training step is three `passes`."""
     strategy = connect(DeviceOptions(use_tpu=use_tpu), {}).strategy
-    rows, size, inner = int(BATCH_SIZE * tokens), config["hidden_size"], config["intermediate_size"]
+    rows = int(BATCH_SIZE * tokens)
+    size = config["hidden_size"]
+    inner = config["intermediate_size"]
     shapes = (rows, size), (size, inner), (inner, size)
     arguments = [tf.random.normal(shape, stddev=shape[0] ** -0.5) for shape in shapes]
 

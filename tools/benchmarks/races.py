@@ -80,7 +80,8 @@ class Races:
         yield self._with_and_without("--precision=bfloat16")
 
     def pretraining(self) -> Iterator[Race]:
-        size, records = 16, self.work / "records.tfrecord"
+        size = 16
+        records = self.work / "records.tfrecord"
         flags = {"input_file": records, "train_batch_size": size, "output_dir": "OUT"}
         line = _line("run_pretraining", init_checkpoint=self.model, do_train=True, **flags)
         given = {"model": self.model, "size": size, "length": 128, "records_file": records}
@@ -106,12 +107,12 @@ class Races:
 
     def request(self) -> Iterator[Race]:
         ours = Call("ours.answers.predictor", self._export("onnx", format="onnx"))
-        contenders, arguments = {"bert-tf": ours, **self._engines("float32")}, self._requests(100)
-        yield Race("One request of raw text", "milliseconds", contenders, arguments)
+        contenders = {"bert-tf": ours, **self._engines("float32")}
+        yield Race("One request of raw text", "milliseconds", contenders, self._requests(100))
 
     def int8(self) -> Iterator[Race]:
-        rows, columns = self.data / "glue/MRPC/train.tsv", ("#1 String", "#2 String")
-        flags = dict(zip(("text_column", "pair_column"), columns, strict=True))
+        rows = self.data / "glue/MRPC/train.tsv"
+        flags = {"text_column": "#1 String", "pair_column": "#2 String"}
         export = self._export("static_int8", quantize="int8", calibration_file=str(rows), **flags)
         contenders = {"bert-tf": Call("ours.answers.predictor", export), **self._engines("int8")}
         yield Race("A file, in int8", "texts a second", contenders, self._pairs(408))
@@ -206,17 +207,19 @@ class Races:
         train = _line(
             "run_classifier", init_checkpoint=TINY, max_seq_length=64, num_train_epochs=0.01
         )
-        model, rows = self.work / "tiny", f"--train_file={files['SST-2 × 1']}"
+        model = self.work / "tiny"
+        rows = f"--train_file={files['SST-2 × 1']}"
         self._make(model, "ours.commands.run", line=[*train, rows, f"--output_dir={model}"])
         predict = _line("predict", model_dir=model, predict_batch_size=256, output_file="OUT/a.tsv")
         for title, line, flag in (
             ("Train Tiny on ten times the rows", [*train, "--output_dir=OUT"], "train_file"),
             ("Predict ten times the rows with Tiny", predict, "input_file"),
         ):
-            lines = {name: {"line": [*line, f"--{flag}={path}"]} for name, path in files.items()}
-            yield Race(
-                title, "seconds", {n: Call("ours.commands.run", v) for n, v in lines.items()}
-            )
+            contenders = {
+                name: Call("ours.commands.run", {"line": [*line, f"--{flag}={path}"]})
+                for name, path in files.items()
+            }
+            yield Race(title, "seconds", contenders)
 
     def _glue(self, model: str, name: str, length: int) -> list[str]:
         data = {"task_name": name, "data_dir": self.data / "glue" / name, "max_seq_length": length}
@@ -245,7 +248,8 @@ class Races:
     def _pairs(self, count: int) -> dict[str, Any]:
         """The first so many of MRPC's dev file."""
         files = FileOptions(task_name="mrpc", data_dir=str(self.data / "glue/MRPC"))
-        rows, path = read_split("dev", files, TableOptions())[:count], self.work / "texts.json"
+        rows = read_split("dev", files, TableOptions())[:count]
+        path = self.work / "texts.json"
         path.write_text(json.dumps([[row.text for row in rows], [row.pair for row in rows]]))
         return {"model": self.classifier, "texts_file": path, "one_by_one": False}
 
@@ -253,13 +257,15 @@ class Races:
         return self._pairs(count) | {"one_by_one": True}
 
     def _corpus(self) -> dict[str, Any]:
-        corpus, globs = self.work / "corpus.txt", ",".join(str(self.data / g) for g in _PROSE)
+        corpus = self.work / "corpus.txt"
+        globs = ",".join(str(self.data / pattern) for pattern in _PROSE)
         self._make(corpus, "ours.text.write_sentences", globs=globs, corpus=corpus)
         release = self._export("release", TINY, format="release")["model"]
         return {"corpus": corpus, "vocab_file": release / "vocab.txt"}
 
     def _shards(self) -> dict[str, Any]:
-        given, prefix = self._corpus(), self.work / "shards/train"
+        given = self._corpus()
+        prefix = self.work / "shards/train"
         flags = {"vocab_file": given["vocab_file"], "dupe_factor": 2, "num_shards": 16}
         line = _line(
             "create_pretraining_data", input_file=given["corpus"], output_file=prefix, **flags

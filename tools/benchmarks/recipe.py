@@ -137,7 +137,8 @@ def measure(trial: Trial, data_dir: Path, work: Path) -> dict[str, float]:
     files = [f"--train_file={work / 'train.csv'}", f"--output_dir={work / 'run'}"]
     took = seconds(main.execute, trial.command, [*files, *trial.flags.split()])
 
-    texts, true = [row.text for row in scored], [row.label for row in scored]
+    texts = [row.text for row in scored]
+    true = [row.label for row in scored]
     answers = bert_tf.load(work / "run").predict(texts)
     ours = [answer["label"] for answer in answers]
     scores = {}
@@ -163,7 +164,8 @@ def table(names: Sequence[str], data_dir: Path, work: Path) -> str:
 
 
 def _main(arguments: list[str]) -> None:
-    if unknown := set(arguments[1:]) - STUDIES.keys():
+    unknown = set(arguments[1:]) - STUDIES.keys()
+    if unknown:
         raise app.UsageError(f"{min(unknown)} is not one of {', '.join(STUDIES)}.")
     console.set_up()
     print(

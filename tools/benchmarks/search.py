@@ -40,7 +40,8 @@ _PEER = "peers.pytorch_sentences.training"
 
 
 def _work(name: str) -> Path:
-    (folder := Path(WORK_DIR.value, Path(MODEL.value).name)).mkdir(parents=True, exist_ok=True)
+    folder = Path(WORK_DIR.value, Path(MODEL.value).name)
+    folder.mkdir(parents=True, exist_ok=True)
     return folder / name
 
 
@@ -76,7 +77,8 @@ def _show(title: str, scores: dict[str, float]) -> None:
 
 def _start() -> Path:
     """The starting model, with the length and pooling of training, for both contenders."""
-    if not (folder := _work("start")).exists():
+    folder = _work("start")
+    if not folder.exists():
         with tempfile.TemporaryDirectory() as scratch:
             idle = ["--learning_rate=0", "--num_train_epochs=1e-9", f"--output_dir={scratch}"]
             main.execute("run_embedder", [*_line(_pairs_file()), *idle])
@@ -138,7 +140,8 @@ def _made_vectors(count: int, seed: int) -> np.ndarray:
     """Each mixes three of 20,000 topics with noise. A few directions hold most of the variance."""
     spread = (np.arange(384, dtype=np.float32) + 10) ** -0.5
     topics = retrieval.unit(np.random.default_rng(0).standard_normal((20_000, 384), "f") * spread)
-    chance, vectors = np.random.default_rng(seed), np.empty((count, 384), np.float32)
+    chance = np.random.default_rng(seed)
+    vectors = np.empty((count, 384), np.float32)
     for part in np.array_split(vectors, -(-count // 50_000)):
         mixed = 0.6 * retrieval.unit(chance.standard_normal(part.shape, "f") * spread)
         for weight in (1, 0.5, 0.3):
@@ -149,11 +152,13 @@ def _made_vectors(count: int, seed: int) -> np.ndarray:
 
 def million() -> None:
     """The queries are made like the vectors, and are not among them. One is asked at a time."""
-    if not (folder := Path(WORK_DIR.value, f"vectors-{VECTORS.value}")).exists():
+    folder = Path(WORK_DIR.value, f"vectors-{VECTORS.value}")
+    if not folder.exists():
         texts = [f"Made vector number {number}" for number in range(VECTORS.value)]
         contents = Contents.of_vectors(texts, _made_vectors(VECTORS.value, 1)).linked()
         bert_tf.Index(contents, Embedder(ModelOptions())).save(folder)
-    opener, queries = bert_tf.Index.open, _made_vectors(500, 2)
+    opener = bert_tf.Index.open
+    queries = _made_vectors(500, 2)
     print(f"Index.open: {seconds(opener, folder):.2f} s")
     print(f"With the model and a query: {seconds(lambda: opener(folder).search(['a'])):.2f} s")
     contents = store.read(str(folder))[1]

@@ -17,7 +17,8 @@ from bert_tf.commands import console
 from tools.benchmarks import studies
 from tools.benchmarks.studies import Study
 
-SEEDS, MINUTE = (1, 2, 3), 60
+SEEDS = (1, 2, 3)
+MINUTE = 60
 Results = dict[str, list[tuple[float, float]]]  # For each variant, a score and seconds by seed.
 
 
@@ -33,7 +34,8 @@ def table(data_dir: str, work_dir: str, jobs: int) -> str:
         plain = [statistics.mean(column) for column in zip(*results[""], strict=True)]
         for variant in study.variants:
             scores, seconds = zip(*results[variant], strict=True)
-            score, cost = statistics.mean(scores), statistics.mean(seconds)
+            score = statistics.mean(scores)
+            cost = statistics.mean(seconds)
             spread = (
                 f"{100 * min(scores):.1f} to {100 * max(scores):.1f}" if scores[1:] else "one run"
             )
@@ -55,14 +57,18 @@ def table(data_dir: str, work_dir: str, jobs: int) -> str:
 
 def _run_study(data: Path, work_dir: Path, study: Study) -> Results:
     console.set_up()
-    (work := work_dir / study.name).mkdir(parents=True, exist_ok=True)
+    work = work_dir / study.name
+    work.mkdir(parents=True, exist_ok=True)
     kept = work / "results.json"
     results: Results = json.loads(kept.read_text()) if kept.exists() else {}
-    if missing := [variant for variant in study.variants if variant not in results]:
+    missing = [variant for variant in study.variants if variant not in results]
+    if missing:
         studies.prepare(study, data, work)
         _warm_up(data, work)
     for variant in missing:
-        number, last = study.variants.index(variant), None
+        # A variant that starts with "then" goes on in the folders of the last one that does not.
+        number = study.variants.index(variant)
+        last = None
         while study.variants[number].startswith("then "):
             number -= 1
             last = results[study.variants[number]]

@@ -13,7 +13,9 @@ import numpy as np
 import bert_tf
 from bert_tf.tasks.classification.calibration import expected_error
 
-ROWS, PLANTED, SHOWN = 300, 24, 30
+ROWS = 300
+PLANTED = 24  # Wrong labels among them.
+SHOWN = 30  # Suspects that a user would read.
 
 
 def read(path: Path) -> list[dict[str, str]]:

@@ -24,7 +24,8 @@ def fine_tuning(
     model: str, task_name: str, data_dir: str, length: int, steps: int, batches_file: str
 ) -> dict[str, Any]:
     """The batches that `run_classifier` starts with, padded: [steps + 1, batch, length]."""
-    source, options = open_weights(ModelOptions(init_checkpoint=model)), TrainOptions()
+    source = open_weights(ModelOptions(init_checkpoint=model))
+    options = TrainOptions()
     files = FileOptions(task_name=task_name, data_dir=data_dir)
     examples = splits.read_split("train", files, TableOptions())
     task = Classification(glue.task_named(task_name).labels, max_seq_length=length)
@@ -41,7 +42,8 @@ def pretraining(
 ) -> dict[str, Any]:
     """Records without any padding. Their ids are random, which costs the same as text."""
     config = open_weights(ModelOptions(init_checkpoint=model)).config
-    random, count = np.random.default_rng(0), (steps + 1) * size
+    random = np.random.default_rng(0)
+    count = (steps + 1) * size
     positions = np.tile(np.arange(length), (count, 1))
     arrays: dict[str, Any] = {
         "input_ids": random.integers(config.vocab_size, size=(count, length)),

@@ -29,13 +29,14 @@ def served(model: str, texts_file: str, clients: int) -> list[float]:
         try:
             found = (re.findall(r"http://([\d.]+:\d+)", said) for said in server.stderr or ())
             address = next(filter(None, found))[0]
-            connections = queue.SimpleQueue[http.client.HTTPConnection]()
+            connections: queue.SimpleQueue[http.client.HTTPConnection] = queue.SimpleQueue()
             for _ in range(clients):
                 connections.put(http.client.HTTPConnection(address))
 
             def ask(text: str, pair: str) -> None:
                 body = json.dumps({"instances": [{"text": text, "text_pair": pair}]}).encode()
-                (connection := connections.get()).request("POST", "/v1/models/bert:predict", body)
+                connection = connections.get()
+                connection.request("POST", "/v1/models/bert:predict", body)
                 json.load(connection.getresponse())["predictions"]
                 connections.put(connection)
 

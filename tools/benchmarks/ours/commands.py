@@ -26,7 +26,9 @@ def run(line: list[str]) -> list[float]:
 
 def training(line: list[str], steps: int, use_tpu: bool = False) -> list[float]:
     """Examples a second. A TPU's call makes several steps."""
-    return _laps(line + ["--use_tpu", "--iterations_per_loop=20"] * use_tpu, steps + 1).rates()
+    if use_tpu:
+        line = [*line, "--use_tpu", "--iterations_per_loop=20"]
+    return _laps(line, steps + 1).rates()
 
 
 def first_step(line: list[str]) -> list[float]:
@@ -48,7 +50,8 @@ def _laps(line: list[str], calls: int) -> Laps:
     """Runs a training command until it has called its trainer so many times."""
     from bert_tf.training.trainer import Trainer
 
-    laps, train = Laps(), Trainer.train
+    laps = Laps()
+    train = Trainer.train
 
     def timed(trainer: Trainer, steps: Any) -> float:
         loss = train(trainer, steps)

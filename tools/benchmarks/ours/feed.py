@@ -18,7 +18,9 @@ from bert_tf.pretraining.survey import Lengths
 from bert_tf.text.vocabulary import Vocabulary
 from tools.benchmarks.timing import seconds
 
-_LENGTHS, _LAPS, _ROWS = Lengths(128, 20), 3, 50_000
+_LENGTHS = Lengths(128, 20)
+_LAPS = 3
+_ROWS = 50_000
 
 
 def bare(records: str, size: int) -> list[float]:
@@ -50,7 +52,8 @@ def resuming(records: str, vocab_file: str, size: int, pack: bool, step: int) ->
     with tempfile.TemporaryDirectory() as folder:
         stream = _stream(records, vocab_file, size, pack, pack, folder)
         expected = next(iter(stream(0).skip(stop)))
-        start, found = time.perf_counter(), next(iter(stream(stop)))
+        start = time.perf_counter()
+        found = next(iter(stream(stop)))
         elapsed = time.perf_counter() - start
     tf.nest.map_structure(tf.debugging.assert_equal, found, expected)
     return [elapsed]
@@ -64,14 +67,16 @@ def _stream(
     def prepare(batch: dict[str, tf.Tensor], seed: tf.Tensor) -> dict[str, tf.Tensor]:
         return masking.mask_afresh(batch, seed, vocabulary, 0.15, False) if remask else batch
 
-    layout, bookmarks = BatchLayout(1, 1, size), Bookmarks(folder, "", checkpoint_steps=1000)
+    layout = BatchLayout(1, 1, size)
+    bookmarks = Bookmarks(folder, "", checkpoint_steps=1000)
     stream = Stream(storage.matching(records), _LENGTHS, layout, prepare, 0, bookmarks=bookmarks)
     return lambda step: stream.for_training(step, pack, tf.distribute.InputContext())
 
 
 def _rates(batches: tf.data.Dataset, size: int) -> list[float]:
     """Thousands of rows a second, drawn in a loop of ops as a TPU's host draws them."""
-    iterator, count = iter(batches), _ROWS // size
+    iterator = iter(batches)
+    count = _ROWS // size
 
     @tf.function
     def lap() -> None:

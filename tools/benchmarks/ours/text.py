@@ -33,14 +33,10 @@ def tokenizer(corpus: str, vocab_file: str) -> list[float]:
 
 def records(corpus: str, vocab_file: str, dupe_factor: int, copies: int = 1) -> list[float]:
     with tempfile.TemporaryDirectory() as scratch:
-        files, shards = (
-            CorpusOptions(",".join([corpus] * copies)),
-            ShardOptions(f"{scratch}/records"),
-        )
-        model, options = (
-            ModelOptions(vocab_file=vocab_file),
-            InstanceOptions(dupe_factor=dupe_factor),
-        )
+        files = CorpusOptions(",".join([corpus] * copies))
+        shards = ShardOptions(f"{scratch}/records")
+        model = ModelOptions(vocab_file=vocab_file)
+        options = InstanceOptions(dupe_factor=dupe_factor)
         start = time.perf_counter()
         instances = generate(files, model, options, shards)["instances"]
         return [instances / (time.perf_counter() - start)]

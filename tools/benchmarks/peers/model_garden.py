@@ -27,8 +27,10 @@ def pretraining(config: dict[str, Any], batches_file: str, use_tpu: bool = False
     from official.nlp.modeling import layers, models, networks
 
     arrays = {name: value.astype(np.int32) for name, value in np.load(batches_file).items()}
-    kind = "tpu" if use_tpu else "mirrored" if tf.config.list_physical_devices("GPU") else "off"
     gpus = len(tf.config.list_physical_devices("GPU"))
+    kind = "mirrored" if gpus else "off"
+    if use_tpu:
+        kind = "tpu"
     strategy = distribute_utils.get_distribution_strategy(kind, gpus, tpu_address="local")
     with distribute_utils.get_strategy_scope(strategy):
         encoder = networks.BertEncoderV2(
@@ -46,8 +48,11 @@ def pretraining(config: dict[str, Any], batches_file: str, use_tpu: bool = False
         model = tf_keras.Model(inputs, {name: outputs[name] for name in labels})
         loss = tf_keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimization.create_optimizer(2e-5, 1000, 100), dict.fromkeys(labels, loss))
-    data = tuple({theirs: arrays[ours] for theirs, ours in p.items()} for p in (_INPUTS, labels))
-    laps, size = Laps(), arrays["input_ids"].shape[1]
+    features = {theirs: arrays[ours] for theirs, ours in _INPUTS.items()}
+    targets = {theirs: arrays[ours] for theirs, ours in labels.items()}
+    data = features, targets
+    laps = Laps()
+    size = arrays["input_ids"].shape[1]
     timer = tf_keras.callbacks.LambdaCallback(on_batch_end=lambda step, logs: laps(size))
     model.fit(tf.data.Dataset.from_tensor_slices(data), callbacks=[timer], verbose=0)
     return laps.rates()

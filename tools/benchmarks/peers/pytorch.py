@@ -16,7 +16,8 @@ def training(config: dict[str, Any], model: str, batches_file: str) -> list[floa
     arrays = {name: torch.tensor(v).long() for name, v in np.load(batches_file).items()}
     inputs = {theirs: arrays[ours] for theirs, ours in INPUTS.items()}
     if "label_ids" in arrays:
-        kind, labels = transformers.BertForSequenceClassification, {"labels": arrays["label_ids"]}
+        kind = transformers.BertForSequenceClassification
+        labels = {"labels": arrays["label_ids"]}
     else:
         unmasked = torch.full_like(arrays["input_ids"], -100)
         inputs["labels"] = unmasked.scatter(
@@ -31,7 +32,8 @@ def training(config: dict[str, Any], model: str, batches_file: str) -> list[floa
     else:
         network = kind(transformers.BertConfig(**config, attn_implementation="sdpa"))
     network.to(device).train()
-    optimizer, laps = torch.optim.AdamW(network.parameters(), 2e-5, fused=True), Laps()
+    optimizer = torch.optim.AdamW(network.parameters(), 2e-5, fused=True)
+    laps = Laps()
     for step, mask in enumerate(arrays["input_mask"]):
         batch = {name: value[step, :, : mask.sum(1).max()] for name, value in inputs.items()}
         batch |= {name: value[step] for name, value in labels.items()}

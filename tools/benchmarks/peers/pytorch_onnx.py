@@ -22,7 +22,8 @@ _BATCH_SIZES = {"onnxruntime": 8, "openvino": 32}  # Of these two, the faster fo
 
 class _Batches:
     def __init__(self, folder: str, size: int) -> None:
-        self.size, self.tokenizer = size, tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+        self.size = size
+        self.tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
         self.tokenizer.enable_truncation(128)
 
     def __call__(self, texts: Texts, pairs: Texts) -> Iterator[dict[str, np.ndarray]]:
@@ -38,7 +39,8 @@ class _Batches:
 def predictor(folder: str, precision: str, texts_file: str, one_by_one: bool) -> list[float]:
     import onnxruntime
 
-    options, batches = onnxruntime.SessionOptions(), _Batches(folder, _BATCH_SIZES["onnxruntime"])
+    batches = _Batches(folder, _BATCH_SIZES["onnxruntime"])
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _THREADS
     providers = [p for p in onnxruntime.get_available_providers() if p.startswith(("CUDA", "CPU"))]
     session = onnxruntime.InferenceSession(f"{folder}/{precision}.onnx", options, providers)
@@ -56,10 +58,12 @@ def on_openvino(folder: str, precision: str, texts_file: str, one_by_one: bool) 
 
     settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": _THREADS}
     settings["PERFORMANCE_HINT"] = "LATENCY" if one_by_one else "THROUGHPUT"
-    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if precision == "float32" else {}
+    if precision == "float32":
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     path = f"{folder}/{'float32.onnx' if precision == 'float32' else 'int8.xml'}"
     model = openvino.Core().compile_model(path, "CPU", settings)
-    batches, streams = _Batches(folder, _BATCH_SIZES["openvino"]), openvino.AsyncInferQueue(model)
+    batches = _Batches(folder, _BATCH_SIZES["openvino"])
+    streams = openvino.AsyncInferQueue(model)
     submit = model.create_infer_request().infer if one_by_one else streams.start_async
 
     def answer(texts: Texts, pairs: Texts) -> None:

@@ -18,8 +18,10 @@ def _batches(pairs: Pairs, chance: random.Random) -> Iterator[Pairs]:
     """No text comes twice in a batch, as with its BatchSamplers.NO_DUPLICATES."""
     left: Pairs = []
     while True:
-        left += chance.sample(pairs, len(pairs)) if len(left) < 8 * BATCH_SIZE else []
-        batch, seen = Pairs(), set[str]()
+        if len(left) < 8 * BATCH_SIZE:
+            left += chance.sample(pairs, len(pairs))
+        batch: Pairs = []
+        seen: set[str] = set()
         for pair in left:
             if seen.isdisjoint(pair.values()) and len(batch) < BATCH_SIZE:
                 batch.append(pair)
@@ -35,12 +37,14 @@ def training(
     """Pairs a second. Texts are tokenized outside the timed steps, as ours are."""
     torch.manual_seed(seed)
     pairs = [json.loads(line) for line in Path(pairs_file).read_text("utf-8").splitlines()]
-    model, batches = st.SentenceTransformer(folder).train(), _batches(pairs, random.Random(seed))
+    model = st.SentenceTransformer(folder).train()
+    batches = _batches(pairs, random.Random(seed))
     features = [
         [model.tokenize([pair[name] for pair in batch]) for name in ("question", "context")]
         for _, batch in zip(range(steps), batches, strict=False)
     ]
-    loss_of, laps = st.losses.MultipleNegativesRankingLoss(model), Laps()
+    loss_of = st.losses.MultipleNegativesRankingLoss(model)
+    laps = Laps()
     optimizer = torch.optim.AdamW(model.parameters(), rate, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
     for columns in features:
