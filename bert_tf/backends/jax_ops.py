@@ -20,7 +20,6 @@ REPLICAS = "replicas"  # The axis of the devices.
 SHAPES_MAY_VARY = False
 read = ops.convert_to_tensor
 recomputed = jax.checkpoint
-traced = jax.jit
 argmax = functools.partial(jnp.argmax, axis=-1)
 
 
@@ -103,7 +102,7 @@ def compiled(function: Function) -> Function:
 fused = compiled
 
 
-def on_tf_tensors(function: Function, signature: Any = None) -> Function:
+def on_tf_tensors(function: Function, signature: Any) -> Function:
     def bridged(*arguments: Any) -> Any:
         import tensorflow as tf  # Only code that is in TensorFlow calls this.
 

@@ -61,17 +61,12 @@ def compiled(function: Function) -> Function:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-def traced(function: Function) -> Function:
-    """For inputs of many shapes."""
-    return tf.function(function, reduce_retracing=True, autograph=False)
-
-
-def on_tf_tensors(function: Function, signature: Any = None) -> Function:
+def on_tf_tensors(function: Function, signature: Any) -> Function:
     """Lets code that is in TensorFlow under both back ends call a function of `keras.ops`.
 
-    With a signature, TensorFlow traces it once for all shapes.
+    TensorFlow traces it once, for all the shapes that the signature allows.
     """
-    return tf.function(function, signature, autograph=False) if signature else function
+    return tf.function(function, signature, autograph=False)
 
 
 @functools.cache

@@ -114,6 +114,9 @@ def encode(folder, inputs):
 
 def logits_and_gradients(attention, **layer):
     """Of a packed batch, on either back end."""
+    import jax
+    import keras
+    import tensorflow as tf
     from keras import ops
 
     from bert_tf.backends import native
@@ -130,8 +133,10 @@ def logits_and_gradients(attention, **layer):
         logits, found = native.gradients(lambda: loss(batch), model.named_weights(), {})
         return {"logits": logits, **found}
 
-    results = native.on_tf_tensors(native.traced(step))(packing.pack_one(INPUTS, (4, 19)))
-    return {name: value.numpy() for name, value in results.items()}
+    on_jax = keras.backend.backend() == "jax"
+    traced = jax.jit(step) if on_jax else tf.function(step, autograph=False)
+    results = traced(packing.pack_one(INPUTS, (4, 19)))
+    return {name: np.asarray(value) for name, value in results.items()}
 
 
 def with_a_mock_gpu(capability, dtype, seed):

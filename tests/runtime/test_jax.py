@@ -186,7 +186,7 @@ def test_tensorflow_goes_on_with_a_run_of_jax_as_jax_does(jax, name, request, un
     flags |= {"init_checkpoint": undropped, "precision": None, "save_checkpoints_steps": 2}
     if command != "run_pretraining":
         flags |= {"num_train_epochs": 0.6, "learning_rate": 1e-3}
-        flags |= {} if name == "embedder" else {"head_dropout": 0}
+        flags |= {} if name in ("embedder", "squad") else {"head_dropout": 0}
         flags |= {"num_train_epochs": 1.5} if name in ("squad", "regression") else {}
         flags |= {"train_batch_size": 4} if name == "regression" else {}
     ours, theirs = tmp_path / "jax", tmp_path / "tensorflow"
