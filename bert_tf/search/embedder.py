@@ -55,7 +55,7 @@ class Embedder:
         options = dataclasses.replace(options, init_checkpoint=self.name)
         version_dir = versions.find(self.name)
         self._model: _OnnxExport | _Checkpoint
-        if version_dir and versions.format_of(version_dir) == versions.ONNX_MODEL:
+        if version_dir and _is_our_onnx_export(version_dir):
             self._model = _OnnxExport(version_dir, options, pooling, engine)
         else:
             self._model = _Checkpoint(options, pooling, engine)
@@ -175,6 +175,12 @@ class _OnnxExport:
         _copy(self._path, folder)
         if _fingerprint_of_export(folder) != self.fingerprint:
             raise UserError(f"{self._path} has changed since it was opened. Index the rows again.")
+
+
+def _is_our_onnx_export(version_dir: str) -> bool:
+    """A folder from another tool may have a model.onnx beside its weights."""
+    is_onnx = versions.format_of(version_dir) == versions.ONNX_MODEL
+    return is_onnx and versions.read_metadata(version_dir) is not None
 
 
 def _fingerprint_of_export(version_dir: str) -> str:
