@@ -74,7 +74,8 @@ class _Estimator(base.BaseEstimator):
         if not isinstance(seed, int):
             seed = int(utils.check_random_state(seed).randint(2**31 - 1))
         given = {name: value for name, value in own.items() if value is not None}
-        if taken := options.keys() & {*own, "seed", "output_dir", "labels", "label_type"}:
+        taken = options.keys() & {*own, "seed", "output_dir", "labels", "label_type"}
+        if taken:
             raise UserError(f"The estimator sets {min(taken)} itself. Drop it from options.")
         return {"recipe": "auto", "do_eval": False, "seed": seed, **options, **given}
 

@@ -60,7 +60,7 @@ class Options:
     def non_default(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         fields = dataclasses.fields(self)
-        return {f.name: value for f in fields if (value := getattr(self, f.name)) != f.default}
+        return {f.name: getattr(self, f.name) for f in fields if getattr(self, f.name) != f.default}
 
     def resume_keys(self) -> dict[str, Any]:
         """Those of the given options that a run must keep when it resumes."""

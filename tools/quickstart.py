@@ -14,7 +14,8 @@ RUN = "runs/quickstart"
 
 def python(*arguments: str) -> None:
     print("+ python", *arguments, flush=True)
-    if status := subprocess.run([PYTHON, *arguments], cwd=ROOT, check=False).returncode:
+    status = subprocess.run([PYTHON, *arguments], cwd=ROOT, check=False).returncode
+    if status:
         sys.exit(status)
 
 

@@ -9,7 +9,7 @@ from absl import logging
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.commands.flags import Flags, Groups
 from bert_tf.commands.inputs import inputs_of
-from bert_tf.commands.unused import refuse_layout, refuse_typed
+from bert_tf.commands.unused import refuse_idle, refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
@@ -80,8 +80,7 @@ def run(
     command: Command, typed: Flags, in_memory: Mapping[str, Sequence[Example]] = {}
 ) -> "Predictor":
     """Checks the flags, lets the rows choose what was left open, and fine-tunes."""
-    for name, reason in command.idle_flags.items():
-        refuse_typed(typed, [name], reason)
+    refuse_idle(typed, command.idle_flags)
     has_all_data = not in_memory and _are_on_disk(typed)
     flags, examples = _with_processor(command, typed, in_memory)
     options = command.build_options(flags, examples)

@@ -13,7 +13,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.locate import repository_of
 from bert_tf.commands.inputs import MODEL_FLAGS
 from bert_tf.errors import UserError
-from bert_tf.options import Options
+from bert_tf.options import Options, refuse_unknown
 from bert_tf.readers.sources import Source
 from bert_tf.training.command_line import CommandLine
 
@@ -36,9 +36,7 @@ class Flags:
     """The flags that were typed for a command, checked. `flags[ModelOptions]` is one group."""
 
     def __init__(self, groups: Groups, typed: Mapping[str, Any]) -> None:
-        unknown = typed.keys() - names_in(groups)
-        if unknown:
-            raise UserError(f"Unknown option {min(unknown)}. Options have the names of the flags.")
+        refuse_unknown(typed, groups)
         self.groups, self.typed = groups, typed
         self.non_default()  # Each group checks its values as it is built.
 

@@ -59,9 +59,11 @@ def read_brat(folder: str, options: TableOptions) -> list[Annotated]:
         return []
     annotations = {path[:-4]: path for path in paths if path.lower().endswith(".ann")}
     texts = {path[:-4]: path for path in _brat_texts(paths)}
-    if orphans := annotations.keys() - texts.keys():
+    orphans = annotations.keys() - texts.keys()
+    if orphans:
         raise UserError(f"{annotations[min(orphans)]} has no .txt file beside it. Add the text.")
-    if unannotated := texts.keys() - annotations.keys():
+    unannotated = texts.keys() - annotations.keys()
+    if unannotated:
         logging.warning(
             f"{folder}: {len(unannotated):,} of {len(texts):,} texts, such as "
             f"{texts[min(unannotated)]}, have no .ann file, and are left out. Give an empty one to "

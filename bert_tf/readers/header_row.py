@@ -77,7 +77,8 @@ def check_header(rows: list[Row], columns: Columns, options: TableOptions, path:
     below = [[cells[n] for cells in data if cells[n].strip()] for n in range(len(header))]
     name = header[columns.text].strip()
     remedy = f"give --text_column={name!r:.60}" if name else "write a name above the texts"
-    if reason := _doubt(header, below, columns):
+    reason = _doubt(header, below, columns)
+    if reason:
         raise ColumnError(
             f"{path}:{line}: this row looks like data, since {reason}. If it is, add "
             f"--header=false and give the columns by number; if not, {remedy}."

@@ -206,7 +206,8 @@ def _counting(rows: Sequence[Annotated], given: str | None) -> str:
             chosen = best
         elif is_likelier(best):
             raise ask(min({*misfits(chosen)} - {*misfits(best)}), best)
-        if quoted := [n for n in misfits(chosen) if every[n][1].text]:
+        quoted = [n for n in misfits(chosen) if every[n][1].text]
+        if quoted:
             raise UserError(
                 f"{shown(quoted[0], chosen)}, but the entity's text is "
                 f"{every[quoted[0]][1].text!r:.60}. Correct them or, if the offsets are right, "
@@ -218,7 +219,8 @@ def _counting(rows: Sequence[Annotated], given: str | None) -> str:
         # A segmenter disagrees with some entities, but not with most.
         if 2 * len(cut) > max(len(every[:_SAMPLE_ENTITIES]), 2) and len(cut) >= 2 * len(still_cut):
             raise ask(min(cut - still_cut), "inclusive")
-    if wrong := misfits(chosen):
+    wrong = misfits(chosen)
+    if wrong:
         logging.warning(
             f"{shown(wrong[0], chosen)}. {len(wrong)} of {len(every)} entities are empty, cut a "
             "word or differ from their own text. If the file counts in another way, give --offsets."

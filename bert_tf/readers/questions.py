@@ -109,7 +109,8 @@ def _example(context: str, entry: dict[str, Any], path: str, number: int) -> Exa
 
 def _answers(entry: dict[str, Any]) -> list[tuple[str, Any]] | None:
     """The text and the offset, if it is given, of each answer."""
-    if detected := entry.get("detected_answers"):  # MRQA
+    detected = entry.get("detected_answers")  # MRQA
+    if detected:
         return [(answer["text"], answer["char_spans"][0][0]) for answer in detected]
     names = (*ANSWERS, "text") if "answer_start" in entry else ANSWERS
     answers = next((entry[key] for key in names if key in entry), None)

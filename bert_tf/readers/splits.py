@@ -49,7 +49,8 @@ def _holds_events(path: str) -> bool:
 
 
 def require_split(split: str, files: DevOptions) -> str | Source:
-    if path := find_split(split, files):
+    path = find_split(split, files)
+    if path:
         return path
     expected = f"{split}.*"
     if files.task_name:

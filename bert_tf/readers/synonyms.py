@@ -17,7 +17,8 @@ def read_synonyms(path: str) -> dict[str, list[str]]:
                 f"{path}:{number}: a group needs two or more words, with commas between."
             )
         for word in group:
-            if rest := [other for other in group if other.lower() != word.lower()]:
+            rest = [other for other in group if other.lower() != word.lower()]
+            if rest:
                 others.setdefault(word.lower(), []).extend(rest)
     if not others:
         raise UserError(f"{path} has no synonyms. Write a group on each line: good,fine,decent")

@@ -199,7 +199,8 @@ def _of_sentences(
 def _kept(wanted: Sequence[str], keys: Sequence[str], path: str) -> list[str]:
     if list(wanted) == ["all"]:
         return [key for key in keys if key not in WORDS]
-    if lacking := [name for name in wanted if not _key(name, (), keys)]:
+    lacking = [name for name in wanted if not _key(name, (), keys)]
+    if lacking:
         raise UserError(
             f"{path} has no {lacking[0]!r}. Give --keep_columns some of {', '.join(keys)}."
         )
@@ -244,7 +245,8 @@ def _listed(cell: Any) -> Any:
     """A table's cell holds tags or entities as a program printed them, or tags between spaces."""
     if not isinstance(cell, str):
         return cell
-    if (items := labels.quoted_items(cell)) is not None:
+    items = labels.quoted_items(cell)
+    if items is not None:
         return items
     if cell.startswith(("[", "{")) and not re.fullmatch(r"\[[\d\s]*]", cell):
         return parse_printed(cell)

@@ -37,7 +37,8 @@ def are_entities(tags: Iterable[str]) -> bool:
 @functools.lru_cache(4096)
 def parse(tag: str) -> tuple[str | None, bool, bool]:
     """The type, or None outside any entity; whether the tag begins one; whether it closes one."""
-    if match := _PREFIXED.fullmatch(tag):
+    match = _PREFIXED.fullmatch(tag)
+    if match:
         return match[2], match[1].upper() in "BSU", match[1].upper() in "ELSU"
     return None if tag.upper() in ("O", "") else tag, True, True
 

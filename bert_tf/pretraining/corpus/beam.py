@@ -96,7 +96,9 @@ def _make(
 ) -> Iterator[tuple[int, Any]]:
     group, members = grouped
     texts = (text for _, sentences in sorted(members) for text in (*sentences, END))
-    documents = corpus.Documents.in_memory(corpus.tokenize(texts, tokenizer, options.segmenter))
+    documents = corpus.TokenizedCorpus.in_memory(
+        corpus.tokenize(texts, tokenizer, options.segmenter)
+    )
     rng = random.Random(f"{options.random_seed} {group}")
     tally = Tally(documents=len(documents), sentences=documents.sentence_count)
     made = make_all(documents, RecordMaker(tokenizer.vocabulary, options), rng, tally)

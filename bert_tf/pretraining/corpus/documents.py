@@ -62,7 +62,7 @@ def _write(sentences: Iterable[Sentence], *outputs: Callable[[array.array], Any]
             add_document_end(array.array("q", [count]))
 
 
-class Documents:
+class TokenizedCorpus:
     """`documents[n]` is where each sentence of a document starts, and where the last one ends."""
 
     def __init__(

@@ -49,7 +49,7 @@ def generate(
 def _in_original_order(
     sentences: Iterable[str], tokenizer: Tokenizer, options: InstanceOptions, shards: ShardOptions
 ) -> Tally:
-    documents = corpus.Documents.in_memory(corpus.tokenize(sentences, tokenizer, "none"))
+    documents = corpus.TokenizedCorpus.in_memory(corpus.tokenize(sentences, tokenizer, "none"))
     tally = Tally(documents=len(documents), sentences=documents.sentence_count)
     maker = RecordMaker(tokenizer.vocabulary, options)
     made = make_all(documents, maker, random.Random(options.random_seed), tally)

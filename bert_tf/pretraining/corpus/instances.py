@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from bert_tf.batching.records import serialize
 from bert_tf.errors import UserError
-from bert_tf.pretraining.corpus.documents import Documents
+from bert_tf.pretraining.corpus.documents import TokenizedCorpus
 from bert_tf.pretraining.corpus.options import InstanceOptions
 from bert_tf.pretraining.corpus.pairs import Pair, pairs_of
 from bert_tf.text.vocabulary import MASK, Vocabulary
@@ -29,7 +29,9 @@ class RecordMaker:
         self.replacements = list(vocabulary.ids.values())
         self.is_suffix = vocabulary.continues
 
-    def make(self, documents: Documents, pair: Pair, rng: random.Random, tally: Tally) -> bytes:
+    def make(
+        self, documents: TokenizedCorpus, pair: Pair, rng: random.Random, tally: Tally
+    ) -> bytes:
         first, second = documents.tokens(*pair[:2]), documents.tokens(*pair[2:4])
         vocabulary = self.vocabulary
         markers = vocabulary.markers
@@ -102,7 +104,7 @@ class RecordMaker:
 
 
 def make_all(
-    documents: Documents, maker: RecordMaker, rng: random.Random, tally: Tally
+    documents: TokenizedCorpus, maker: RecordMaker, rng: random.Random, tally: Tally
 ) -> list[bytes]:
     """Every pass over a corpus that fits in memory, shuffled, as Google's code makes them."""
     corpus = [documents[number] for number in range(len(documents))]

@@ -44,8 +44,8 @@ class _Worker:
         self.maker = RecordMaker(tokenizer.vocabulary, options)
 
     @functools.cached_property
-    def documents(self) -> corpus.Documents:
-        return corpus.Documents.on_disk(self.scratch)
+    def documents(self) -> corpus.TokenizedCorpus:
+        return corpus.TokenizedCorpus.on_disk(self.scratch)
 
     @functools.cached_property
     def pairs(self) -> IO[bytes]:
@@ -142,8 +142,8 @@ def _plan(
                 bar.update(sum(map(bool, block)))
                 yield from block
 
-        corpus.Documents.save(tokenized(), scratch)
-    documents = corpus.Documents.on_disk(scratch)
+        corpus.TokenizedCorpus.save(tokenized(), scratch)
+    documents = corpus.TokenizedCorpus.on_disk(scratch)
     blocks = (
         (repeat, numbers)
         for repeat in range(options.dupe_factor)
