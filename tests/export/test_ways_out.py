@@ -97,7 +97,7 @@ def test_every_way_out_gives_the_runs_answers(family, task, way, tmp_path):
     if way in ("saved_model", "ids"):
         assert_same_from_token_ids(export, model, Example(*(column[0] for column in texts)))
     if way == "saved_model" and task == "vectors":
-        vectors = exported.module.signatures["embed"](text=tf.constant(TEXTS))["embedding"]
+        vectors = exported.network.module.signatures["embed"](text=tf.constant(TEXTS))["embedding"]
         assert_same_answers(vectors.numpy().tolist(), [row["embedding"] for row in expected])
 
 
