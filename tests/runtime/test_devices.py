@@ -1,5 +1,6 @@
 """What a run says of its devices, and the check that their owners can run."""
 
+import json
 import re
 from unittest import mock
 
@@ -52,6 +53,22 @@ def test_an_idle_tpu_is_reported(monkeypatch, caplog):
     monkeypatch.setattr(devices, "has_tpu_runtime", lambda: True)
     devices.connect(DeviceOptions())
     assert "add --use_tpu" in caplog.text
+
+
+def test_the_chief_comes_first_among_the_workers(monkeypatch):
+    cluster = {"worker": ["a.invalid:1", "b.invalid:1"], "chief": ["c.invalid:1"]}
+    config = {"cluster": cluster, "task": {"type": "worker", "index": 1}}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(config))
+    assert devices.cluster_of_workers() == (["c.invalid:1", "a.invalid:1", "b.invalid:1"], 2)
+
+
+@pytest.mark.parametrize(
+    "config", ["", "[]", "{}", '{"cluster": {}, "task": {"type": "worker", "index": 0}}']
+)
+def test_a_tf_config_that_does_not_place_this_worker_is_refused(config, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", config)
+    with pytest.raises(UserError, match="needs TF_CONFIG"):
+        devices.cluster_of_workers()
 
 
 def test_an_export_is_checked_on_the_cpu_whatever_the_default_device(

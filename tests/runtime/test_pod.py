@@ -48,6 +48,7 @@ def test_train_save_kill_resume_and_export(client, pretrained, colour_flags, tmp
     assert first.returncode == -signal.SIGKILL, first.stderr
 
     tuned = colour_flags | {"output_dir": tmp_path / "tuned", "export_dir": tmp_path / "served"}
+    tuned |= {"eval_steps": 90}  # Twice, since each evaluation waits on the worker many times.
     commands = ("run_pretraining", stopped), ("run_pretraining", whole), ("run_classifier", tuned)
     second = client(-1, *commands)
     assert second.returncode == 0, second.stderr

@@ -56,7 +56,10 @@ class _Steps:
         """The replicas' groups, one after another along the first axis."""
         mesh = self.devices.mesh
         sharding = NamedSharding(mesh, BY_REPLICA)
-        while parts := list(itertools.islice(batches, len(mesh.local_devices))):
+        while True:
+            parts = list(itertools.islice(batches, len(mesh.local_devices)))
+            if not parts:
+                return
             joined = jax.tree.map(lambda *values: np.concatenate(values), *parts)
             yield jax.make_array_from_process_local_data(sharding, joined)
 
