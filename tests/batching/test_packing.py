@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from bert_tf.batching import batches, packing, packing_ops
 from bert_tf.batching.batch_types import BatchLayout
+from bert_tf.text.windows import Window, stack
 
 
 @settings(max_examples=40)
@@ -75,10 +76,7 @@ def test_each_epoch_is_a_new_full_shuffle():
 
 
 def test_each_host_gets_the_batches_of_its_own_replicas():
-    windows = {
-        "input_ids": tf.ragged.constant([[n] for n in range(8)]),
-        "first_length": tf.ones(8, tf.int32),
-    }
+    windows = stack([Window([n], [0])] for n in range(8))
     plan = batches.ordered_plan(8, BatchLayout(4, 1, 1))
     share = batches.planned_batches(windows, plan, None, tf.distribute.InputContext(2, 1, 4))
     assert [int(batch["input_ids"][0, 0, 0]) for batch in share] == [2, 3, 6, 7]

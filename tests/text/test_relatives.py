@@ -164,7 +164,7 @@ def test_a_mask_stands_for_a_piece_with_its_space(kinds):
 @pytest.mark.parametrize("family", ["roberta", "xlnet"])
 def test_pre_training_records_have_the_layout_of_windows(kinds, family):
     tokenizer, vocabulary = kinds[family], kinds[family].vocabulary
-    corpus = documents.Documents.in_memory(documents.tokenize(CORPUS[:20], tokenizer, "none"))
+    corpus = documents.TokenizedCorpus.in_memory(documents.tokenize(CORPUS[:20], tokenizer, "none"))
     options = InstanceOptions(max_seq_length=24, dupe_factor=1, do_whole_word_mask=True)
     records = make_all(corpus, RecordMaker(vocabulary, options), random.Random(0), Tally())
     assert len(records) > 5
