@@ -156,9 +156,9 @@ def _step_in(name: str) -> int:
 
 
 def _release_repository(name: str) -> str | None:
-    if re.fullmatch(_MINIATURE, name):
-        return f"google/bert_{name}"
-    return RELEASES.get(name)
+    if name in RELEASES:  # Base has a miniature's name too, but a repository of its own.
+        return RELEASES[name]
+    return f"google/bert_{name}" if re.fullmatch(_MINIATURE, name) else None
 
 
 def _prefix_of(path: str) -> str:
