@@ -49,12 +49,15 @@ class Flags:
             n: v for group in groups or self.groups for n, v in self[group].non_default().items()
         }
 
+    def as_paths(self, *groups: type[Options]) -> dict[str, Any]:
+        """`non_default`, with an opened file as its path. A table in Python has None."""
+        values = self.non_default(*groups)
+        return {name: v.path if isinstance(v, Source) else v for name, v in values.items()}
+
     def command_line(self, command: str) -> CommandLine:
         # A step that is switched off must be named, or else its file would ask for it.
         off = {n: v for n, v in self.typed.items() if n.startswith("do_") and v is False}
-        # An opened file is shown by its path. No flag can name a table in Python.
-        values = {n: v.path if isinstance(v, Source) else v for n, v in self.non_default().items()}
-        return CommandLine(command, takes=names_in(self.groups)).changed(values | off)
+        return CommandLine(command, takes=names_in(self.groups)).changed(self.as_paths() | off)
 
 
 def names_in(groups: Groups) -> set[str]:

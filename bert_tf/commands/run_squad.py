@@ -71,7 +71,7 @@ def build_options(flags: Flags, in_memory: Collection[str]) -> FineTuneOptions:
         raise UserError("--do_train needs --train_file.")
     if (predicts or ((evaluates or stops) and not holds_out)) and not files.predict_file:
         raise UserError("Predicting, evaluating and stopping early need --predict_file.")
-    given = flags.non_default(SquadOptions, QuestionOptions)
+    given = flags.as_paths(SquadOptions, QuestionOptions)
     options = fine_tuning.build_options(flags, "run_squad", "answering", given, ("dev", "test"))
     splits = ["train"] if trains or holds_out else []
     if files.predict_file and (evaluates or predicts or stops):

@@ -54,7 +54,7 @@ class _Measuring:
 
 
 def encode(task: Task, tokenizer: Tokenizer, examples: Examples) -> Features:
-    if examples and examples[0].is_segmented:  # The task may write their words without spaces.
+    if any(example.is_segmented for example in examples):  # The task may join their words.
         examples = task.inputs(examples)
     pairs = tokenize(tokenizer, examples, task.needs_offsets)
     return _windows(task, tokenizer.vocabulary, examples, pairs)

@@ -114,6 +114,11 @@ def test_a_file_that_fits_two_tasks_needs_a_flag(settled, tmp_path):
         settled(path, task="squad", pooling="mean")
 
 
+def test_the_flags_that_trials_store_name_an_opened_file_by_its_path(settled, tmp_path):
+    path = written(tmp_path, "a.csv", "question,context,answer\nWho?,Ada did.,Ada\n")
+    assert json.loads(json.dumps(settled(path).task))["train_file"] == str(path)
+
+
 def test_a_file_that_fits_no_task_gets_each_reason(settled, tmp_path):
     with pytest.raises(UserError, match=r"For --task=tagger: .*a.txt:21: expected 2 columns"):
         settled(written(tmp_path, "a.txt", TAGGED + "two words NOUN\n"))

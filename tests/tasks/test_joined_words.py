@@ -89,6 +89,13 @@ def test_a_stored_tagger_reads_words_as_it_learned_them(micro_tokenizer):
     assert Tagging(LABELS, splits_words=True).record().format_version == 3
 
 
+def test_a_sentences_windows_do_not_depend_on_the_row_before_it(micro_tokenizer):
+    task, words = Tagging(LABELS, splits_words=True), sentence("Ada/B-PER は/O left/O")
+    alone = encode(task, micro_tokenizer, [words])
+    second = encode(task, micro_tokenizer, [Example("北京"), words])
+    assert second["ends"].row(1).tolist() == alone["ends"].row(0).tolist()
+
+
 def test_dev_has_the_words_of_raw_text(micro_tokenizer):
     task, examples = Tagging(LABELS), [sentence("Ada-b/B-PER left/O")]
     raw = encode(task, micro_tokenizer, [Example(examples[0].text)])
