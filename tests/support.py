@@ -73,16 +73,16 @@ def run_process(command, input=None, cwd=None, **values):
     )
 
 
-def signal_at(monkeypatch, signals, really=False):
+def signal_at(monkeypatch, signals):
     """Makes a run get a signal during the training call that starts at each of some steps.
 
-    Unless `really`, its handler is just called, so that no mishap can end all the other tests.
+    Its handler is just called. Real signals go only to processes that hold no other tests.
     """
     from bert_tf.training.trainer import Trainer
 
     def signalled(self, steps, train=Trainer.train):
         if number := signals.get(int(self.global_step)):
-            os.kill(os.getpid(), number) if really else signal.getsignal(number)(number, None)
+            signal.getsignal(number)(number, None)
         return train(self, steps)
 
     monkeypatch.setattr(Trainer, "train", signalled)

@@ -1,6 +1,7 @@
 """Relatives go through the same commands as BERT, from raw text."""
 
 import json
+import random
 import signal
 
 import pytest
@@ -35,6 +36,7 @@ TEXTS = ["Hana lifted the red kettle.", "Hana lifted the shiny basket at the mar
 def hub_model(folder, family):
     tokenizer = hub_folders.read(hub_folders.make(folder / "tokenizer", family))
     config = config_json.to_config(SETTINGS[family] | {"model_type": family}, "")
+    random.seed(0)  # Keras draws its initializers' seeds from this.
     tensors = {name: w.numpy() for name, w in encoder_weights(bert_tf.Encoder(config)).items()}
     writing.write(str(folder / "hub"), config, tensors, tokenizer, None)
     return folder / "hub"

@@ -37,7 +37,7 @@ from tests.support import (
 def test_a_signal_saves_and_the_same_command_reaches_the_same_weights(
     colour_flags, trained, tmp_path, monkeypatch
 ):
-    signal_at(monkeypatch, signals := {13: signal.SIGTERM, 50: signal.SIGINT}, really=True)
+    signal_at(monkeypatch, signals := {13: signal.SIGTERM, 50: signal.SIGINT})
     for step in signals:
         with pytest.raises(Interrupted, match=f"Stopped at step {step + 1} and saved"):
             run("run_classifier", output_dir=tmp_path, **colour_flags)
@@ -139,8 +139,8 @@ def wait_for_a_new_checkpoint(folder, process):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kills", [5, pytest.param(20, marks=pytest.mark.large)])
-def test_kills_at_random_moments_change_nothing(colour_flags, tmp_path, kills):
+@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.large)])
+def test_kills_and_signals_at_random_moments_change_nothing(colour_flags, tmp_path, kills):
     flags = colour_flags | {"num_train_epochs": 60, "dev_file": None}
     run("run_classifier", output_dir=tmp_path / "whole", **flags)
     # With a save after every step, most kills land in one.
@@ -148,11 +148,13 @@ def test_kills_at_random_moments_change_nothing(colour_flags, tmp_path, kills):
         flags | {"output_dir": tmp_path / "cut", "save_checkpoints_steps": 1},
         random.Random(0),
     )
-    for _ in range(kills):
+    statuses = {signal.SIGKILL: -signal.SIGKILL, signal.SIGTERM: 143, signal.SIGINT: 130}
+    for number in [signal.SIGKILL] * kills + [signal.SIGTERM, signal.SIGINT]:
         with started("run_classifier", flags) as process:
             wait_for_a_new_checkpoint(tmp_path / "cut", process)
             time.sleep(rng.uniform(0, 0.15))
-        assert process.returncode == -signal.SIGKILL
+            process.send_signal(number)
+            assert process.wait(60) == statuses[number]
     run("run_classifier", **flags | {"save_checkpoints_steps": 1000})
     assert_same_tensors(tensors_in(tmp_path / "cut"), tensors_in(tmp_path / "whole"))
 
