@@ -21,6 +21,7 @@ import bert_tf  # noqa: F401  It chooses TensorFlow's kernels, so it must come f
 
 # isort: split
 import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from tests.support import MICRO, PRETRAINING, ROOT, copy_model, run
 
@@ -37,6 +38,23 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The manual takes minutes. Were it last, the other process would stand idle."""
+    items.sort(key=lambda item: item.path.name != "test_manual.py")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_tuner_on_devices():
+    """A strategy adds an iterator for each device, which ignores the options of our datasets.
+
+    Once dropped, each can wait a minute for tf.data's tuner to wake.
+    """
+    create = multi_device_iterator_ops._create_device_dataset
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    multi_device_iterator_ops._create_device_dataset = lambda *a: create(*a).with_options(options)
 
 
 @pytest.fixture(autouse=True)

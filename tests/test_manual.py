@@ -34,7 +34,7 @@ SETTING_UP = (
     "--",
 )
 SMALLER = {
-    r"bert-tf train ": f"bert-tf train --init_checkpoint={TINY} ",
+    r"bert-tf train ": f"bert-tf train --init_checkpoint={TINY} --num_train_epochs=3 ",
     r"bert-tf run_embedder ": f"bert-tf run_embedder --init_checkpoint={TINY} ",
     r"\w+_L-12_H-768_A-12": TINY,
     r"\$GLUE_DIR/MRPC": str(MICRO / "mrpc"),

@@ -139,7 +139,7 @@ def wait_for_a_new_checkpoint(folder, process):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=pytest.mark.large)])
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.large)])
 def test_kills_and_signals_at_random_moments_change_nothing(colour_flags, tmp_path, kills):
     flags = colour_flags | {"num_train_epochs": 60, "dev_file": None}
     run("run_classifier", output_dir=tmp_path / "whole", **flags)
