@@ -108,7 +108,11 @@ def encode(folder, inputs):
 
     import bert_tf
 
-    outputs = jax.jit(bert_tf.load_encoder(folder, skip_padding=True))(inputs)
+    encoder = bert_tf.load_encoder(folder, skip_padding=True)
+    # As arguments: weights that `jit` captures become constants, which it copies many times over.
+    trained = [variable.value for variable in encoder.trainable_variables]
+    others = [variable.value for variable in encoder.non_trainable_variables]
+    outputs, _ = jax.jit(encoder.stateless_call)(trained, others, inputs)
     return jax.tree.map(np.asarray, outputs)
 
 
