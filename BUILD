@@ -5,6 +5,7 @@ py_library(
     srcs = glob(["bert_tf/**/*.py"]),
     data = glob([
         "bert_tf/**/*.html",
+        "bert_tf/**/*.txt",
         "bert_tf/*.pyi",
     ]),
     imports = ["."],

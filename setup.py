@@ -27,7 +27,7 @@ setuptools.setup(
     license="Apache-2.0",
     python_requires=">=3.11,<3.14",
     packages=setuptools.find_packages(include=["bert_tf*"]),
-    package_data={"bert_tf": ["py.typed", "*.pyi", "**/*.html"]},
+    package_data={"bert_tf": ["py.typed", "*.pyi", "**/*.html", "**/*.txt"]},
     entry_points={"console_scripts": ["bert-tf = bert_tf.commands.main:main"]},
     install_requires=[
         "absl-py>=1.4",

@@ -79,7 +79,7 @@ class Folder:
             return False
         if receipt in ([_WHOLE], [_NESTED]):
             return True
-        return not storage.is_folder(path) and _checksum(path) in receipt
+        return not storage.is_folder(path) and checksum(path) in receipt
 
     def is_free(self, name: str) -> bool:
         """Whether it can be written without any loss."""
@@ -130,8 +130,8 @@ class Folder:
         path = self.path_of(name)
         if self._is_inherited(name) and storage.exists(path):
             _set_aside(path)
-        old = [_checksum(path)] if storage.exists(path) else []
-        self._save(name, [_checksum(draft), *old])
+        old = [checksum(path)] if storage.exists(path) else []
+        self._save(name, [checksum(draft), *old])
 
     def claim(self, name: str) -> str:
         """For a file or a folder that something else will fill. Returns its path."""
@@ -156,7 +156,7 @@ class Folder:
             if storage.is_folder(path):
                 self._unsaved[name] = [_WHOLE]
             elif storage.exists(path):
-                self._unsaved[name] = [_checksum(path)]
+                self._unsaved[name] = [checksum(path)]
 
     def own(self, names: Iterable[str]) -> None:
         """For files that other processes of this command have just written."""
@@ -271,7 +271,7 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
-def _checksum(path: str) -> str:
+def checksum(path: str) -> str:
     """Nobody edits a checkpoint or records in place, so a very large file is read at its ends."""
     if storage.is_stream(path):
         return "stream"

@@ -1,8 +1,20 @@
-"""Progress bars, on standard error."""
+"""Progress bars and messages, on standard error. Without a terminal: plain lines, with times."""
 
 import sys
+import time
+from typing import Any
 
 import tqdm
+
+_TIME = "%Y-%m-%d %H:%M:%S "
+_LINE = "{desc}: {n:,}{unit} in {elapsed}{postfix}"
+_LINE_WITH_TOTAL = "{desc}: {n:,} of {total:,}{unit} in {elapsed}, {remaining} left{postfix}"
+
+
+def say(message: str) -> None:
+    """Above any bar."""
+    start = "" if sys.stderr.isatty() else time.strftime(_TIME)
+    tqdm.tqdm.write(start + message, sys.stderr)
 
 
 class _LogLines:
@@ -10,7 +22,16 @@ class _LogLines:
 
     def write(self, text: str) -> None:
         if text.strip():
-            print(text.strip(), file=sys.stderr, flush=True)
+            print(time.strftime(_TIME) + text.strip(), file=sys.stderr, flush=True)
+
+
+class _LogBar(tqdm.tqdm):
+    """It has words in place of a bar. A total may become known only as the work goes."""
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        line = _LINE_WITH_TOTAL if self.total else _LINE
+        return {**super().format_dict, "bar_format": line}
 
 
 def bar(
@@ -22,7 +43,7 @@ def bar(
     """
     on_screen = sys.stderr.isatty()
     delay = 1 if on_screen else 30
-    return tqdm.tqdm(
+    return (tqdm.tqdm if on_screen else _LogBar)(
         desc=title,
         total=total,
         initial=done,

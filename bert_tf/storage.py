@@ -121,10 +121,11 @@ def require_empty(folder: str) -> None:
         raise UserError(f"{folder} is not empty. Name a new folder, or remove it.")
 
 
-def matching(patterns: str) -> list[str]:
+def matching(patterns: str, in_folders: bool = False) -> list[str]:
     """The files that comma-separated globs name. Every glob must match something.
 
-    A path that exists is taken as it is, though it hold a comma or brackets.
+    A path that exists is taken as it is, though it hold a comma or brackets. `in_folders`
+    lets it be a folder, which stands for all its files.
     """
     paths = []
     whole = patterns.strip()
@@ -135,11 +136,23 @@ def matching(patterns: str) -> list[str]:
         if not found and is_folder(folder) and not is_remote(folder):
             # The folder's own name may have brackets, which are then no part of the pattern.
             found = glob.glob(os.path.join(glob.escape(folder), os.path.basename(pattern)))
+        if in_folders and is_folder(pattern):
+            found = _files_under(pattern)
         files = sorted(path for path in found if not is_folder(path))
         if not files:
             raise UserError(f"{pattern} matches no file. Name files, or use a glob such as DIR/*.")
         paths += files
     return paths
+
+
+def _files_under(folder: str) -> list[str]:
+    """At any depth, but for hidden ones."""
+    files = []
+    for name in names_in(folder):
+        path = os.path.join(folder, name)
+        if not name.startswith((".", "__MACOSX")) and name not in ("Thumbs.db", "desktop.ini"):
+            files += _files_under(path) if is_folder(path) else [path]
+    return files
 
 
 def make_folder(path: str) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -91,6 +92,21 @@ def signal_at(monkeypatch, signals):
 def scores_in(folder):
     lines = (Path(folder) / "eval_results.txt").read_text().splitlines()
     return {name: float(value) for name, value in (line.split(" = ") for line in lines)}
+
+
+def assert_googles_scores(folder, golden):
+    """Every line that the original wrote. Ours has more."""
+    found, expected = scores_in(folder), scores_in(golden)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def learned_scores(folder):
+    """Those that do not depend on the machine's speed."""
+    return {name: value for name, value in scores_in(folder).items() if name != "tokens_per_second"}
+
+
+def without_times(log):
+    return re.sub(r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", "", log)
 
 
 def tensors_in(folder):

@@ -21,8 +21,8 @@ from tests.tf1_forks import FORKS, SCRIPT
 
 # Later pages use the models of earlier ones. The commands of performance.md are not run here.
 PAGES = (
-    "your-data migrating techniques other-tasks serving pretraining tpu python-api quickstart-zh "
-    "training trust search"
+    "your-data migrating techniques other-tasks serving pretraining pretraining-steps tpu "
+    "python-api quickstart-zh training trust search"
 )
 PATHS = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES.split())]
 SETTING_UP = (
@@ -42,6 +42,8 @@ SMALLER = {
     r"\$BERT_DIR": "bert",
     r"--max_seq_length=128": "--max_seq_length=40",
     r"--num_(train_steps|warmup_steps|shards)=\d+": r"--num_\1=2",
+    r"--time_budget=\w+": "--num_train_steps=2",
+    r"--size=tiny --train_file": "--size=tiny --num_seeds=2 --train_file",
     r"--do_eval --num_train": "--do_eval --max_eval_steps=1 --num_train",
     r"--train_batch_size=128": "--train_batch_size=4 --num_train_epochs=0.1",
     r"gs://BUCKET": "bucket",

@@ -22,7 +22,7 @@ CHANGED_FLAGS = {
     "extract_features": _OF_TRAINING,
     "search": "queries_file",
     "build_vocab": "text_column",
-    "create_pretraining_data": "text_column",
+    "create_pretraining_data": "text_column max_predictions_per_seq",
 }
 # The names in the released docs/python-api.md, with their parameters. More may follow those.
 RELEASED_NAMES = {

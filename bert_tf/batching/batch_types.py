@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 Batch = dict[str, Any]  # Arrays by feature: NumPy's, TensorFlow's or JAX's.
-WEIGHTS = "_weights"  # The loss named X is weighted by the feature X_weights.
+WEIGHTS = "_weights"  # The losses named X and X/Y are weighted by the feature X_weights.
 
 
 class BatchLayout(NamedTuple):

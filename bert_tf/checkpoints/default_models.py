@@ -40,8 +40,8 @@ FOR_WORDS = {
 }
 # A model that answers questions already needs only to learn the subject.
 FOR_ANSWERS = {**FOR_WORDS, "en": DefaultModels(_SQUAD_MODEL, _SQUAD_MODEL)}
-# A prompt needs the masked-word head, which sentence models lack.
-FOR_PROMPTS = {
+# A prompt and further pre-training need the masked-word head, which sentence models lack.
+FOR_MASKS = {
     "en": DefaultModels(_UNCASED, _UNCASED),
     "zh": _CHINESE,
     "": DefaultModels(_MULTILINGUAL, _MULTILINGUAL),

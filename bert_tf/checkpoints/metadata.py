@@ -58,6 +58,7 @@ class RunRecord:
     tuned_on: str | None = None  # The data that chose the thresholds.
     options: dict | None = None  # Every other flag that decides the weights.
     stream: dict | None = None  # Pre-training's place in its records.
+    keeps: dict | None = None  # Which checkpoints stay: see `Keeping` in tf1/bundle.py.
     learned: dict | None = dataclasses.field(default=None, repr=False)  # See learned_rows.py.
 
 

@@ -33,7 +33,7 @@ def run(flags: Flags) -> None:
         refuse_typed(flags, ["vocab_file", "bert_config_file"], "is for adding words to a model")
     if options.words_file or not options.output_dir:
         refuse_typed(flags, ["num_new_words"], "is for adding the words of --input_file to a model")
-    check_globs(corpus.input_file)
+    check_globs(corpus.input_file, in_folders=True)
 
     from bert_tf.pretraining import vocabularies
 

@@ -2,11 +2,11 @@
 
 import logging
 import os
-import sys
 import warnings
 
-import tqdm
 from absl import logging as absl_logging
+
+from bert_tf import progress
 
 
 class _Handler(logging.Handler):
@@ -16,7 +16,7 @@ class _Handler(logging.Handler):
         is_ours = f"{os.sep}bert_tf{os.sep}" in record.pathname
         if is_ours or record.levelno >= logging.ERROR:
             prefix = "Warning: " if record.levelno == logging.WARNING else ""
-            tqdm.tqdm.write(prefix + record.getMessage(), sys.stderr)
+            progress.say(prefix + record.getMessage())
 
 
 def set_up() -> None:

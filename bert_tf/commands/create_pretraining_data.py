@@ -11,7 +11,12 @@ from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.unused import refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus import old_shards
-from bert_tf.pretraining.corpus.options import CorpusOptions, InstanceOptions, ShardOptions
+from bert_tf.pretraining.corpus.options import (
+    CorpusOptions,
+    InstanceOptions,
+    ShardingOptions,
+    ShardOptions,
+)
 
 GROUPS = (CorpusOptions, ModelOptions, InstanceOptions, ShardOptions)
 
@@ -22,6 +27,24 @@ def run(flags: Flags) -> None:
     shards = flags[ShardOptions]
     if not corpus.input_file:
         raise UserError("--input_file is required. Name the files of the corpus.")
+    check_flags(flags, shards)
+    check_globs(corpus.input_file, in_folders=True)
+    if not shards.output_eval_file:
+        refuse_typed(flags, ["eval_fraction"], "is for --output_eval_file")
+    elif any(map(storage.is_stream, corpus.paths)):
+        raise UserError("--output_eval_file reads the corpus twice. Give files, not a pipe.")
+
+    from bert_tf.pretraining.corpus.generate import generate
+
+    with (
+        storage.explaining_faults(f"{shards.output_file} or its temporary files"),
+        old_shards.replacing(shards, inputs_of(flags.typed)),
+    ):
+        generate(corpus, flags[ModelOptions], instances, shards)
+
+
+def check_flags(flags: Flags, shards: ShardingOptions) -> None:
+    instances = flags[InstanceOptions]
     if instances.original_order and shards.beam_runner:
         raise UserError("--original_order runs in one process. Drop it, or --beam_runner.")
     if not shards.beam_runner:
@@ -31,12 +54,3 @@ def run(flags: Flags) -> None:
     if instances.original_order or not instances.do_whole_word_mask:
         reason = "is for --do_whole_word_mask, without --original_order"
         refuse_typed(flags, ["word_segmenter"], reason)
-    check_globs(corpus.input_file)
-
-    from bert_tf.pretraining.corpus.generate import generate
-
-    with (
-        storage.explaining_faults(f"{shards.output_file} or its temporary files"),
-        old_shards.replacing(shards, inputs_of(flags.typed)),
-    ):
-        generate(corpus, flags[ModelOptions], instances, shards)

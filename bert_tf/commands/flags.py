@@ -59,6 +59,10 @@ class Flags:
         off = {n: v for n, v in self.typed.items() if n.startswith("do_") and v is False}
         return CommandLine(command, takes=names_in(self.groups)).changed(self.as_paths() | off)
 
+    def typed_line(self, command: str) -> CommandLine:
+        """With every typed flag, since a recipe would choose one that is left out."""
+        return CommandLine(command, takes=names_in(self.groups)).changed(self.typed)
+
 
 def names_in(groups: Groups) -> set[str]:
     return {field.name for field in _fields(groups)}
@@ -105,10 +109,10 @@ def parse(groups: Groups, arguments: Sequence[str]) -> Flags:
     return parsed
 
 
-def check_globs(*patterns: str | None) -> None:
+def check_globs(*patterns: str | None, in_folders: bool = False) -> None:
     for pattern in patterns:
         if pattern and not storage.is_remote(pattern):
-            storage.matching(pattern)
+            storage.matching(pattern, in_folders)
 
 
 def describe(groups: Groups, common: Sequence[str], idle: Collection[str], in_full: bool) -> str:

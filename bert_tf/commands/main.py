@@ -40,10 +40,12 @@ JOBS = {
         "show_attention": "init_checkpoint text output_file",
     },
     "Pre-train": {
+        "pretrain": "input_file output_dir size init_checkpoint time_budget num_train_steps "
+        "train_file dev_file text_column",
         "build_vocab": "input_file output_file vocab_size",
         "create_pretraining_data": "input_file output_file vocab_file max_seq_length",
         "run_pretraining": "input_file output_dir init_checkpoint bert_config_file do_train "
-        "do_eval eval_file num_train_steps num_warmup_steps",
+        "do_eval eval_file recipe time_budget num_train_steps num_warmup_steps",
         "check_device": "use_tpu precision",
     },
 }

@@ -10,7 +10,7 @@ defaults below, such as those of the learning rate, the epochs and the batch siz
 from typing import Any
 
 from bert_tf.commands import fine_tuning, run_classifier, run_squad, run_tagger
-from bert_tf.commands.flags import Flags, names_in
+from bert_tf.commands.flags import Flags, Groups, names_in
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 from bert_tf.readers import detect_task, splits
@@ -33,10 +33,15 @@ class TaskChoice(Options):
 
 
 _ALL = dict.fromkeys(group for command in _COMMANDS.values() for group in command.groups)
-GROUPS = (TaskChoice, *(group for group in _ALL if group is not fine_tuning.RecipeChoice))
+GROUPS: Groups = (TaskChoice, *(group for group in _ALL if group is not fine_tuning.RecipeChoice))
 
 
 def run(flags: Flags) -> None:
+    fine_tuning.run(*resolve(flags))
+
+
+def resolve(flags: Flags) -> tuple[fine_tuning.Command, Flags]:
+    """The command that trains on the file, and its flags."""
     if not flags.typed.keys() & {"train_file", "data_dir"} or not flags.typed.get("output_dir"):
         raise UserError("Give --train_file, and a new folder in --output_dir.")
     files = flags[FileOptions]
@@ -61,7 +66,7 @@ def run(flags: Flags) -> None:
     if values.keys() & {"test_file", "predict_file"}:
         steps["do_predict"] = True
     command = _COMMANDS[name]
-    fine_tuning.run(command, Flags(command.groups, {**steps, **values, "recipe": "auto"}))
+    return command, Flags(command.groups, {**steps, **values, "recipe": "auto"})
 
 
 def _values(name: str, flags: Flags) -> dict[str, Any]:

@@ -141,6 +141,12 @@ class BertConfig:
             raise UserError(f"{self.attention} attention needs {' and '.join(missing)}. Set it.")
 
     @property
+    def weights_in_blocks(self) -> int:
+        """In their matrices. A block that several layers share counts for each of them."""
+        block = self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)
+        return block * self.num_hidden_layers
+
+    @property
     def word_size(self) -> int:
         return self.embedding_size or self.hidden_size
 

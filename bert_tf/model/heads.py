@@ -203,11 +203,16 @@ class LayersHead(Head):
 
 
 class PretrainingHead(Head):
-    """Predicts the masked words, and the pair's label."""
+    """Predicts the masked words, [W, K, V], and the pair's label.
 
-    def __init__(self, encoder: Encoder) -> None:
+    If it `skips_unused`, training gets a list of logits instead, for the masks that are in use.
+    `masked_lm_places` then says whose they are, and `masked_lm_ranks` which one each mask has.
+    """
+
+    def __init__(self, encoder: Encoder, skips_unused: bool = False) -> None:
         super().__init__(dtype=encoder.dtype_policy)
         self.config = encoder.config
+        self.skips_unused = skips_unused
         self.words = Words(encoder)
         self.sentence = Output(self.config.hidden_size, 2, self.config.initializer_range)
 
@@ -216,11 +221,18 @@ class PretrainingHead(Head):
         return native.gather(batch["places"], positions, batch_dims=1)
 
     def call(self, encoded: Tensors, batch: Tensors, seed: Tensor | None = None) -> Tensors:
+        tokens = ops.reshape(encoded["sequence_output"][:, 1:], [-1, self.config.hidden_size])
+        outputs = {"next_sentence": self.sentence(encoded["pooled_output"])}
+        if self.skips_unused and seed is not None:
+            places, ranks = native.real_places(batch["masked_lm_weights"], 1)
+            logits = self.words(native.gather(tokens, places))
+            return outputs | {
+                "masked_lm": logits,
+                "masked_lm_places": places,
+                "masked_lm_ranks": ranks,
+            }
         shape = [*batch["masked_lm_ids"].shape, self.config.vocab_size]
-        return {
-            "masked_lm": ops.reshape(self.words(encoded["sequence_output"][:, 1:]), shape),
-            "next_sentence": self.sentence(encoded["pooled_output"]),
-        }
+        return outputs | {"masked_lm": ops.reshape(self.words(tokens), shape)}
 
     def named_weights(self) -> dict[str, Any]:
         return self.words.named_weights() | layer_weights({"cls/seq_relationship": self.sentence})

@@ -3,27 +3,37 @@
 Axes: W records, S their length, P masked positions.
 """
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from bert_tf.batching.batch_types import Batch
-from bert_tf.text.vocabulary import Vocabulary
+from bert_tf.pretraining.survey import MarkerIds
 
 _UNMASKABLE = 2.0  # The score of a token that cannot be masked.
 
 
 def mask_afresh(
-    batch: Batch, seed: tf.Tensor, vocabulary: Vocabulary, share: float, whole_words: bool
+    batch: Batch,
+    seed: tf.Tensor,
+    markers: MarkerIds,
+    share: float,
+    masks: int,
+    suffixes: Sequence[bool] = (),
 ) -> Batch:
-    """Undoes the stored masks, and draws new ones at 80% [MASK], 10% random and 10% kept."""
+    """Undoes the stored masks, and draws new ones at 80% [MASK], 10% random and 10% kept.
+
+    A record gets `masks` at most. `suffixes` marks the tokens that continue a word, to mask words
+    whole.
+    """
     ids = _put(batch["input_ids"], batch, batch["masked_lm_ids"])
-    masks = batch["masked_lm_ids"].shape[1]
     word_seed, kind_seed, id_seed = tf.unstack(tf.random.split(seed, 3))
-    allowed = (batch["input_mask"] > 0) & (ids != vocabulary.sep_id) & (ids != vocabulary.cls_id)
+    allowed = (batch["input_mask"] > 0) & (ids != markers.sep_id) & (ids != markers.cls_id)
 
     # The tokens of a word share one random score, and the lowest scores are masked.
     scores = tf.random.stateless_uniform(tf.shape(ids), word_seed)
-    if whole_words:
-        is_suffix = tf.constant(list(map(int, vocabulary.continues)))
+    if suffixes:
+        is_suffix = tf.constant(list(map(int, suffixes)))
         continues = tf.where(
             batch["continues_word"] < 0, tf.gather(is_suffix, ids), batch["continues_word"]
         )
@@ -40,8 +50,8 @@ def mask_afresh(
     positions = tf.where(chosen, positions[:, :masks], 0)
     labels = tf.where(chosen, tf.gather(ids, positions, batch_dims=1), 0)
     kinds = tf.random.stateless_uniform(tf.shape(labels), kind_seed)
-    others = tf.random.stateless_uniform(tf.shape(labels), id_seed, 0, len(vocabulary), tf.int32)
-    shown = tf.where(kinds < 0.8, vocabulary.mask_id, tf.where(kinds < 0.9, others, labels))
+    others = tf.random.stateless_uniform(tf.shape(labels), id_seed, 0, markers.vocab_size, tf.int32)
+    shown = tf.where(kinds < 0.8, markers.mask_id, tf.where(kinds < 0.9, others, labels))
     masked = {
         "masked_lm_positions": positions,
         "masked_lm_ids": labels,

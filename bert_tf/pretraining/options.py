@@ -3,13 +3,44 @@
 import dataclasses
 
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
 from bert_tf.pretraining.corpus.options import SENTENCE_OBJECTIVES
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.options import RunOptions, StepOptions, TrainOptions
+
+OF_MASKING = {"masked_lm_prob", "do_whole_word_mask"}  # They act only with --dynamic_masking.
+# Layers and width, as in Google's releases of these names.
+SIZES = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+
+
+class DocumentOptions(Options):
+    """From documents"""
+
+    size: str | None = option(
+        None,
+        "Learn a vocabulary, and start a model of this size from scratch. Without it, "
+        "--init_checkpoint or a model for the language is adapted.",
+        choices=tuple(SIZES),
+    )
+    vocab_size: int | None = option(
+        None, "The most tokens in a new vocabulary. By default, by the corpus.", minimum=200
+    )
+    eval_file: str | None = option(
+        None, "Held-out documents or records. By default, some of the documents are held out."
+    )
+    output_file: str | None = option(None, "Where the records go. By default, in --output_dir.")
+    recipe: str = option(
+        "auto", "'original' trains with Google's settings.", choices=("auto", "original")
+    )
 
 
 class RecordOptions(Options):
@@ -23,7 +54,9 @@ class RecordOptions(Options):
         100, "Without --eval_file, the batches of --input_file to evaluate.", minimum=1
     )
     max_seq_length: int | None = option(None, "Read from the records; checked if given.")
-    max_predictions_per_seq: int | None = option(None, "Read from the records; checked if given.")
+    max_predictions_per_seq: int | None = option(
+        None, "Read from the records. If given, it is checked, and also limits --dynamic_masking."
+    )
 
 
 class PretrainingOptions(Options):
@@ -48,17 +81,19 @@ class PretrainingOptions(Options):
     pre_layer_norm: bool = option(
         False, "In a new model, normalise before each block, not after.", same_model=True
     )
+    head_start: bool = option(
+        False,
+        "Start a new model with word vectors from the records, and attention on each neighbour.",
+    )
+    encoder_dropout: float | None = option(
+        None,
+        "The dropout of this run. The model's config keeps its own, for fine-tuning.",
+        minimum=0,
+        maximum=0.9,
+    )
     pack_records: bool = option(
         False, "Fill each of the batch's rows with up to three short records. For TPUs and XLA."
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.dynamic_masking and (self.do_whole_word_mask or self.masked_lm_prob != 0.15):
-            raise UserError(
-                "The records are already masked. Add --dynamic_masking, or give the masking flags "
-                "to create_pretraining_data."
-            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +101,7 @@ class PretrainOptions:
     """All the options of `run_pretraining`."""
 
     command: CommandLine
+    has_recipe: bool  # Whether the auto recipe chooses those that are not typed.
     run: RunOptions
     model: ModelOptions
     records: RecordOptions
@@ -74,3 +110,9 @@ class PretrainOptions:
     steps: StepOptions
     export: ExportOptions
     devices: DeviceOptions
+
+    @property
+    def shared_paths(self) -> dict[str, str | None]:
+        """By flag, those that every host must reach."""
+        files = {"input_file": self.records.input_file, "eval_file": self.records.eval_file}
+        return {"output_dir": self.run.output_dir, **files}

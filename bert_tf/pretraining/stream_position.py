@@ -12,9 +12,9 @@ from bert_tf.training.run import Run
 _ASKED_AT_ONCE = 32  # A bucket is slow to answer for each file.
 
 
-def digest_of_sizes(paths: Sequence[str]) -> str:
+def sizes_of(paths: Sequence[str]) -> list[int]:
     with concurrent.futures.ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
-        return digest([list(pool.map(storage.size, paths))])
+        return list(pool.map(storage.size, paths))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -87,8 +87,13 @@ class Stream:
         own = batches if by_file else self._own(batches, context)
         return prefetched(own.map(finished, threads), context)
 
-    def for_evaluation(self, records: int, context: Host) -> tf.data.Dataset:
-        """The first so many records, in order, starting over if need be; then fillers."""
+    def for_evaluation(
+        self, records: int, context: Host, in_memory: Sequence[bytes] = ()
+    ) -> tf.data.Dataset:
+        """The first so many records, in order, starting over if need be; then fillers.
+
+        Records `in_memory` take the place of the files.
+        """
         size = self.layout.windows
 
         def batch(number: tf.Tensor, raw: tf.Tensor) -> Batch:
@@ -96,7 +101,11 @@ class Stream:
             prepared = self._prepared(number, self._parse(raw), 0)
             return self._unpacked(without_fillers(prepared, real))
 
-        stream = tf.data.TFRecordDataset(self.paths).repeat().batch(size, drop_remainder=True)
+        if in_memory:
+            source = tf.data.Dataset.from_tensor_slices(list(in_memory))
+        else:
+            source = tf.data.TFRecordDataset(self.paths)
+        stream = source.repeat().batch(size, drop_remainder=True)
         own = self._own(stream.enumerate(), context)
         return prefetched(own.map(batch, replicas_per_host(context)), context)
 

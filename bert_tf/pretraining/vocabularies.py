@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from absl import logging
 
@@ -20,27 +20,39 @@ from bert_tf.pretraining.corpus.reading import read_corpus
 from bert_tf.readers.lines import read_lines
 from bert_tf.text.characters import MAX_WORD_LENGTH
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.vocabulary import CLS, MASK, PAD, SEP, UNK, Vocabulary
+from bert_tf.text.vocabulary import CLS, KEEPS_ACCENTS, MASK, PAD, SEP, UNK, Vocabulary
 from bert_tf.text.wordpiece import WordRules
 
 # In the places that the vocabularies of Google's BERT models give them.
 RESERVED = [PAD, *(f"[unused{number}]" for number in range(99)), UNK, CLS, SEP, MASK]
 _MAX_DISTINCT_WORDS = 5_000_000
+_FEW_ACCENTS = 0.02  # In a greater share of the words, marks are part of the language's spelling.
 
 
 def learn(options: VocabularyOptions, corpus: CorpusOptions, model: ModelOptions) -> None:
     from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
     reserved = list(dict.fromkeys([*RESERVED, *(model.special_tokens or ())]))
-    rules = WordRules(model.strip_accents)
-    splitter = Tokenizer(Vocabulary(reserved), model.do_lower_case is not False, rules)
+    lowers = model.do_lower_case is not False
+    splitter = Tokenizer(Vocabulary(reserved), lowers, WordRules(strip_accents=False))
     counts = _count_words(corpus, splitter)
+    stripper = Tokenizer(Vocabulary(reserved), lowers, WordRules(strip_accents=True))
+    strips = model.strip_accents
+    if strips is None:
+        accented = sum(count for word, count in counts.items() if stripper.words(word) != [word])
+        strips = lowers and accented <= _FEW_ACCENTS * counts.total()
+    if strips:
+        counts = _split_again(counts, stripper)
+    else:
+        reserved[reserved.index(UNK) - 1] = KEEPS_ACCENTS
     size = options.vocab_size
     # The learner keeps 1,000 characters by default, which is too few for Chinese.
     pieces = learner.learn(
         counts.most_common(),
         size,
         reserved,
+        # Fewer than `size` tokens can be this frequent. Each halving of the range takes seconds.
+        upper_thresh=2 + sum(len(word) * count for word, count in counts.items()) // size,
         lower_thresh=2,
         max_unique_chars=(size - len(reserved)) // 2,
     )
@@ -117,10 +129,18 @@ def _new_words(words: Iterable[str], tokenizer: Tokenizer) -> list[str]:
     ]
 
 
+def _split_again(counts: Mapping[str, int], tokenizer: Tokenizer) -> collections.Counter[str]:
+    found: collections.Counter[str] = collections.Counter()
+    for word, count in counts.items():
+        for part in tokenizer.words(word):
+            found[part] += count
+    return found
+
+
 def _count_words(options: CorpusOptions, tokenizer: Tokenizer) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
     with progress.bar("Counting words", None, "sentences", transient=True) as bar:
-        for sentence in read_corpus(storage.matching(str(options.input_file)), options):
+        for sentence in read_corpus(options.paths, options):
             counts.update(tokenizer.words(sentence))
             bar.update()
             if len(counts) > 2 * _MAX_DISTINCT_WORDS:  # The rarest can never become tokens.

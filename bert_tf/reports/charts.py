@@ -20,6 +20,8 @@ def charts(facts: Facts) -> Iterator[tuple[str, str]]:
         yield "Predicted against true", _predictions(facts.review.points)
     if facts.history.losses:
         yield "Loss", _losses(facts)
+    if facts.pretraining and len(facts.pretraining.held_out_losses) > 1:
+        yield "Held-out loss at [MASK]", _mask_losses(facts, facts.pretraining.held_out_losses)
     first_scores = next(iter(facts.history.scores.values()), ())
     names = [name for name in first_scores if not name.endswith("loss")]
     if names:
@@ -57,6 +59,15 @@ def _losses(facts: Facts) -> str:
         dev = [values.get("eval_loss", values["loss"]) for values in scores.values()]
         axes.plot(list(scores), dev, "o-", label="dev", markersize=4)
     _mark_step(axes, facts)
+    return _as_url(axes)
+
+
+def _mask_losses(facts: Facts, losses: Mapping[int, float]) -> str:
+    axes = _axes("step")
+    axes.plot(list(losses), list(losses.values()), "o-", label="the model", markersize=4)
+    unigram = facts.dev.scores.get("unigram_loss") if facts.dev else None
+    if unigram:
+        axes.axhline(unigram, color="grey", linestyle="--", label="word frequencies")
     return _as_url(axes)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.model.config import BertConfig
 from bert_tf.reports import baselines
+from bert_tf.reports.gain import Gain
 from bert_tf.tasks import baseline
 from bert_tf.tasks.encoding import Sizes, encode
 from bert_tf.tasks.recorded import RecordedText
@@ -58,6 +59,26 @@ class TrainingFacts(NamedTuple):
     can_hold_out: bool = True  # Whether train has rows that the starting model has not learned.
 
 
+class Gap(NamedTuple):
+    """A hidden token, and the model's guesses at it."""
+
+    left: str
+    right: str
+    true: str
+    before: str  # Empty if the first weights were not asked.
+    after: str
+
+
+class PretrainingFacts(NamedTuple):
+    is_new: bool  # Whether the run started from random weights.
+    has_recipe: bool
+    learning_rate: float
+    passes: float
+    held_out_losses: Mapping[int, float]  # At [MASK], by step, all on the same records.
+    gaps: Sequence[Gap]
+    gain: Gain | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Facts:
     command: CommandLine
@@ -67,6 +88,7 @@ class Facts:
     test: Scored | None = None
     summary: str = ""
     evaluated: str | None = None  # For an evaluation alone, a name for its rows.
+    pretraining: PretrainingFacts | None = None
     # Only fine-tuning has the rest.
     config: BertConfig | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The task's.

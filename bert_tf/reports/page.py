@@ -13,7 +13,7 @@ from absl import logging
 
 from bert_tf import pages, storage
 from bert_tf.outputs import Folder
-from bert_tf.reports import paths
+from bert_tf.reports import paths, pretraining_diagnosis
 from bert_tf.reports.diagnosis import Diagnosis, Finding, diagnose
 from bert_tf.reports.facts import Facts
 from bert_tf.tasks import baseline
@@ -41,7 +41,10 @@ def write(folder: Folder, facts: Facts) -> None:
     file = REPORT
     if facts.evaluated and storage.exists(folder.path_of(file)):
         file = f"report-{facts.evaluated}.html"
-    diagnosis = diagnose(facts)
+    if facts.pretraining:
+        diagnosis = pretraining_diagnosis.diagnose(facts, facts.pretraining)
+    else:
+        diagnosis = diagnose(facts)
     shown_command = facts.command._replace(flags=paths.shown_flags(facts.command.flags))
     html = _render(dataclasses.replace(facts, command=shown_command), diagnosis, folder.path)
     with folder.writing(file) as output:

@@ -61,6 +61,15 @@ class Devices:
         return None
 
     @property
+    def chip_name(self) -> str | None:
+        """The accelerator's kind, if it can be told."""
+        return self.gpu_name
+
+    @property
+    def hosts(self) -> int:
+        return 1
+
+    @property
     def has_gpu(self) -> bool:
         return self.gpu_name is not None
 
@@ -125,6 +134,10 @@ class Devices:
         """Frees what tracing keeps of the steps, so that one process can train many models."""
         return contextlib.nullcontext()
 
+    def profiling(self, folder: str) -> AbstractContextManager[Any]:
+        """Writes a trace of what runs in it, for TensorBoard's profiler."""
+        return contextlib.nullcontext()
+
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles a part of a step with XLA, if that is asked for and is not done anyway."""
         return function
@@ -149,17 +162,18 @@ class Devices:
 
     def anyone(self, flag: bool) -> bool:
         """Whether the flag is set on any worker. All of them must ask."""
-        return self._mean_over_workers(flag) > 0
+        return self.mean_over_workers(flag) > 0
 
     def agree_on(self, value: int) -> bool:
         """Whether all workers have this value. All of them must ask."""
-        return not self.anyone(self._mean_over_workers(value) != value)
+        return not self.anyone(self.mean_over_workers(value) != value)
+
+    def mean_over_workers(self, value: int) -> float:
+        """All of them must ask."""
+        return value
 
     def _connected_replicas(self) -> int:
         return 1
-
-    def _mean_over_workers(self, value: int) -> float:
-        return value
 
 
 def connect(options: InferenceDeviceOptions | None = None, **shared: str | None) -> Devices:

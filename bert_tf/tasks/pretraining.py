@@ -11,6 +11,7 @@ from bert_tf.backends import Tensor, native
 from bert_tf.checkpoints import families
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
+from bert_tf.model.config import BertConfig
 from bert_tf.model.electra import ElectraHead
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head, PretrainingHead
@@ -48,7 +49,9 @@ class Pretraining(Settings, Objective):
         return {"cls/predictions/": "masked-word", "cls/seq_relationship/": sentence}
 
     def build_head(self, encoder: Encoder) -> Head:
-        return ElectraHead(encoder) if self.objective == "electra" else PretrainingHead(encoder)
+        if self.objective == "electra":
+            return ElectraHead(encoder)
+        return PretrainingHead(encoder, skips_unused=encoder.skip_padding)
 
     def _labels(self, batch: Tensors) -> dict[str, Tensor]:
         labels = {"masked_lm": batch["masked_lm_ids"]}
@@ -62,18 +65,41 @@ class Pretraining(Settings, Objective):
             # A record has masks in proportion to its length, so their weights suit its tokens too.
             loss, _, tokens = ops.unstack(_detection(outputs, batch), axis=1)
             mean = ops.divide_no_nan(loss, tokens)
-            losses["masked_lm"] += _DISCRIMINATOR_WEIGHT * mean[:, None]
+            losses["masked_lm/discriminator"] = _DISCRIMINATOR_WEIGHT * mean[:, None]
         return losses
 
-    def _cross_entropies(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
-        return {n: native.cross_entropy(ids, outputs[n]) for n, ids in self._labels(batch).items()}
+    def head_operations(self, config: BertConfig, totals: Tensors) -> Tensor:
+        weights = config.word_size * (config.hidden_size + config.vocab_size)
+        return 6.0 * weights * totals["masked_lm_weights"]
 
-    def measure(self, outputs: Tensors, batch: Tensors, mask_id: int | None) -> dict[str, Tensor]:
-        """For each record and objective, the sums of its loss, its hits and its weight, [W, 3]."""
+    def _cross_entropies(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
+        labels = self._labels(batch)
+        is_listed = "masked_lm_places" in outputs
+        if is_listed:
+            ids = ops.reshape(labels["masked_lm"], [-1])
+            labels["masked_lm"] = native.gather(ids, outputs["masked_lm_places"])
+        losses = {name: native.cross_entropy(ids, outputs[name]) for name, ids in labels.items()}
+        if is_listed:
+            by_mask = native.gather(losses["masked_lm"], outputs["masked_lm_ranks"])
+            losses["masked_lm"] = ops.reshape(by_mask, ops.shape(batch["masked_lm_ids"]))
+        return losses
+
+    def measure(
+        self,
+        outputs: Tensors,
+        batch: Tensors,
+        mask_id: int | None,
+        log_frequencies: np.ndarray | None = None,
+    ) -> dict[str, Tensor]:
+        """For each record and objective, the sums of its loss, its hits and its weight, [W, 3].
+
+        `guesses` has the likeliest token for each masked position, [W, P].
+        """
         losses = self._cross_entropies(outputs, batch)
+        guesses = {name: native.argmax(outputs[name]) for name in losses}
         terms = {}
         for name, labels in self._labels(batch).items():
-            hits = ops.cast(native.argmax(outputs[name]) == labels, "float32")
+            hits = ops.cast(guesses[name] == labels, "float32")
             terms[name] = ops.stack([losses[name], hits, ops.ones_like(hits)], axis=-1)
             terms[name] *= batch[f"{name}_weights"][..., None]
         if self.objective == "electra":
@@ -82,7 +108,14 @@ class Pretraining(Settings, Objective):
             places = native.gather(batch["places"], batch["masked_lm_positions"], batch_dims=1)
             hidden = native.gather(ops.reshape(batch["input_ids"], [-1]), places) == mask_id
             terms["mask_token"] = terms["masked_lm"] * ops.cast(hidden, "float32")[..., None]
-        return {n: ops.sum(v, axis=1) if len(v.shape) == 3 else v for n, v in terms.items()}
+            if log_frequencies is not None:
+                ids = batch["masked_lm_ids"]
+                loss = -native.gather(ops.array(log_frequencies), ids)
+                hits = ops.cast(ids == int(log_frequencies.argmax()), "float32")
+                weights = terms["mask_token"][..., 2:]
+                terms["unigram"] = ops.stack([loss, hits, ops.ones_like(hits)], axis=-1) * weights
+        sums = {n: ops.sum(v, axis=1) if len(v.shape) == 3 else v for n, v in terms.items()}
+        return sums | {"guesses": guesses["masked_lm"]}
 
     def score(self, sums: Mapping[str, np.ndarray], batch_size: int) -> dict[str, float]:
         """The lines of `eval_results.txt`. Google's BERT code averages `loss` by batch."""
@@ -93,7 +126,7 @@ class Pretraining(Settings, Objective):
             loss, hits, weight = batches.sum(axis=0)
             scores[f"{name}_loss"] = loss / (weight or 1)
             scores[f"{name}_accuracy"] = hits / (weight or 1)
-            if name != "mask_token":
+            if name not in ("mask_token", "unigram"):
                 factor = _DISCRIMINATOR_WEIGHT if name == "discriminator" else 1
                 scores["loss"] += factor * np.mean(batches[:, 0] / np.maximum(batches[:, 2], 1e-5))
         return scores

@@ -9,6 +9,7 @@ from bert_tf import storage
 from bert_tf.errors import UserError
 
 PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
+KEEPS_ACCENTS = "[keeps_accents]"  # A token by which a learned vocabulary says so.
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 

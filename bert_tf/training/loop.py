@@ -2,25 +2,26 @@
 
 import contextlib
 import math
-import os
 import signal
 import threading
-import uuid
+import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
-import tensorflow as tf
 from absl import logging
 
-from bert_tf import progress, storage
+from bert_tf import progress
 from bert_tf.checkpoints.locate import newest_checkpoint
 from bert_tf.errors import Interrupted, UserError
 from bert_tf.outputs import Folder
+from bert_tf.training.budget import Budget
 from bert_tf.training.history import History
-from bert_tf.training.optimizer import rate_at
+from bert_tf.training.meter import Meter, summaries
+from bert_tf.training.options import ENDLESS
 from bert_tf.training.trainer import Trainer
 
 Scores = dict[str, float]
+PROFILE = "profile"
 _HISTORY_POINTS = 200
 
 
@@ -39,41 +40,79 @@ def train(
     """`evaluate` may also save. The history gets about `_HISTORY_POINTS` losses."""
     schedule, options, devices = trainer.schedule, trainer.options, trainer.devices
     step = int(trainer.global_step.numpy())
+    last = schedule.steps
     recent: list[float] = []  # The losses since the history's last point.
     evaluation_steps = schedule.evaluation_steps or options.save_checkpoints_steps
+    budget = Budget(schedule.seconds or math.inf, history.seconds)
+    profiled = options.profiled_steps if devices.writes else range(0)
 
-    def next_multiple(interval: Fraction | int) -> int:
-        return min(math.ceil((step // interval + 1) * interval), schedule.steps)
+    def next_multiple(interval: Fraction | int | None) -> int:
+        return math.ceil((step // interval + 1) * interval) if interval else last
 
     with (
         devices.explaining_failures(),
         _caught_signals() as signals,
-        _summaries(folder, devices.writes) as record,
-        progress.bar("Training", schedule.steps, "steps", done=step) as bar,
+        summaries(folder, devices.writes) as record,
+        progress.bar("Training", None if schedule.seconds else last, "steps", done=step) as bar,
+        contextlib.ExitStack() as profiler,
     ):
-        while step < schedule.steps and not is_over():
-            save_at = next_multiple(options.save_checkpoints_steps)
-            evaluate_at = next_multiple(evaluation_steps) if evaluate else schedule.steps
-            steps = min(devices.steps_per_call, save_at - step, evaluate_at - step)
-            loss = trainer.train(steps)
+        meter = Meter(record, schedule, devices)
+        counted_until = time.monotonic()
+        is_profiling = False
+        while step < last and not is_over():
+            if step in profiled and not is_profiling:
+                profiler.enter_context(devices.profiling(folder.claim(PROFILE)))
+                is_profiling = True
+            save_at = min(
+                map(next_multiple, (options.save_checkpoints_steps, options.milestone_steps))
+            )
+            evaluate_at = next_multiple(evaluation_steps) if evaluate else last
+            edges = options.profiled_steps.start, options.profiled_steps.stop
+            stops = [last, save_at, evaluate_at, *(edge for edge in edges if edge > step)]
+            steps = min(devices.steps_per_call, min(stops) - step)
+            if schedule.seconds:
+                steps = min(steps, budget.most_steps_in_a_call)
+
+            started = time.monotonic()
+            tally = trainer.train(steps)
+            now = time.monotonic()
             step += steps
-            if not math.isfinite(loss):
+            if not math.isfinite(tally.loss):
                 raise _diverged(folder, step)
-            bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+            if step not in profiled:
+                profiler.close()
+            is_due = budget.spend(now - counted_until, steps)
+            counted_until = now
+            if schedule.seconds and step < last:
+                left = min(budget.steps_left(), ENDLESS - step)
+                last = step + round(devices.mean_over_workers(round(left)))
+                trainer.end_at(last)
+                bar.total = last if last < ENDLESS else None
+            is_due = step == last or bool(schedule.seconds and devices.anyone(is_due))
+
+            meter.add(step, steps, now - started, tally, step == last)
+            speed = f"{meter.tokens_per_second:,.0f} tokens/s"
+            bar.set_postfix_str(f"loss {tally.loss:.4f}, {speed}", refresh=False)
             bar.update(steps)
-            if steps > 1 or step % 10 == 0 or step == schedule.steps:
-                rate = float(rate_at(step - 1, options.learning_rate, schedule))
-                record("", step, {"loss": loss, "learning_rate": rate})
-            recent += [loss] * steps
-            if len(recent) * _HISTORY_POINTS >= schedule.steps or step == schedule.steps:
+            recent += [tally.loss] * steps
+            if len(recent) * _HISTORY_POINTS >= last or step == last:
                 history.losses[step] = sum(recent) / len(recent)
                 recent = []
 
             must_stop = devices.anyone(bool(signals))
-            if step == save_at or must_stop:
+            if step == save_at or is_due or must_stop:
+                # The last step may end just short of the budget, which then counts as spent.
+                spent = max(budget.spent, schedule.seconds or 0) if step == last else budget.spent
+                history.pace[step] = {
+                    "seconds": spent,
+                    "tokens_per_second": meter.tokens_per_second,
+                }
                 save(step)
-            if evaluate and step == evaluate_at:
+            is_planned = step in (evaluate_at, last)
+            if evaluate and (is_planned or (is_due and devices.anyone(budget.allows_evaluation))):
+                started = time.monotonic()
                 scores = evaluate(step)
+                budget.spent_evaluating += time.monotonic() - started
                 record("eval", step, scores)
                 shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
                 logging.info("Step %d: %s", step, shown)
@@ -107,32 +146,3 @@ def _caught_signals() -> Iterator[list[int]]:
                 previous = signal.signal(number, note)
                 stack.callback(signal.signal, number, previous or signal.SIG_DFL)
         yield caught
-
-
-@contextlib.contextmanager
-def _summaries(folder: Folder, enabled: bool) -> Iterator[Callable[[str, int, Scores], None]]:
-    """TensorBoard events, where Google's BERT code puts them: in the folder and in `eval`."""
-    writers: dict[str, tf.summary.SummaryWriter] = {}
-
-    def record(name: str, step: int, values: Scores) -> None:
-        if not enabled:
-            return
-        if name not in writers:
-            # TensorFlow chooses the file's name, and the suffix tells which one it is.
-            path = folder.path_of(name).rstrip("/")
-            suffix = f".{uuid.uuid4().hex[:8]}.v2"
-            writers[name] = tf.summary.create_file_writer(
-                path, flush_millis=10_000, filename_suffix=suffix
-            )
-            for file in storage.names_in(path):
-                if file.endswith(suffix):
-                    folder.own_growing(os.path.join(name, file))
-        with writers[name].as_default(step):
-            for tag, value in values.items():
-                tf.summary.scalar(tag, value)
-
-    try:
-        yield record
-    finally:
-        for writer in writers.values():
-            writer.close()

@@ -1,4 +1,4 @@
-"""Adam with weight decay as in Google's BERT code, and LAMB.
+"""Adam with weight decay as in Google's BERT code; LAMB; and Muon.
 
 Keras's optimizers do not fit: they correct Adam's bias, and clip each replica's gradient before
 the replicas' are summed.
@@ -12,9 +12,10 @@ import numpy as np
 from keras import ops
 
 from bert_tf.backends import Tensor, native
+from bert_tf.training import muon
 from bert_tf.training.options import Schedule, TrainOptions
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-6
+_BETA_1, _EPSILON = 0.9, 1e-6
 _UNDECAYED = ("LayerNorm", "layer_norm", "bias")
 # Given a weight's name and the step, a factor for its learning rate. Scaling its gradient would
 # not do, since Adam cancels that.
@@ -26,11 +27,16 @@ def variable(initial: Tensor) -> keras.Variable:
     return keras.Variable(initial, dtype="float32", trainable=False)
 
 
-def rate_at(step: Tensor | int, peak: float, schedule: Schedule) -> Tensor:
-    """The learning rate rises from 0, then joins the line that falls from the peak at step 0."""
+def rate_at(step: Tensor | int, last: Tensor | float, peak: float, schedule: Schedule) -> Tensor:
+    """The learning rate rises from 0, then joins a line that falls from the peak to 0 at `last`.
+
+    In Google's BERT code that line starts at step 0. With a shorter decay, the rate stays at its
+    peak until the line starts.
+    """
     done = ops.cast(step, "float32")
     rising = done / max(schedule.warmup_steps, 1)
-    falling = 1 - ops.minimum(done, schedule.steps) / schedule.steps
+    left = 1 - ops.minimum(done, last) / last
+    falling = ops.minimum(left / max(schedule.decay_proportion, 1e-9), 1.0)
     return peak * ops.where(step < schedule.warmup_steps, rising, falling)
 
 
@@ -48,18 +54,23 @@ def _update(
     gradient: Tensor,
     step: _Step,
     decay: Tensor,
+    beta_2: float,
     uses_trust_ratio: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     moves = ops.cast(step.finite, "float32")
     gradient = ops.where(step.finite, gradient * step.clip, 0.0)
     m += moves * (1 - _BETA_1) * (gradient - m)
-    v += moves * (1 - _BETA_2) * (ops.square(gradient) - v)
+    v += moves * (1 - beta_2) * (ops.square(gradient) - v)
     change = m * step.corrections[0] / (ops.sqrt(v * step.corrections[1]) + _EPSILON)
     change += decay * weight
     if uses_trust_ratio:
         sizes = [ops.sqrt(ops.sum(values * values)) for values in (weight, change)]
         change *= ops.where(ops.minimum(*sizes) > 0, sizes[0] / sizes[1], 1.0)
     return weight - moves * step.rate * change, m, v
+
+
+def _moved(weight: Tensor, direction: Tensor, step: _Step, decay: Tensor) -> Tensor:
+    return weight - ops.cast(step.finite, "float32") * step.rate * (direction + decay * weight)
 
 
 # One pass over memory instead of ten, and one compilation for each shape of weight.
@@ -91,10 +102,12 @@ class Optimizer:
         # LAMB's trust ratio depends on the norm of the whole table.
         self._rows = {} if options.optimizer == "lamb" else used_rows
         self._update: Callable[..., Any] = _fused_update if fuse else _update
+        self._by_muon = set(filter(muon.applies_to, weights if options.optimizer == "muon" else ()))
+        # Muon's momentum is stored under Adam's name, which every reader of checkpoints skips.
         self.slots = {
             f"{name}/{slot}": variable(ops.zeros(weight.shape))
             for name, weight in weights.items()
-            for slot in ("adam_m", "adam_v")
+            for slot in (("adam_m",) if name in self._by_muon else ("adam_m", "adam_v"))
         }
 
     def apply(
@@ -105,11 +118,12 @@ class Optimizer:
         scale: Tensor,
         factor: RateFactor | None = None,
     ) -> Tensor:
-        """Updates from gradients that are `scale` times too large. Returns if they were finite."""
+        """Updates from gradients that are `scale` times too large. Returns their true norm."""
         is_lamb = self.options.optimizer == "lamb"
+        beta_2 = self.options.adam_beta_2
         corrections = ops.ones([2])
         if self.options.adam_bias_correction or is_lamb:
-            corrections /= 1 - ops.array([_BETA_1, _BETA_2]) ** ops.cast(done + 1, "float32")
+            corrections /= 1 - ops.array([_BETA_1, beta_2]) ** ops.cast(done + 1, "float32")
         gradients = {
             name: native.gather(gradient, self._rows[name]) if name in self._rows else gradient
             for name, gradient in gradients.items()
@@ -118,18 +132,35 @@ class Optimizer:
         clip = 1 / (scale * ops.maximum(norm, 1.0))
         step = _Step(ops.isfinite(norm), clip, rate, corrections)
 
+        directions = self._muon_directions(gradients, step)
         for name, gradient in gradients.items():
-            state = self.weights[name], self.slots[f"{name}/adam_m"], self.slots[f"{name}/adam_v"]
             decays = not any(part in name for part in _UNDECAYED)
             decay = ops.array(self.options.weight_decay if decays else 0.0, "float32")
             own = step._replace(rate=rate * factor(name, done)) if factor else step
+            if name in directions:
+                weight = native.read(self.weights[name])
+                self.weights[name].assign(_moved(weight, directions[name], own, decay))
+                continue
+            state = self.weights[name], self.slots[f"{name}/adam_m"], self.slots[f"{name}/adam_v"]
             if name in self._rows:
                 self._update_rows(self._rows[name], state, gradient, own, decay)
                 continue
-            new = self._update(*map(native.read, state), gradient, own, decay, is_lamb and decays)
+            old = map(native.read, state)
+            new = self._update(*old, gradient, own, decay, beta_2, is_lamb and decays)
             for target, value in zip(state, new, strict=True):
                 target.assign(value)
-        return step.finite
+        return norm
+
+    def _muon_directions(self, gradients: Mapping[str, Tensor], step: _Step) -> dict[str, Tensor]:
+        """Updates the momenta, and looks ahead along them, as Nesterov's method does."""
+        ahead = {}
+        for name in filter(self._by_muon.__contains__, gradients):
+            slot = self.slots[f"{name}/adam_m"]
+            gradient = ops.where(step.finite, gradients[name] * step.clip, 0.0)
+            momentum = ops.where(step.finite, muon.MOMENTUM, 1.0) * native.read(slot) + gradient
+            slot.assign(momentum)
+            ahead[name] = gradient + muon.MOMENTUM * momentum
+        return muon.directions(ahead)
 
     def _update_rows(
         self, rows: np.ndarray, state: Sequence[Any], gradient: Tensor, step: _Step, decay: Tensor
@@ -137,7 +168,7 @@ class Optimizer:
         table = native.read(state[0])
         slots = state[1:]
         old = (native.gather(values, rows) for values in (table, *(s.value for s in slots)))
-        new, *moments = self._update(*old, gradient, step, decay, False)
+        new, *moments = self._update(*old, gradient, step, decay, self.options.adam_beta_2, False)
         state[0].assign(_with_rows(table, ops.array(rows), new, step, decay))
         for slot, values in zip(slots, moments, strict=True):
             native.assign_rows(slot, rows, values)

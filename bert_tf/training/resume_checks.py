@@ -6,6 +6,12 @@ from typing import Any
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.tasks.scoring import CALIBRATED
 
+# The options that each phase of a pre-training run has for itself.
+OF_A_PHASE = (
+    *("train_batch_size", "learning_rate", "num_warmup_steps", "decay_proportion"),
+    *("masked_lm_prob", "encoder_dropout", "pack_records"),
+)
+
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """A phrase for each setting that differs. One that a side lacks has its default there."""
@@ -41,15 +47,20 @@ def run_differences(stored: Metadata, wanted: Metadata) -> list[str]:
     return found
 
 
+def is_extended(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    length = "seconds" if "seconds" in new else "steps"
+    return bool(new[length] > old.get(length, 0))
+
+
 def _excused(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """The old values of the options that may change when a run is extended.
 
-    As in Google's BERT code, a run may get more steps. With them it may get other records, such as
-    longer ones in smaller batches.
+    As in Google's BERT code, a run may get more steps, or else more time. With them it may get
+    other records, such as longer ones. That starts a new phase.
     """
-    if new["steps"] <= old.get("steps", 0):
+    if not is_extended(old, new):
         return {}
-    free = ["steps"]
+    free = ["steps", "seconds"]
     if old.get("records") != new.get("records"):
-        free += ["records", "train_batch_size"]
+        free += ["records", *OF_A_PHASE]
     return {key: old.get(key, "unset") for key in free}

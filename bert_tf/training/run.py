@@ -23,7 +23,7 @@ from bert_tf.errors import UserError
 from bert_tf.runtime.runner import run_training
 from bert_tf.training import loop
 from bert_tf.training.history import HISTORY, History
-from bert_tf.training.options import Schedule
+from bert_tf.training.options import Schedule, TrainOptions
 from bert_tf.training.recipes.stopping import Stopping
 from bert_tf.training.resume_checks import differences, run_differences
 from bert_tf.training.run_folder import RunFolder
@@ -139,16 +139,31 @@ class Run:
         if writes:
             self.files.check_lock()
             self.history.write(self.files)
-            bundle.list_steps(self.files, self.step, stopping.best(self.history))
+            bundle.list_steps(self.files, self.step, stopping.best(self.history), self._keeping)
+
+    @property
+    def _keeping(self) -> bundle.Keeping:
+        return bundle.Keeping(**((self.metadata.run and self.metadata.run.keeps) or {}))
+
+    def _keeps(self, options: TrainOptions) -> dict[str, Any] | None:
+        """A run remembers what to keep, so that resuming it without the flags deletes nothing."""
+        newest, milestones = self._keeping
+        if options.keep_checkpoint_max is not None:
+            newest = options.keep_checkpoint_max
+        milestones = tuple(sorted({*milestones, *filter(None, [options.milestone_steps])}))
+        keeping = bundle.Keeping(newest, milestones)
+        return None if keeping == bundle.Keeping() else keeping._asdict()
 
     def has_steps_left(self, schedule: Schedule, more_flag: str) -> bool:
-        if self.step >= schedule.steps:
+        has_time = not schedule.seconds or self.history.seconds < schedule.seconds
+        has_steps = has_time and self.step < schedule.steps
+        if not has_steps:
             logging.warning(
                 f"{self.folder} is already at step {self.step}, so nothing is left to train. To go "
                 f"on, raise --{more_flag}, or use a new --output_dir with "
                 f"--init_checkpoint={self.folder}."
             )
-        return self.step < schedule.steps
+        return has_steps
 
     def store(self, metadata: Metadata) -> None:
         self.files.check_lock()
@@ -171,10 +186,18 @@ class Run:
             initial = (self.initial or self.weights).fingerprint
         learned = self.learned or LearnedRows.of(self.weights.metadata)
         stored = learned.as_stored() if learned.is_worth_storing else None
-        record = dataclasses.replace(record, initial_weights=initial, learned=stored)
+        keeps = self._keeps(trainer.options)
+        record = dataclasses.replace(record, initial_weights=initial, learned=stored, keeps=keeps)
+        if trainer.options.profile_steps:
+            self._check_profile(trainer.options.profiled_steps, trainer.schedule)
         work = functools.partial(self._train, trainer, record, evaluate, stopping)
         with trainer.devices.releasing_graphs():
             run_training(work, trainer.steps, trainer.model, trainer.devices)
+
+    def _check_profile(self, profiled: range, schedule: Schedule) -> None:
+        if profiled.start >= schedule.steps:
+            raise UserError(f"The run has {schedule.steps:,} steps. Lower --profile_steps.")
+        self.files.require_free(loop.PROFILE)
 
     def _train(
         self, trainer: Trainer, record: RunRecord, evaluate: Evaluate | None, stopping: Stopping
@@ -206,7 +229,7 @@ class Run:
                 history.write(self.files)
                 if state:
                     bundle.write(bundle.step_prefix(self.folder, step), state, self.files)
-                bundle.list_steps(self.files, step, stopping.best(history))
+                bundle.list_steps(self.files, step, stopping.best(history), self._keeping)
 
         def score(step: int) -> loop.Scores:
             history.scores[step] = evaluate() if evaluate else {}

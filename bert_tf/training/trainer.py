@@ -22,8 +22,24 @@ from bert_tf.training.whole_batch import TwoPasses
 Losses = Callable[[Tensors, Tensors], dict[str, Tensor]]
 
 
+_SUMMED = ("bad_steps", "gradient_norm", "rate", "tokens", "operations")  # And then the losses.
+_MOST_LOSSES = 8
+
+
+class Tally(NamedTuple):
+    """What some steps did."""
+
+    loss: float  # The mean. NaN if a loss or a gradient was not finite.
+    losses: Mapping[str, float]  # Its parts.
+    gradient_norm: float  # The mean, before clipping.
+    rate: float  # The mean learning rate.
+    tokens: float  # Without padding.
+    operations: float
+    input_seconds: float | None  # Spent waiting for batches, where that can be seen.
+
+
 class Gradients(NamedTuple):
-    loss: Tensor
+    losses: Batch
     weights: Batch
     offset: Tensor | None = None
 
@@ -86,14 +102,17 @@ class Trainer:
             )
             self.scale = LossScale(devices.precision == "float16")
             self.global_step = devices.steps.counter()
-            self._tally = variable(ops.zeros([3]))  # The summed loss, the steps, and the bad steps.
+            self._last_step = variable(float(schedule.steps))
+            self._sums = variable(ops.zeros([len(_SUMMED) + _MOST_LOSSES]))
+        self._loss_names: Sequence[str] = ()  # Known once the step is traced.
         self._losses = recipes.losses or objective.losses
         self._passes: TwoPasses | None = None
         if objective.spans_batch and devices.replicas * options.gradient_accumulation_steps > 1:
             self._passes = TwoPasses(model, self._losses, devices)
             self._losses = self._passes.losses
         self._gradients = devices.compile(self.gradients)
-        used = [*self.state().values(), self.scale.value, self._tally, *recipes.reads]
+        used = [*self.state().values(), self.scale.value, self._last_step, self._sums]
+        used += recipes.reads
         self.steps = devices.steps.Training(self.step, feed, used, self.global_step, devices)
 
     def state(self) -> dict[str, Any]:
@@ -116,40 +135,63 @@ class Trainer:
             if name not in self.weights and (name in stored or not name.startswith(optional))
         }
 
-    def train(self, num_steps: int) -> float:
-        """The mean loss of so many steps: NaN if a loss or a gradient was not finite."""
-        self._tally.assign(np.zeros(3, np.float32))
-        self.steps.run(int(num_steps))
-        loss, steps, bad_steps = self._tally.numpy()
-        return float("nan") if bad_steps else float(loss / steps)
+    def end_at(self, step: int) -> None:
+        """Moves the step at which the learning rate reaches 0."""
+        self._last_step.assign(np.float32(step))
+
+    def train(self, num_steps: int) -> Tally:
+        num_steps = int(num_steps)
+        self._sums.assign(np.zeros(self._sums.shape, np.float32))
+        input_seconds = self.steps.run(num_steps)
+        bad_steps, norm, rate, tokens, operations, *summed = self._sums.numpy().tolist()
+        losses = {n: loss / num_steps for n, loss in zip(self._loss_names, summed, strict=False)}
+        loss = float("nan") if bad_steps else sum(losses.values())
+        norm, rate = norm / num_steps, rate / num_steps
+        return Tally(loss, losses, norm, rate, tokens, operations, input_seconds)
 
     def step(self, groups: Batch) -> None:
         step = native.read(self.global_step)
         scale = native.read(self.scale.value)
-        loss, gradients = self.devices.on_replicas(self._summed_gradients)(groups)
-        rate = rate_at(step, self.options.learning_rate, self.schedule)
+        (losses, gradients), totals = self.devices.on_replicas(self._summed_gradients)(groups)
+        last = native.read(self._last_step)
+        rate = rate_at(step, last, self.options.learning_rate, self.schedule)
         before = {name: native.read(weight) for name, weight in self.recipes.added.items()}
-        finite = self.optimizer.apply(gradients, rate, step, scale, self.recipes.rate_factor)
+        norm = self.optimizer.apply(gradients, rate, step, scale, self.recipes.rate_factor)
         self.recipes.after_update(before)
-        is_good = self.scale.update(finite) & ops.isfinite(loss)
-        tally = ops.stack([loss, ops.ones_like(loss), ops.cast(~is_good, "float32")])
-        self._tally.assign(native.read(self._tally) + tally)
+        is_good = self.scale.update(ops.isfinite(norm)) & ops.isfinite(sum(losses.values()))
 
-    def _summed_gradients(self, groups: Batch) -> tuple[Tensor, Batch]:
+        self._loss_names = list(losses)
+        norm = ops.where(ops.isfinite(norm), norm, 0.0)  # In float16, some steps overflow.
+        counts = totals["tokens"], self._operations(totals)
+        sums = ops.stack([ops.cast(~is_good, "float32"), norm, rate, *counts, *losses.values()])
+        self._sums.assign(
+            native.read(self._sums) + ops.pad(sums, [[0, _MOST_LOSSES - len(losses)]])
+        )
+
+    def _operations(self, totals: Batch) -> Tensor:
+        """Those of a plain BERT's products, forwards and backwards, on the real tokens."""
+        config = self.model.encoder.config
+        in_attention = 12.0 * config.num_hidden_layers * config.hidden_size * totals["token_pairs"]
+        in_blocks = 6.0 * config.weights_in_blocks * totals["tokens"]
+        return in_blocks + in_attention + self.objective.head_operations(config, totals)
+
+    def _summed_gradients(self, groups: Batch) -> tuple[tuple[Batch, Batch], Batch]:
         # Losses are divided by the weight of the whole batch, however it has been split up.
         totals = {n: ops.sum(v) for n, v in groups.items() if n.endswith(WEIGHTS)}
+        lengths = ops.cast(ops.sum(groups["is_real"], axis=-1), "float32")
+        totals |= {"tokens": ops.sum(lengths), "token_pairs": ops.sum(lengths * lengths)}
         totals = native.sum_over_replicas(totals)
         step = ops.cast(native.read(self.global_step), "int32")
         seed = native.fold_in(ops.stack([self.options.seed, step]), native.replica_id())
         groups = self._passes.first(groups, seed) if self._passes else groups
-        return native.sum_over_replicas(self._gradients(groups, totals, seed))
+        return native.sum_over_replicas(self._gradients(groups, totals, seed)), totals
 
-    def gradients(self, groups: Batch, totals: Batch, seed: Tensor) -> tuple[Tensor, Batch]:
-        """This replica's share of the loss and of its gradients."""
+    def gradients(self, groups: Batch, totals: Batch, seed: Tensor) -> tuple[Batch, Batch]:
+        """This replica's share of the losses and of their gradients."""
         count = groups["input_ids"].shape[0]
         seeds = native.split_seed(seed, count)
 
-        def of_group(index: Tensor | int) -> tuple[Tensor, Batch]:
+        def of_group(index: Tensor | int) -> tuple[Batch, Batch]:
             batch = {name: value[index] for name, value in groups.items()}
             at = functools.partial(self._differentiate, batch, totals, seeds[index])
             return self.recipes.gradients(at, batch)[:2]
@@ -159,15 +201,15 @@ class Trainer:
     def _differentiate(
         self, batch: Batch, totals: Batch, seed: Tensor, offset: Tensor | None
     ) -> Gradients:
-        def scaled_loss(offset: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        def scaled_loss(offset: Tensor | None = None) -> tuple[Tensor, Batch]:
             outputs = self.model(batch, seed, offset, self.recipes.reads_layers)
-            losses = self._losses(outputs, batch)
-            loss = sum(
-                ops.divide_no_nan(ops.sum(v * batch[n + WEIGHTS]), totals[n + WEIGHTS])
-                for n, v in losses.items()
-            )
-            return loss * native.read(self.scale.value), loss
+            means = {}
+            for name, values in self._losses(outputs, batch).items():
+                weights = name.partition("/")[0] + WEIGHTS
+                mean = ops.divide_no_nan(ops.sum(values * batch[weights]), totals[weights])
+                means[name.rpartition("/")[2]] = mean
+            return sum(means.values()) * native.read(self.scale.value), means
 
         inputs = {} if offset is None else {"offset": offset}
-        loss, found = native.gradients(scaled_loss, self.trained, inputs)
-        return Gradients(loss, found, found.pop("offset", None))
+        losses, found = native.gradients(scaled_loss, self.trained, inputs)
+        return Gradients(losses, found, found.pop("offset", None))

@@ -27,7 +27,7 @@ _SECONDS_TO_TRY_XLA = 300  # The trial takes about ten.
 def default_model(
     rules: auto.TaskRules, typed: Mapping[str, Any], train: Examples, devices: Devices
 ) -> str:
-    models = default_models.FOR_PROMPTS if "prompt" in typed else rules.models
+    models = default_models.FOR_MASKS if "prompt" in typed else rules.models
     texts = (text for example in train for text in (example.text, example.pair or ""))
     return default_models.choose(models, texts, devices.has_accelerator)
 

@@ -203,7 +203,7 @@ def test_the_newest_five_of_our_checkpoints_are_kept(tmp_path):
         bundle.write(
             bundle.step_prefix(str(tmp_path), step), {"global_step": step}, Folder(str(tmp_path))
         )
-        bundle.list_steps(Folder(str(tmp_path)), step)
+        bundle.list_steps(Folder(str(tmp_path)), step, None, bundle.Keeping())
     assert locate.checkpoints_in(str(tmp_path)) == [
         f"{tmp_path}/model.ckpt-{n}" for n in (1, *range(9, 14))
     ]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bert_tf.commands import flags, main
-from tests.support import MICRO, ROOT, environment, run_process
+from tests.support import MICRO, ROOT, environment, run_process, without_times
 
 WITHOUT_TENSORFLOW = """
 import contextlib, io, json, sys
@@ -93,8 +93,8 @@ def test_the_terminal_shows_only_our_messages(colour_flags, tmp_path):
     ours = (str(tmp_path.parent), "train:", "dev:", "Loading", "Training", "Step", "Wrote", "eval_")
     ours += ("Warning: This run makes only 9 updates", "Running on the CPU.")
     ours += ("Underfitting. To try the report's advice:", "  bert-tf run_classifier --output_dir=")
-    lines = (result.stdout + result.stderr).splitlines()
+    lines = without_times(result.stdout + result.stderr).splitlines()
     assert [
         line for line in lines if not line.startswith((*ours, "global_step", "loss", "Accuracy on"))
     ] == []
-    assert any("9/9" in line and "steps" in line for line in lines)
+    assert any("9 of 9 steps" in line for line in lines)

@@ -182,7 +182,7 @@ def test_the_expected_time_is_that_of_the_chosen_precision(settled, monkeypatch,
         return int(re.search(r"about (\d+) hours", caplog.text)[1])
 
     rates = {"float32": 1e9, "bfloat16": 1e7}  # As without its instructions.
-    monkeypatch.setattr(capacity, "_operations_a_second", rates.get)
+    monkeypatch.setattr(capacity, "operations_a_second", rates.get)
     assert hours("bfloat16") > 1.5 * hours("float32")
 
 

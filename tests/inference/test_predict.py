@@ -14,7 +14,7 @@ from bert_tf.inference import streaming, table_writers
 from bert_tf.inference.engines.keras_model import function_of
 from bert_tf.tasks import results
 from bert_tf.tasks.embedding.task import Embedding
-from tests.support import run, run_process
+from tests.support import run, run_process, without_times
 
 WORDS = {"red": "红", "old": "old", "shiny": "shiny"}
 
@@ -61,7 +61,7 @@ def test_requests_of_many_lengths_are_traced_once(trained):
 
 def test_standard_input(exported):
     result = run_process("predict", "Ada lifted the red kettle.\n\nWell, old\n", model_dir=exported)
-    assert (result.returncode, result.stderr) == (0, "Running on the CPU.\n")
+    assert (result.returncode, without_times(result.stderr)) == (0, "Running on the CPU.\n")
     texts = [line.split("\t")[2] for line in result.stdout.splitlines()]
     assert texts == ["text", "Ada lifted the red kettle.", "", "Well, old"]
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_tf.pretraining import masking
-from bert_tf.pretraining.survey import Lengths, parse
+from bert_tf.pretraining.survey import Lengths, MarkerIds, parse
 from tests.support import MICRO
 
 RECORDS, LENGTHS = str(MICRO / "records.tfrecord"), Lengths(48, 7)
@@ -31,7 +31,8 @@ def test_fresh_masks_hide_the_same_text_within_the_budget(
     batch, micro_tokenizer, seed, whole_words
 ):
     vocabulary = micro_tokenizer.vocabulary
-    fresh = masking.mask_afresh(batch, [seed, 0], vocabulary, 0.15, whole_words)
+    suffixes = vocabulary.continues if whole_words else ()
+    fresh = masking.mask_afresh(batch, [seed, 0], MarkerIds.of(vocabulary), 0.15, 7, suffixes)
     (ids, before), (same_ids, chosen) = unmask(batch), unmask(fresh)
     np.testing.assert_array_equal(same_ids, ids)
     assert np.mean(before[chosen]) < 0.25
@@ -47,7 +48,9 @@ def test_fresh_masks_hide_the_same_text_within_the_budget(
 
 def test_fresh_masks_follow_the_records_own_words(batch, micro_tokenizer):
     in_twos = batch | {"continues_word": tf.zeros_like(batch["input_ids"]) + tf.range(48) % 2}
-    _, chosen = unmask(masking.mask_afresh(in_twos, [1, 2], micro_tokenizer.vocabulary, 0.15, True))
+    vocabulary = micro_tokenizer.vocabulary
+    markers = MarkerIds.of(vocabulary)
+    _, chosen = unmask(masking.mask_afresh(in_twos, [1, 2], markers, 0.15, 7, vocabulary.continues))
     real = ~np.isin(unmask(batch)[0], [0, 3, 4])
     whole = real[:, ::2] & real[:, 1::2]
     assert chosen.any()

@@ -22,6 +22,7 @@ from tests.support import (
     MICRO_FILES,
     PRETRAINING,
     TWELVE_STEPS,
+    assert_googles_scores,
     assert_same_tensors,
     command_line,
     copy_model,
@@ -58,13 +59,13 @@ def test_evaluation_equals_the_originals(tmp_path):
         bert_config_file=MICRO / "bert_config.json",
         **flags,
     )
-    assert scores_in(folder) == pytest.approx(scores_in(MICRO / "pretrained"), abs=1e-5)
+    assert_googles_scores(folder, MICRO / "pretrained")
 
 
 def test_twelve_steps_give_the_originals_weights_and_slots(tmp_path):
     run("run_pretraining", output_dir=tmp_path, max_eval_steps=1, **TWELVE_STEPS)
     assert_same_tensors(tensors_in(tmp_path), tensors_in(MICRO / "twelve_steps"), 2e-5)
-    assert scores_in(tmp_path) == pytest.approx(scores_in(MICRO / "twelve_steps"), abs=1e-5)
+    assert_googles_scores(tmp_path, MICRO / "twelve_steps")
     assert not (tmp_path / "vocab.txt").exists()
 
 
@@ -88,8 +89,8 @@ def test_held_out_records_count_once_each_on_any_number_of_replicas(pretrained, 
         **flags,
     )
     whole, held_out = scores_in(tmp_path / "a"), scores_in(tmp_path / "b")
-    del whole["loss"]  # A mean of the batches' means.
-    assert {name: held_out[name] for name in whole} == pytest.approx(whole, abs=1e-6)
+    del held_out["loss"]  # A mean of the batches' means.
+    assert {name: whole[name] for name in held_out} == pytest.approx(held_out, abs=1e-6)
     assert held_out["mask_token_loss"] != held_out["masked_lm_loss"]
 
 
@@ -230,3 +231,16 @@ def test_damage_deep_in_a_file_is_named_too(pretrained, tmp_path):
     flags = {"do_eval": True, "eval_batch_size": 500, "max_eval_steps": 5, "output_dir": tmp_path}
     with pytest.raises(UserError, match="long is truncated or corrupt at record 2145"):
         run("run_pretraining", init_checkpoint=pretrained, input_file=tmp_path / "long", **flags)
+
+
+def test_training_skips_unused_masks_and_has_the_same_losses(undropped):
+    task, weights = Pretraining(), open_weights(ModelOptions(init_checkpoint=str(undropped)))
+    model = build_model(weights, task, Devices())
+    stream = Stream([str(RECORDS)], Lengths(48, 7), BatchLayout(1, 1, 64), lambda b, _: b, 0)
+    groups = next(iter(stream.for_evaluation(64, tf.distribute.InputContext())))
+    batch = {name: value[0] for name, value in groups.items()}
+    used = batch["masked_lm_weights"].numpy() > 0
+    listed, whole = model(batch, tf.constant([1, 2])), model(batch)
+    assert len(listed["masked_lm"]) == used.sum() + 1 < used.size
+    found, expected = (task.losses(outputs, batch)["masked_lm"] for outputs in (listed, whole))
+    np.testing.assert_allclose(found[used], expected[used], atol=1e-5)

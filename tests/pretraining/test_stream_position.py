@@ -1,12 +1,13 @@
 import dataclasses
 import types
 
+from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.metadata import Metadata, RunRecord
-from bert_tf.pretraining.stream_position import StreamPosition, digest_of_sizes
+from bert_tf.pretraining.stream_position import StreamPosition, sizes_of
 from tests.support import MICRO
 
 RECORDS, OTHERS = (
-    digest_of_sizes([str(MICRO / f"{n}.tfrecord")]) for n in ("records", "records_wwm")
+    digest([sizes_of([str(MICRO / f"{n}.tfrecord")])]) for n in ("records", "records_wwm")
 )
 
 

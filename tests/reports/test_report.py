@@ -71,13 +71,13 @@ def test_a_later_evaluation_gets_a_report_of_its_own(trained, colour_flags, tmp_
     assert 'alt="Loss"' not in page
 
 
-def test_the_report_of_pre_training_vouches_for_nothing(pretrained, tmp_path):
+def test_the_headline_of_pre_training_counts_only_hidden_tokens(pretrained, tmp_path):
     flags = {"input_file": MICRO / "records.tfrecord", "do_eval": True, "max_eval_steps": 2}
     run("run_pretraining", init_checkpoint=pretrained, output_dir=tmp_path, **flags)
     page = (tmp_path / "report.html").read_text()
-    assert f"restores {scores_in(tmp_path)['masked_lm_accuracy']:.1%} of the masked" in page
-    assert "does not check pre-training" in page
-    assert "not found" not in page
+    assert f"fills {scores_in(tmp_path)['mask_token_accuracy']:.1%} of the gaps" in page
+    assert "not found: a plateau at word frequencies." in page
+    assert "Not checked: a held-out loss that rises" in page
 
 
 def test_a_hierarchy_is_confused_by_its_first_level():

@@ -60,7 +60,7 @@ def train(feed):
         learning_rate=1e-3,
     )
     trainer = Trainer(model, objective, feed, Schedule(STEPS, 1), options, devices)
-    losses = [trainer.train(1) for _ in range(STEPS)]
+    losses = [trainer.train(1).loss for _ in range(STEPS)]
     state = devices.fetch(trainer.state())
     return {"losses": np.array(losses)} | {name: np.array(v) for name, v in state.items()}
 

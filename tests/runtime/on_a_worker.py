@@ -13,7 +13,7 @@ from unittest import mock
 
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.commands import console, main
-from bert_tf.pretraining import pretrain
+from bert_tf.pretraining import feeding
 
 # isort: split
 import tensorflow as tf
@@ -27,7 +27,7 @@ resolvers, list_steps = tf.distribute.cluster_resolver, bundle.list_steps
 resolvers.TPUClusterResolver = lambda tpu, **_: resolvers.SimpleClusterResolver(cluster, tpu)
 tf.tpu.experimental.initialize_tpu_system = lambda _: mock.Mock(num_tasks=1, num_tpus_per_task=1)
 tf.distribute.TPUStrategy = lambda _: tf.distribute.MirroredStrategy(["/job:worker/task:0/CPU:0"])
-pretrain.Bookmarks = functools.partial(pretrain.Bookmarks, tokens_apart=90_000)
+feeding.Bookmarks = functools.partial(feeding.Bookmarks, tokens_apart=90_000)
 
 
 def list_steps_and_die(folder, step, *rest):

@@ -26,9 +26,11 @@ from tests.support import (
     SHARED,
     TINY,
     TWELVE_STEPS,
+    assert_googles_scores,
     assert_same_answers,
     assert_same_tensors,
     environment,
+    learned_scores,
     needs_shared,
     release_folder,
     run,
@@ -74,7 +76,7 @@ def test_twelve_steps_give_the_originals_weights_and_slots(jax, tmp_path, device
     found = tensors_in(tmp_path)
     assert_same_tensors(found, tensors_in(MICRO / "twelve_steps"), 2e-5)
     assert found["global_step"].dtype == np.int64
-    assert scores_in(tmp_path) == pytest.approx(scores_in(MICRO / "twelve_steps"), abs=1e-5)
+    assert_googles_scores(tmp_path, MICRO / "twelve_steps")
     assert compiled == 2  # Training, and evaluation.
     assert {shares[name] for name in found if found[name].ndim == 2} == {1 / 4 if sharded else 1}
 
@@ -199,7 +201,7 @@ def test_tensorflow_goes_on_with_a_run_of_jax_as_jax_does(jax, name, request, un
     run(command, output_dir=theirs, **flags)
     assert_same_tensors(*(without_key_biases(tensors_in(f)) for f in (ours, theirs)), 1e-4)
     if (ours / "eval_results.txt").exists():
-        assert scores_in(ours) == pytest.approx(scores_in(theirs), abs=1e-3)
+        assert learned_scores(ours) == pytest.approx(learned_scores(theirs), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", some_large(CASES, "classifier"))
@@ -276,7 +278,7 @@ def test_two_hosts_lose_nothing_when_one_is_killed(jax, pretrained, tmp_path, mo
     with two_workers(flags) as workers:
         assert [worker.wait(300) for worker in workers] == [0, 0]
     assert_same_tensors(tensors_in(cut), tensors_in(whole))
-    assert scores_in(cut) == pytest.approx(scores_in(whole), abs=1e-6)
+    assert learned_scores(cut) == pytest.approx(learned_scores(whole), abs=1e-6)
 
 
 @needs_shared

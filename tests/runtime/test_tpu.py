@@ -203,7 +203,8 @@ def test_steps_compile_whole_and_once_and_run_many_to_a_call(
     )
     run(task[0], output_dir=tmp_path, **task[1])
 
-    assert calls == [4, 2, "trace"]
+    scores_its_start = task[0] == "run_pretraining"
+    assert calls == (["trace", 4, 2] if scores_its_start else [4, 2, "trace"])
     assert len(compiled) == 2  # One for training, and one for evaluation.
     assert scores_in(tmp_path)["global_step"] == 6
     for function in compiled:

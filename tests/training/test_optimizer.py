@@ -17,7 +17,7 @@ def one_step(gradient, scale=1.0, **options):
 def test_the_schedule_of_mrpc():
     schedule = Schedule.of_epochs(3668, 32, EpochOptions())
     assert (schedule.steps, schedule.warmup_steps) == (343, 34)
-    rates = [float(rate_at(tf.constant(step), 1.0, schedule)) for step in (0, 17, 34, 343)]
+    rates = [float(rate_at(tf.constant(step), 343, 1.0, schedule)) for step in (0, 17, 34, 343)]
     assert rates == pytest.approx([0, 0.5, 1 - 34 / 343, 0])
 
 
@@ -54,3 +54,26 @@ def test_an_overflow_moves_nothing_and_halves_the_loss_scale():
     scale.calm.assign(LossScale.CALM_STEPS - 1)
     scale.update(tf.constant(True))
     assert float(scale.value) == 2**15
+
+
+def test_a_shorter_decay_keeps_the_rate_at_its_peak():
+    schedule = Schedule(100, 10, decay_proportion=0.4)
+    rates = [float(rate_at(tf.constant(step), 100, 1.0, schedule)) for step in (5, 10, 60, 90, 100)]
+    assert rates == pytest.approx([0.5, 1, 1, 0.25, 0])
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 32), (32, 8)])
+def test_muon_moves_a_blocks_matrix_evenly_along_its_gradient(shape):
+    name = "bert/encoder/layer_0/output/dense/kernel"
+    weights = {n: tf.Variable(tf.zeros(shape)) for n in (name, "bert/pooler/dense/kernel")}
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), False)
+    gradient = tf.constant(left * np.geomspace(1, 0.02, 8) @ right, tf.float32)
+    optimizer = Optimizer(weights, TrainOptions(optimizer="muon"))
+    for scale in (np.nan, 1.0):  # A step that overflows leaves no trace.
+        optimizer.apply(dict.fromkeys(weights, gradient * scale), 1.0, tf.constant(0), 1.0)
+    along = -left.T @ weights[name].numpy() @ right.T / (0.2 * max(shape) ** 0.5)
+    np.testing.assert_allclose(along, np.diag(np.diag(along)), atol=1e-3)
+    np.testing.assert_allclose(np.diag(along), 0.92, atol=0.3)
+    assert [slot for slot in optimizer.slots if "adam_v" in slot] == [
+        "bert/pooler/dense/kernel/adam_v"
+    ]

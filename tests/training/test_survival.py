@@ -57,7 +57,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
 
 def test_a_save_that_runs_out_of_room_leaves_the_last_checkpoint(tmp_path):
     bundle.write(f"{tmp_path}/model.ckpt-1", {"weight": tf.ones(10)})
-    bundle.list_steps(Folder(str(tmp_path)), 1)
+    bundle.list_steps(Folder(str(tmp_path)), 1, None, bundle.Keeping())
     before, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
@@ -188,7 +188,8 @@ def test_two_worker_processes_give_one_devices_weights_and_scores(undropped, one
         output_dir=tmp_path / "one",
         **flags | {"do_train": False},
     )
-    assert scores_in(tmp_path / "two") == pytest.approx(scores_in(tmp_path / "one"), abs=1e-4)
+    found, expected = scores_in(tmp_path / "two"), scores_in(tmp_path / "one")
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow

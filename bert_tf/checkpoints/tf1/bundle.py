@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,6 @@ from bert_tf.errors import UserError
 from bert_tf.model.names import WORD_EMBEDDINGS
 from bert_tf.outputs import Folder
 
-KEPT_CHECKPOINTS = 5
 _DAMAGE = (tf.errors.OpError, RuntimeError, ValueError, IndexError)
 
 
@@ -133,13 +132,25 @@ def step_prefix(folder: str, step: int) -> str:
     return os.path.join(folder, f"model.ckpt-{step}")
 
 
-def list_steps(folder: Folder, newest: int, best: int | None = None) -> None:
+class Keeping(NamedTuple):
+    """Which of a run's checkpoints stay, beside its best."""
+
+    newest: int = 5  # 0 keeps all.
+    milestones: Sequence[int] = ()  # The multiples of each of these numbers of steps.
+
+    def is_milestone(self, name: str) -> bool:
+        step = name.rpartition("-")[2]
+        return step.isdecimal() and any(int(step) % interval == 0 for interval in self.milestones)
+
+
+def list_steps(folder: Folder, newest: int, best: int | None, keeping: Keeping) -> None:
     """Makes the best step, or else the newest, the folder's model. Drops our old checkpoints."""
     last = step_prefix("", newest)
     chosen = step_prefix("", best or newest)
     names = [os.path.basename(prefix) for prefix in checkpoints_in(folder.path)]
     names = [name for name in names if name.startswith("model.ckpt-") and name != last] + [last]
-    kept = [name for name in names if name == chosen or name in names[-KEPT_CHECKPOINTS:]]
+    wanted = {chosen, *names[-keeping.newest :], *filter(keeping.is_milestone, names)}
+    kept = [name for name in names if name in wanted]
     lines = [f'model_checkpoint_path: "{chosen}"\n']
     lines += [f'all_model_checkpoint_paths: "{name}"\n' for name in kept]
     folder.write_text("checkpoint", "".join(lines))

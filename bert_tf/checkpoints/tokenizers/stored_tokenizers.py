@@ -17,7 +17,7 @@ from bert_tf.checkpoints.tokenizers.tokenizer_classes import VOCABULARY
 from bert_tf.errors import UserError
 from bert_tf.text.subwords import SubwordRules
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.vocabulary import AddedToken, Markers, Vocabulary, read_pieces
+from bert_tf.text.vocabulary import KEEPS_ACCENTS, AddedToken, Markers, Vocabulary, read_pieces
 from bert_tf.text.wordpiece import WordRules
 
 _CHINESE_RELEASE = "22cc7b05d1c6bb91"  # The digest of the vocabulary of Google's Chinese BERT.
@@ -159,7 +159,8 @@ def _plain(folder: str | None, vocab_file: str | None) -> Tokenizer | None:
     if not path:
         return None
     vocabulary = Vocabulary.read(path)
-    return Tokenizer(vocabulary, not vocabulary.is_cased)
+    rules = WordRules(strip_accents=False if KEEPS_ACCENTS in vocabulary.ids else None)
+    return Tokenizer(vocabulary, not vocabulary.is_cased, rules)
 
 
 def _from_elsewhere(

@@ -17,7 +17,6 @@ from bert_tf.inference.engines import cache, runtimes
 from bert_tf.inference.engines.runtimes import ONNXRUNTIME
 from bert_tf.inference.networks import Arrays, ChosenBySize, Network
 from bert_tf.inference.predictor import Predictor
-from bert_tf.model.config import BertConfig
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices
 from bert_tf.runtime.runner import Runner
@@ -131,7 +130,7 @@ def _fastest(on_keras: Predictor, tokens: float) -> Network:
     is_installed = runtimes.is_installed(ONNXRUNTIME) and runtimes.is_installed("onnx")
     if not is_installed or _obstacle_to_onnx(on_keras):
         return on_keras.network
-    size = _weights_in_blocks(on_keras.model.encoder.config)
+    size = on_keras.model.encoder.config.weights_in_blocks
     is_large_job = tokens * size >= WORTH_CONVERTING
     if not (is_large_job or (size >= _WORTH_LOADING and cache.may_hold(on_keras))):
         return on_keras.network
@@ -162,8 +161,3 @@ def _obstacle_to_onnx(predictor: Predictor) -> str | None:
     if sum(math.prod(weight.shape) for weight in weights) > _MAX_ONNX_WEIGHTS:
         return "a model of over 2 GB"
     return None
-
-
-def _weights_in_blocks(config: BertConfig) -> int:
-    block = config.hidden_size * (4 * config.hidden_size + 2 * config.intermediate_size)
-    return block * config.num_hidden_layers

@@ -15,9 +15,10 @@ from bert_tf import storage
 from bert_tf.batching import records
 from bert_tf.errors import UserError
 from bert_tf.pretraining.corpus import documents as corpus
+from bert_tf.pretraining.corpus.held_out import END, Part
 from bert_tf.pretraining.corpus.instances import RecordMaker, Tally, make_all
 from bert_tf.pretraining.corpus.options import CorpusOptions, InstanceOptions, ShardOptions
-from bert_tf.pretraining.corpus.reading import END, read_sentences
+from bert_tf.pretraining.corpus.reading import read_sentences
 from bert_tf.text.tokenizer import Tokenizer
 
 try:
@@ -33,6 +34,7 @@ _Document = tuple[tuple[int, int], list[str]]  # Its file and its place there, a
 def generate(
     paths: Sequence[str],
     reading: CorpusOptions,
+    part: Part,
     tokenizer: Tokenizer,
     options: InstanceOptions,
     shards: ShardOptions,
@@ -47,7 +49,7 @@ def generate(
     _ = (
         pipeline
         | "Files" >> beam.Create(list(enumerate(paths)))
-        | "Read" >> beam.FlatMap(_read, reading, groups)
+        | "Read" >> beam.FlatMap(_read, reading, part, groups)
         | "Group documents" >> beam.GroupByKey()
         | "Make records" >> beam.FlatMap(_make, tokenizer, options, len(shards.paths))
         | "Group records" >> beam.GroupByKey()
@@ -76,10 +78,10 @@ def _check_workers(runner: str, options: PipelineOptions) -> None:
 
 
 def _read(
-    file: tuple[int, str], reading: CorpusOptions, groups: int
+    file: tuple[int, str], reading: CorpusOptions, part: Part, groups: int
 ) -> Iterator[tuple[int, _Document]]:
     index, path = file
-    runs = itertools.groupby(read_sentences(path, reading), lambda text: text != END)
+    runs = itertools.groupby(part.of(read_sentences(path, reading)), lambda text: text != END)
     for place, (is_document, sentences) in enumerate(runs):
         if is_document:
             yield (
@@ -100,7 +102,7 @@ def _make(
         corpus.tokenize(texts, tokenizer, options.segmenter)
     )
     rng = random.Random(f"{options.random_seed} {group}")
-    tally = Tally(documents=len(documents), sentences=documents.sentence_count)
+    tally = Tally(documents.counts)
     made = make_all(documents, RecordMaker(tokenizer.vocabulary, options), rng, tally)
     for name, count in tally.items():
         beam.metrics.Metrics.counter(__name__, name).inc(count)

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, Self
 
-from bert_tf.pretraining.corpus.reading import END
+from bert_tf.pretraining.corpus.held_out import END
 from bert_tf.text.characters import is_ideograph
 from bert_tf.text.scripts import jieba
 from bert_tf.text.subwords import ByteRules
@@ -104,8 +104,9 @@ class TokenizedCorpus:
         return self._sentences[self._documents[number] : self._documents[number + 1] + 1]
 
     @property
-    def sentence_count(self) -> int:
-        return len(self._sentences) - 1
+    def counts(self) -> dict[str, int]:
+        sizes = {"documents": len(self), "sentences": len(self._sentences) - 1}
+        return sizes | {"corpus_tokens": self._sentences[-1]}
 
 
 def read_array(file: IO[bytes], kind: str, start: int, end: int) -> Sequence[int]:

@@ -48,6 +48,7 @@ class RecordMaker:
         tokens += after
         ids = [token >> 1 for token in tokens]
         tally.update(instances=1, random=pair.is_random, tokens=len(ids))
+        tally["kept"] += len(first) + (0 if pair.is_random else len(second))
         tally["unknown"] += ids.count(vocabulary.unk_id)
 
         words = None
@@ -58,6 +59,7 @@ class RecordMaker:
             if any(token & 1 for token in tokens):  # The ids alone do not show these words.
                 extra = {"continues_word": continues}
         masked = sorted(self._mask(ids, candidates, words, rng).items())
+        tally["masked"] += len(masked)
 
         by_token = {
             "input_ids": ids,
@@ -66,7 +68,7 @@ class RecordMaker:
             **extra,
         }
         padding = [0] * (self.options.max_seq_length - len(ids))
-        unused = self.options.max_predictions_per_seq - len(masked)
+        unused = self.options.most_masks - len(masked)
         return serialize(
             {name: values + padding for name, values in by_token.items()}
             | {
@@ -86,7 +88,7 @@ class RecordMaker:
     ) -> dict[int, int]:
         """Masks `ids` in place, and returns what was at each masked position."""
         wanted = max(1, round(len(ids) * self.options.masked_lm_prob))
-        budget = min(self.options.max_predictions_per_seq, wanted)
+        budget = min(self.options.most_masks, wanted)
         masked: dict[int, int] = {}
         shuffled = _shuffled if self.options.original_order else _lazily_shuffled
         for word in shuffled(words, rng) if words else ([n] for n in shuffled(candidates, rng)):

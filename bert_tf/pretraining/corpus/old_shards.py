@@ -16,6 +16,10 @@ def replacing(shards: ShardOptions, inputs: Inputs) -> Iterator[None]:
     """Ours go once the new records are whole. Anyone else's stop the command before it starts."""
     for path in shards.paths:
         inputs.require_apart(path)
+    if shards.output_eval_file:
+        inputs.require_apart(shards.output_eval_file, "output_eval_file")
+        if storage.real_path(shards.output_eval_file) in map(storage.real_path, shards.paths):
+            raise UserError("--output_eval_file is also in --output_file. Name another file.")
     if not shards.num_shards and len(shards.paths) > 1:
         yield
         return

@@ -4,6 +4,7 @@ Random numbers are drawn in the order of Google's BERT code, which `--original_o
 """
 
 import bisect
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -38,6 +39,8 @@ def pairs_of(
     target = limit = options.max_seq_length - 2 - (0 if objective == "none" else separators)
     if rng.random() < options.short_seq_prob:
         target = rng.randint(min(2, limit), limit)
+    if not options.original_order:
+        edges = _with_long_sentences_split(edges, limit)
 
     at = 0
     while at < len(edges) - 1:
@@ -49,12 +52,20 @@ def pairs_of(
             pair = Pair(start, edges[middle], *second, 1)
             stop = middle  # The rest is read again.
         elif objective == "none":
+            if edges[stop] - start > limit and not options.original_order:
+                stop -= 1  # The last sentence would be cut, so it starts the next record.
             pair = Pair(start, edges[stop], 0, 0, 0)
         else:  # A lone sentence can be put in order only by halves.
             cut = edges[middle] if middle < stop else (start + edges[stop] + 1) // 2
             pair = Pair(start, cut, cut, edges[stop], 0)
         yield _truncated(pair, limit, rng)
         at = stop
+
+
+def _with_long_sentences_split(edges: Sequence[int], limit: int) -> list[int]:
+    """Google's code drops all of a sentence that does not fit in a record."""
+    starts = (at for start, end in itertools.pairwise(edges) for at in range(start, end, limit))
+    return [*starts, edges[-1]]
 
 
 def _reach(edges: Sequence[int], start: int, length: int) -> int:

@@ -2,26 +2,30 @@
 
 import dataclasses
 import html
+import re
 from collections.abc import Iterable, Iterator
 
 import sentencex
 
 from bert_tf.errors import UserError
+from bert_tf.pretraining.corpus.held_out import END, WHOLE, Part
 from bert_tf.pretraining.corpus.options import CorpusOptions
 from bert_tf.readers import column_names, records
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.sources import Content, Source, open_source
 from bert_tf.readers.texts import peek_at_columns, read_examples
 
-END = ""  # In a stream of sentences, the end of a document.
+_LONGEST_SENTENCE = 300  # Bytes. A longer line of prose is taken for a paragraph.
+_HEADING = re.compile(r"(= ?)+[^=].*?( ?=)+")
+_TITLE = re.compile(r"= ?[^= ].*[^= ] ?=")
 
 
 def read_corpus(
-    paths: Iterable[str], options: CorpusOptions, as_original: bool = False
+    paths: Iterable[str], options: CorpusOptions, as_original: bool = False, part: Part = WHOLE
 ) -> Iterator[str]:
     """In Google's BERT code, a file's end does not end a document, and a lone CR ends no line."""
     for path in paths:
-        yield from read_sentences(path, options, as_original)
+        yield from part.of(read_sentences(path, options, as_original))
         if not as_original or options.input_format == "files":
             yield END
 
@@ -39,18 +43,24 @@ def read_sentences(path: str, options: CorpusOptions, as_original: bool = False)
         )
     else:
         paragraphs = (line.strip() for _, line in source.rows(options.encoding))
-    if "sentences" in (layout, options.input_format):
+    if options.input_format == "sentences" or (layout == "sentences" and as_original):
         yield from paragraphs
         return
     if layout == "files":
         paragraphs = filter(None, paragraphs)
     elif layout == "wikiextractor":
         paragraphs = _wiki_paragraphs(paragraphs)
+    elif layout == "wikitext":
+        paragraphs = _wikitext_paragraphs(paragraphs)
     for paragraph in paragraphs:
-        if paragraph == END:
-            yield END
+        if paragraph == END or (layout == "sentences" and _is_short(paragraph)):
+            yield paragraph
         else:
             yield from filter(None, map(str.strip, sentencex.segment(options.language, paragraph)))
+
+
+def _is_short(line: str) -> bool:
+    return len(line.encode(errors="ignore")) <= _LONGEST_SENTENCE
 
 
 def _layout_of(source: Source, options: CorpusOptions) -> str:
@@ -67,6 +77,8 @@ def _layout_of(source: Source, options: CorpusOptions) -> str:
     first = next((line.strip() for _, line in sample if line.strip()), "")
     if first.startswith("<doc "):
         return "wikiextractor"
+    if _TITLE.fullmatch(first):
+        return "wikitext"
     if records.is_json(sample, source.format):
         return "table"
     if source.format in ("csv", "tsv") and peek_at_columns(source, _as_table(options), ()) != [""]:
@@ -93,6 +105,15 @@ def _table_paragraphs(source: Source, options: CorpusOptions) -> Iterator[str]:
         text = document.text.encode(errors="ignore").decode()  # JSON may hold half a character.
         yield from filter(str.strip, text.split("\n"))
         yield END
+
+
+def _wikitext_paragraphs(lines: Iterable[str]) -> Iterator[str]:
+    """`= Title =` starts a document. Blank lines stand around its headings, and end nothing."""
+    for line in filter(None, lines):
+        if _TITLE.fullmatch(line):
+            yield END
+        elif not _HEADING.fullmatch(line):
+            yield line
 
 
 def _wiki_paragraphs(lines: Iterable[str]) -> Iterator[str]:

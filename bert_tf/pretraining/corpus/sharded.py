@@ -154,7 +154,7 @@ def _plan(
         for pairs in in_parallel("plan", blocks):
             file.write(pairs)
             plans += len(pairs) // _PAIR_SIZE
-    return Tally(documents=len(documents), sentences=documents.sentence_count, plans=plans)
+    return Tally(**documents.counts, plans=plans)
 
 
 def _shuffled_blocks(numbers: range, total: int, seed: int) -> Iterator[list[int]]:

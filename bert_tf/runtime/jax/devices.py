@@ -55,6 +55,17 @@ class JaxDevices(Devices):
         first = self.mesh.devices[0]
         return first.device_kind if first.platform == "gpu" else None
 
+    @property
+    def chip_name(self) -> str | None:
+        return self.mesh.devices[0].device_kind
+
+    @property
+    def hosts(self) -> int:
+        return jax.process_count()
+
+    def profiling(self, folder: str) -> contextlib.AbstractContextManager[Any]:
+        return jax.profiler.trace(folder)
+
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Variables start on the host, since one device may be too small for all of them."""
         return self.cpu_scope()
@@ -106,7 +117,7 @@ class JaxDevices(Devices):
     def _connected_replicas(self) -> int:
         return self.mesh.size
 
-    def _mean_over_workers(self, value: int) -> float:
+    def mean_over_workers(self, value: int) -> float:
         if jax.process_count() == 1:
             return value
         return float(multihost_utils.process_allgather(np.int32(value)).mean())

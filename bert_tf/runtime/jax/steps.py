@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -115,17 +116,22 @@ class Training(_Steps):
     def _batches(self) -> Iterator[Batch]:
         return self._on_devices(self._own(self.feed))
 
-    def run(self, count: int) -> None:
-        self._run(self._batches, count)
+    def run(self, count: int) -> float:
+        return self._run(self._batches, count)
 
-    def _run(self, batches: Iterator[Batch], count: int) -> None:
+    def _run(self, batches: Iterator[Batch], count: int) -> float:
         values = self._values()
+        waited = 0.0
         try:
             for _ in range(count):
-                values = self.call(values, next(batches))
+                started = time.monotonic()
+                groups = next(batches)
+                waited += time.monotonic() - started
+                values = self.call(values, groups)
         finally:  # The old values' memory has gone to the new ones.
             for variable, value in zip(self.variables, values, strict=True):
                 variable.assign(value)
+        return waited
 
     def rehearse(self, model: TaskModel) -> None:
         batches = dry_run.sample(self.feed(dry_run.first_core(self.devices)))

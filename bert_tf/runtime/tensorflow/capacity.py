@@ -61,14 +61,14 @@ def training_seconds(
     if devices.has_accelerator:
         return None
     width, layers = config.hidden_size, config.num_hidden_layers
-    in_layers = layers * width * (4 * width + 2 * config.intermediate_size)
+    in_layers = config.weights_in_blocks
     updates = steps * (in_layers + config.vocab_size * width)
     rest = _TOKEN_COST * tokens * layers * width + _UPDATE_COST * updates
-    speeds = {dtype: _operations_a_second(dtype) for dtype in {devices.precision, "float32"}}
+    speeds = {dtype: operations_a_second(dtype) for dtype in {devices.precision, "float32"}}
     return 6 * in_layers * tokens / speeds[devices.precision] + rest / speeds["float32"]
 
 
-def _operations_a_second(dtype: str) -> float:
+def operations_a_second(dtype: str) -> float:
     left, right = tf.ones(_PRODUCT[:2], dtype), tf.ones(_PRODUCT[1:], dtype)
     times = timeit.repeat(lambda: tf.matmul(left, right), number=1, repeat=5)
     return 2 * math.prod(_PRODUCT) / min(times)

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import functools
+import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -24,6 +26,7 @@ from bert_tf.runtime.options import DeviceOptions
 from bert_tf.runtime.tensorflow import tpu
 
 _first_compilation = tf.function(tf.negative, jit_compile=True)
+_is_profiling = threading.Event()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,16 @@ class TensorFlowDevices(Devices):
         if not gpus:
             return None
         return tf.config.experimental.get_device_details(gpus[0]).get("device_name", gpus[0].name)
+
+    @property
+    def chip_name(self) -> str | None:
+        """TensorFlow does not name a TPU's generation, but the machine's environment often does."""
+        return os.environ.get("TPU_ACCELERATOR_TYPE") if self.is_tpu else self.gpu_name
+
+    @property
+    def hosts(self) -> int:
+        has_workers = isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy)
+        return len(cluster_of_workers()[0]) if has_workers else 1
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.strategy.scope()
@@ -68,6 +81,15 @@ class TensorFlowDevices(Devices):
                 if name.startswith("CustomGradient-"):
                     table.pop(name, None)
 
+    @contextlib.contextmanager
+    def profiling(self, folder: str) -> Iterator[None]:
+        _is_profiling.set()
+        try:
+            with tf.profiler.experimental.Profile(folder):
+                yield
+        finally:
+            _is_profiling.clear()
+
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True, autograph=False) if self.xla else function
 
@@ -75,17 +97,18 @@ class TensorFlowDevices(Devices):
         """Makes the steps on one CPU give the same bits in every run.
 
         TensorFlow adds three or more gradients in an order that depends on which is ready first.
-        Ops that run one at a time, each on all the cores, always finish in the same order.
+        Ops that run one at a time, each on all the cores, always finish in the same order. The
+        profiler cannot see those, so the steps that it traces run in the usual way.
         """
         is_alone = self.strategy is tf.distribute.get_strategy()
         is_one_cpu = is_alone and not tf.config.list_logical_devices("GPU")
-        executor = "SINGLE_THREADED_EXECUTOR" if is_one_cpu else ""
+        executor = "SINGLE_THREADED_EXECUTOR" if is_one_cpu and not _is_profiling.is_set() else ""
         return tf.experimental.function_executor_type(executor)
 
     def _connected_replicas(self) -> int:
         return self.strategy.num_replicas_in_sync
 
-    def _mean_over_workers(self, value: int) -> float:
+    def mean_over_workers(self, value: int) -> float:
         if not isinstance(self.strategy, tf.distribute.MultiWorkerMirroredStrategy):
             return value
         values = self.strategy.experimental_distribute_values_from_function(

@@ -1,6 +1,7 @@
 """Runs steps under a TensorFlow strategy. `jax/steps.py` has the same names."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,26 +36,37 @@ class Training:
         def replica_step(groups: Batch) -> None:
             step(groups)
 
-        def train_step(iterator: Any) -> None:
-            devices.strategy.run(replica_step, (next(iterator),))
+        def train_step(groups: Batch) -> None:
+            devices.strategy.run(replica_step, (groups,))
             global_step.assign_add(1)
 
         self.step = replica_step
         self.feed = feed
         self.devices = devices
         self._batches = devices.strategy.distribute_datasets_from_function(feed)
-        if devices.steps_per_call > 1:
-            self._loop = tf.function(orbit.utils.create_tf_while_loop_fn(train_step))
-        else:
-            self._loop = orbit.utils.create_loop_fn(tf.function(train_step))
+        self._step = tf.function(train_step, input_signature=[self._batches.element_spec])
+        self._loop = tf.function(
+            orbit.utils.create_tf_while_loop_fn(lambda batches: train_step(next(batches)))
+        )
 
     @functools.cached_property
     def _iterator(self) -> Any:
         return iter(self._batches)
 
-    def run(self, count: int) -> None:
-        with self.devices.repeatably():
-            self._loop(self._iterator, tf.constant(count))
+    def run(self, count: int) -> float | None:
+        """Returns the seconds spent waiting for input. A loop inside the graph hides them."""
+        if self.devices.steps_per_call > 1:
+            with self.devices.repeatably():
+                self._loop(self._iterator, tf.constant(count))
+            return None
+        waited = 0.0
+        for _ in range(count):
+            started = time.monotonic()
+            groups = next(self._iterator)
+            waited += time.monotonic() - started
+            with self.devices.repeatably():
+                self._step(groups)
+        return waited
 
     def rehearse(self, model: TaskModel) -> None:
         def steps(iterator: Any, count: tf.Tensor) -> None:

@@ -22,7 +22,7 @@ def with_adversary(
         offset = epsilon * unit(offset + epsilon * unit(attacked.offset, batch), batch)
         attacked = at(offset)
     mean = {name: (value + attacked.weights[name]) / 2 for name, value in clean.weights.items()}
-    return Gradients(clean.loss, mean)
+    return Gradients(clean.losses, mean)
 
 
 def unit(grid: Tensor, batch: Batch) -> Tensor:

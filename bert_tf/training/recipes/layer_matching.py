@@ -31,8 +31,8 @@ def check(teacher: SavedWeights, student: SavedWeights, length: int) -> None:
 
 def matched(losses: Losses, teacher: Encoder, weight: float) -> Losses:
     def with_layers(outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
-        found = losses(outputs, batch)
-        return found | {"teacher": found["teacher"] + weight * distances(teacher, outputs, batch)}
+        layers = weight * distances(teacher, outputs, batch)
+        return losses(outputs, batch) | {"teacher/layers": layers}
 
     return with_layers
 

@@ -48,17 +48,17 @@ def answering_at_once(line: list[str]) -> list[float]:
 
 def _laps(line: list[str], calls: int) -> Laps:
     """Runs a training command until it has called its trainer so many times."""
-    from bert_tf.training.trainer import Trainer
+    from bert_tf.training.trainer import Tally, Trainer
 
     laps = Laps()
     train = Trainer.train
 
-    def timed(trainer: Trainer, steps: Any) -> float:
-        loss = train(trainer, steps)
+    def timed(trainer: Trainer, steps: Any) -> Tally:
+        tally = train(trainer, steps)
         laps(int(steps) * trainer.options.train_batch_size)
         if len(laps.ends) == calls:
             raise _Enough
-        return loss
+        return tally
 
     with mock.patch.object(Trainer, "train", timed), contextlib.suppress(_Enough):
         run(line)

@@ -14,7 +14,7 @@ from bert_tf.batching.batch_types import BatchLayout
 from bert_tf.batching.bookmarks import Bookmarks
 from bert_tf.pretraining import masking
 from bert_tf.pretraining.streams import Stream
-from bert_tf.pretraining.survey import Lengths
+from bert_tf.pretraining.survey import Lengths, MarkerIds
 from bert_tf.text.vocabulary import Vocabulary
 from tools.benchmarks.timing import seconds
 
@@ -63,9 +63,11 @@ def _stream(
     records: str, vocab_file: str, size: int, pack: bool, remask: bool, folder: str
 ) -> Callable[[int], tf.data.Dataset]:
     vocabulary = Vocabulary.read(vocab_file)
+    markers = MarkerIds.of(vocabulary)
+    masks = _LENGTHS.max_predictions_per_seq
 
     def prepare(batch: dict[str, tf.Tensor], seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        return masking.mask_afresh(batch, seed, vocabulary, 0.15, False) if remask else batch
+        return masking.mask_afresh(batch, seed, markers, 0.15, masks) if remask else batch
 
     layout = BatchLayout(1, 1, size)
     bookmarks = Bookmarks(folder, "", checkpoint_steps=1000)

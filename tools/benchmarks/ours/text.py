@@ -34,7 +34,7 @@ def tokenizer(corpus: str, vocab_file: str) -> list[float]:
 def records(corpus: str, vocab_file: str, dupe_factor: int, copies: int = 1) -> list[float]:
     with tempfile.TemporaryDirectory() as scratch:
         files = CorpusOptions(",".join([corpus] * copies))
-        shards = ShardOptions(f"{scratch}/records")
+        shards = ShardOptions(output_file=f"{scratch}/records")
         model = ModelOptions(vocab_file=vocab_file)
         options = InstanceOptions(dupe_factor=dupe_factor)
         start = time.perf_counter()

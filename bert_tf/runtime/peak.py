@@ -1,0 +1,40 @@
+"""The most operations a second that devices can do, against which a run's speed is judged."""
+
+import functools
+import re
+
+from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.tensorflow import capacity
+
+# The makers' figures for dense 16-bit products, in 10^12 a second, by a part of the device's name.
+# The first that fits counts. A chip of v2 or v3 is two devices.
+_PEAKS = {
+    "v2": 22.5,
+    "v3": 61.5,
+    "v4": 275,
+    "v5 lite": 197,
+    "v5lite": 197,
+    "v5e": 197,
+    "v5": 459,
+    "v6": 918,
+    "t4": 65,
+    "v100": 125,
+    "a100": 312,
+    "l40s": 362,
+    "l40": 181,
+    "l4": 121,
+    "h100 pcie": 756,
+    "h100": 989,
+    "h200": 989,
+    "b200": 2250,
+}
+_measured = functools.cache(capacity.operations_a_second)
+
+
+def peak_of(devices: Devices) -> float | None:
+    """Of all of them together. A CPU's is measured on a large product. None if it is unknown."""
+    if not devices.has_accelerator:
+        return _measured(devices.precision) * devices.hosts
+    name = (devices.chip_name or "").lower()
+    peak = next((v for part, v in _PEAKS.items() if re.search(rf"\b{part}(?!\d)", name)), None)
+    return peak and peak * 1e12 * devices.replicas
