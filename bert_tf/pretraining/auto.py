@@ -21,6 +21,7 @@ _MOST_PASSES = 100
 _DEFAULT_PASSES = 20
 _PASSES_FOR_DROPOUT = 20
 _DEFAULT_SECONDS = 1800
+_BATCH_FACTOR = 1.5
 _LARGEST_BATCH = 131_072  # Tokens, as Google's BERT had.
 # Usual speeds, for rough plans alone: operations a second, and the most tokens a second.
 _OF_A_CORE = 5e10
@@ -53,7 +54,6 @@ class Situation(NamedTuple):
 def flags_for(typed: Values, situation: Situation) -> dict[str, Any]:
     """Each choice follows from those before it, whether they were typed or chosen."""
     flags = dict(typed)
-    config = situation.config
     batch = flags.setdefault("train_batch_size", _batch_size(flags, situation))
     flags.setdefault("gradient_accumulation_steps", _parts(batch // situation.replicas, situation))
     flags.setdefault("eval_batch_size", max(8, min(batch, 32 * situation.replicas)))
@@ -67,7 +67,7 @@ def flags_for(typed: Values, situation: Situation) -> dict[str, Any]:
     flags.setdefault("optimizer", "muon" if situation.is_new else "adam")
     flags.setdefault("adam_beta_2", 0.98)
     flags.setdefault("adam_bias_correction", True)
-    flags.setdefault("learning_rate", _learning_rate(config, situation.is_new))
+    flags.setdefault("learning_rate", _learning_rate(situation, batch))
     if passes(flags, situation) <= _PASSES_FOR_DROPOUT:
         flags.setdefault("encoder_dropout", 0.0)
     if flags.setdefault("dynamic_masking", True):
@@ -78,21 +78,26 @@ def flags_for(typed: Values, situation: Situation) -> dict[str, Any]:
     return flags
 
 
-def _learning_rate(config: BertConfig, is_new: bool) -> float:
-    """A wider or deeper network bears less, above all one that has something to lose."""
+def _learning_rate(situation: Situation, batch: int) -> float:
+    """A wider network bears less, above all one that has something to lose. So do small batches."""
+    config = situation.config
     narrowness = 128 / config.hidden_size
-    rate = 3e-3 * narrowness**0.5 if is_new else 1e-3 * narrowness
-    return float(f"{rate * (2 / config.num_hidden_layers) ** 0.25:.0e}")
+    if situation.is_new:
+        rate = 3e-3 * math.sqrt(narrowness * min(1, batch * situation.mean_length / 4096))
+    else:
+        rate = 1e-3 * narrowness * (2 / config.num_hidden_layers) ** 0.25
+    return float(f"{rate:.2g}")
 
 
 def _batch_size(flags: Values, situation: Situation) -> int:
     """Its tokens grow as the root of all those of the run."""
     schedule = StepOptions.pick(flags).schedule
     if schedule.seconds:
-        tokens = 0.6 * math.sqrt(schedule.seconds * situation.tokens_per_second)
+        tokens = _BATCH_FACTOR * math.sqrt(schedule.seconds * situation.tokens_per_second)
     else:
-        tokens = 0.6**2 * schedule.steps
-    fewest = 4096 * situation.replicas if situation.has_accelerator else 1024
+        tokens = _BATCH_FACTOR**2 * schedule.steps
+    on_a_cpu = 2048 if situation.is_new else 1024
+    fewest = 4096 * situation.replicas if situation.has_accelerator else on_a_cpu
     records = max(min(tokens, _LARGEST_BATCH), fewest) / situation.mean_length
     shares = situation.replicas * flags.get("gradient_accumulation_steps", 1)
     return int(shares * 2 ** max(0, round(math.log2(records / shares))))

@@ -62,10 +62,11 @@ class Outcome:
         if scores and tokenizer:
             gaps = list(self._evaluation.gaps(tokenizer.vocabulary, self._start.get("guesses", ())))
         pretraining = PretrainingFacts(
-            is_new=not options.model.init_checkpoint and options.run.do_train,
+            is_new=not self._run.weights.tensors or options.objective.head_start,
             has_recipe=options.has_recipe,
             learning_rate=options.train.learning_rate,
             passes=passes,
+            scores=scores,
             held_out_losses={
                 at: values["mask_token_loss"]
                 for at, values in curve.items()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from bert_tf.reports.facts import Facts
+from bert_tf.reports.facts import Facts, PretrainingFacts
 
 _MOST_POINTS = 1000
 _TUNED_SCORES = "Dev scores: lines before the thresholds were tuned, stars after"
@@ -21,7 +21,7 @@ def charts(facts: Facts) -> Iterator[tuple[str, str]]:
     if facts.history.losses:
         yield "Loss", _losses(facts)
     if facts.pretraining and len(facts.pretraining.held_out_losses) > 1:
-        yield "Held-out loss at [MASK]", _mask_losses(facts, facts.pretraining.held_out_losses)
+        yield "Held-out loss at [MASK]", _mask_losses(facts.pretraining)
     first_scores = next(iter(facts.history.scores.values()), ())
     names = [name for name in first_scores if not name.endswith("loss")]
     if names:
@@ -62,10 +62,11 @@ def _losses(facts: Facts) -> str:
     return _as_url(axes)
 
 
-def _mask_losses(facts: Facts, losses: Mapping[int, float]) -> str:
+def _mask_losses(run: PretrainingFacts) -> str:
+    losses = run.held_out_losses
     axes = _axes("step")
     axes.plot(list(losses), list(losses.values()), "o-", label="the model", markersize=4)
-    unigram = facts.dev.scores.get("unigram_loss") if facts.dev else None
+    unigram = run.scores.get("unigram_loss")
     if unigram:
         axes.axhline(unigram, color="grey", linestyle="--", label="word frequencies")
     return _as_url(axes)

@@ -74,6 +74,7 @@ class PretrainingFacts(NamedTuple):
     has_recipe: bool
     learning_rate: float
     passes: float
+    scores: Mapping[str, float]  # All the lines of `eval_results.txt`.
     held_out_losses: Mapping[int, float]  # At [MASK], by step, all on the same records.
     gaps: Sequence[Gap]
     gain: Gain | None = None

@@ -1,6 +1,5 @@
 """Says what went wrong in pre-training. A check answers as those of `diagnosis.py` do."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from bert_tf.reports.diagnosis import Diagnosis, Finding, Result
@@ -13,11 +12,10 @@ _FORGOT = 1.0  # The right word is then about a third as likely as it was.
 
 
 def diagnose(facts: Facts, run: PretrainingFacts) -> Diagnosis:
-    scores = facts.dev.scores if facts.dev else {}
     results = {
-        "a plateau at word frequencies": _plateau(facts, scores, run),
+        "a plateau at word frequencies": _plateau(run),
         "a held-out loss that rises (overfitting)": _overfitting(facts, run),
-        "forgetting of general text": _forgetting(scores, run),
+        "forgetting of general text": _forgetting(run),
     }
     return Diagnosis(
         [result for result in results.values() if isinstance(result, Finding)],
@@ -26,7 +24,8 @@ def diagnose(facts: Facts, run: PretrainingFacts) -> Diagnosis:
     )
 
 
-def _plateau(facts: Facts, scores: Mapping[str, float], run: PretrainingFacts) -> Result:
+def _plateau(run: PretrainingFacts) -> Result:
+    scores = run.scores
     if "unigram_loss" not in scores:
         return None
     loss, unigram = scores["mask_token_loss"], scores["unigram_loss"]
@@ -60,7 +59,8 @@ def _overfitting(facts: Facts, run: PretrainingFacts) -> Result:
     return Finding("Overfitting", evidence, remedy, {"num_train_steps": best, "time_budget": None})
 
 
-def _forgetting(scores: Mapping[str, float], run: PretrainingFacts) -> Result:
+def _forgetting(run: PretrainingFacts) -> Result:
+    scores = run.scores
     if "before_general_text_loss" not in scores:
         return False if run.is_new else None  # A new model had nothing to forget.
     before, after = scores["before_general_text_loss"], scores["general_text_loss"]

@@ -3,19 +3,20 @@ import pytest
 
 from bert_tf.outputs import Folder
 from bert_tf.reports import page
-from bert_tf.reports.facts import Facts, Gap, PretrainingFacts, Scored
+from bert_tf.reports.facts import Facts, Gap, PretrainingFacts
 from bert_tf.reports.gain import Gain
 from bert_tf.reports.pretraining_diagnosis import diagnose
 from bert_tf.tasks.review import RowScores
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.history import History
+from tests.support import MICRO, MICRO_FILES, PRETRAINING, TINY, run, scores_in
 
 
 def facts_of(curve, gaps=(), **scores):
     step = max(curve)
-    run = PretrainingFacts(False, False, 4e-4, 12.0, curve, gaps)
-    dev = Scored("Records", "eval", {"mask_token_loss": curve[step], "unigram_loss": 6.7, **scores})
-    return Facts(CommandLine(), History(), step, dev, pretraining=run)
+    scores |= {"mask_token_loss": curve[step], "unigram_loss": 6.7}
+    facts = PretrainingFacts(False, False, 4e-4, 12.0, scores, curve, gaps)
+    return Facts(CommandLine(), History(), step, pretraining=facts)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +36,26 @@ def test_each_fault_is_found_and_no_other(curve, general, expected):
         assert finding.title.startswith(title)
         assert finding.changes.items() >= changes.items()
     assert (len(found.passed), found.unchecked) == (3 - len(expected), [])
+
+
+def test_a_run_that_learned_nothing_says_so(tmp_path, caplog):
+    flags = PRETRAINING | MICRO_FILES | {"eval_file": MICRO / "records_wwm.tfrecord"}
+    run("run_pretraining", output_dir=tmp_path, **flags)
+    assert "finds: The model knows little more than word frequencies." in caplog.text
+
+
+@pytest.mark.slow
+def test_a_run_that_forgets_says_so(tmp_path, caplog):
+    flags = {"num_train_steps": 15, "learning_rate": 5e-3, "train_batch_size": 8}
+    run(
+        "pretrain",
+        input_file=MICRO / "corpus.txt",
+        init_checkpoint=TINY,
+        output_dir=tmp_path,
+        **flags,
+    )
+    assert 2.5 < scores_in(tmp_path)["before_general_text_loss"] < 3.5
+    assert "The model is forgetting general text." in caplog.text
 
 
 def test_gaps_are_shown_as_text(tmp_path):
