@@ -9,6 +9,7 @@ on where it was.
 
 import contextlib
 import json
+import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,6 @@ from tools.benchmarks.results import Results, scores_in
 from tools.benchmarks.timing import seconds
 
 _PROSE = {"english": prose.english, "chinese": prose.chinese}
-_GOOGLE_RATES = 1e-4, 5e-4, 2e-3
 _SEEDS = 1, 2, 3
 _TASK_ROWS = {"sst2": 5000, "trec": 4000}
 
@@ -45,6 +45,12 @@ class Variant(NamedTuple):
     patches: Mapping[str, Any] = {}  # Of head_start.py.
     first_half: str | None = None  # The flags of a first phase.
     first_length: int | None = None
+
+
+class Race(NamedTuple):
+    our_seconds: int
+    google_seconds: int
+    google_rates: Sequence[float]
 
 
 def _random_vectors(sample: Any, size: int, random: Any) -> Any:
@@ -91,8 +97,10 @@ ABLATED = [
     Setting("english", "tiny", 512, 90),
     Setting("chinese", "mini", 128, 180),
 ]
-# By size, the seconds of Google's recipe, and those of the auto recipe.
-RACES = {"tiny": (2400, 600), "mini": (720, 360)}
+RACES = {
+    "tiny": Race(600, 2400, (1e-3, 5e-4, 2e-3)),
+    "mini": Race(360, 720, (5e-4, 2.5e-4, 1e-3)),
+}
 
 
 class Study:
@@ -111,20 +119,27 @@ class Study:
         return results.table()
 
     def race(self, size: str) -> str:
-        """Each model is fine-tuned at once, so that only its figures need to be kept."""
+        """Each recipe's best model so far is fine-tuned at once, so that none needs to be kept."""
         results = Results(self.work / "races.csv")
-        theirs, ours = RACES[size]
-        contenders = {"auto": (ours, Variant())}
-        contenders |= {f"Google's, at {r}": (theirs, _google(r, 300)) for r in _GOOGLE_RATES}
-        for contender, (budget, variant) in contenders.items():
-            key = {"size": size, "recipe": contender, "seconds": budget}
-            if not results.find(key):
-                run = self.work / "run"
-                found = self.pretrain(Setting("english", size, 128, budget), variant, run)
-                results.add(key | found | {task: self.fine_tune(run, task) for task in _TASK_ROWS})
+        race, run = RACES[size], self.work / "run"
+        recipes = {
+            "auto": (race.our_seconds, [Variant()]),
+            "Google's": (race.google_seconds, [_google(rate, 300) for rate in race.google_rates]),
+        }
+        for name, (budget, variants) in recipes.items():
+            best = math.inf
+            for number, variant in enumerate(variants, 1):
+                key = {"size": size, "recipe": name, "run": number, "seconds": budget}
+                row = results.find(key)
+                if not row:
+                    found = self.pretrain(Setting("english", size, 128, budget), variant, run)
+                    if float(found["mask_token_loss"]) < best:
+                        found |= {task: self.fine_tune(run, task) for task in _TASK_ROWS}
+                    row = results.add(key | found)
+                best = min(best, float(row["mask_token_loss"]))
         return results.table()
 
-    def pretrain(self, setting: Setting, variant: Variant, run: Path) -> dict[str, object]:
+    def pretrain(self, setting: Setting, variant: Variant, run: Path) -> dict[str, Any]:
         shutil.rmtree(run, ignore_errors=True)
         records, held_out = self._records(setting.language, setting.length)
         usual = [*self._model(setting), f"--output_dir={run}", "--do_train", "--recipe=auto"]
