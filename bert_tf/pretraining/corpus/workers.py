@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -36,12 +37,25 @@ def pool_of(worker: Any, processes: int | None) -> Iterator[Map]:
             yield pending.popleft().result()
 
     try:
-        executor.submit(int).result()  # Forks now, before TensorFlow starts any threads.
+        _fork(executor)
         yield map_method
     except concurrent.futures.BrokenExecutor:
         raise UserError("A worker process was killed. Run the same command to go on.") from None
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _fork(executor: concurrent.futures.Executor) -> None:
+    """Starts the workers now, before TensorFlow starts any threads.
+
+    They must never collect the garbage that they inherit: freeing a function of TensorFlow calls
+    its runtime, which does not survive a fork.
+    """
+    gc.freeze()
+    try:
+        executor.submit(int).result()
+    finally:
+        gc.unfreeze()
 
 
 def _start(worker: Any) -> None:
