@@ -67,7 +67,7 @@ def flags_for(typed: Values, situation: Situation) -> dict[str, Any]:
     flags.setdefault("optimizer", "muon" if situation.is_new else "adam")
     flags.setdefault("adam_beta_2", 0.98)
     flags.setdefault("adam_bias_correction", True)
-    flags.setdefault("learning_rate", _learning_rate(situation, batch))
+    flags.setdefault("learning_rate", _learning_rate(situation, batch, steps))
     if passes(flags, situation) <= _PASSES_FOR_DROPOUT:
         flags.setdefault("encoder_dropout", 0.0)
     if flags.setdefault("dynamic_masking", True):
@@ -78,14 +78,17 @@ def flags_for(typed: Values, situation: Situation) -> dict[str, Any]:
     return flags
 
 
-def _learning_rate(situation: Situation, batch: int) -> float:
-    """A wider network bears less, above all one that has something to lose. So do small batches."""
+def _learning_rate(situation: Situation, batch: int, steps: float) -> float:
+    """A wider network bears less, above all one that has something to lose. So do small batches.
+
+    A run too short for the whole warm-up could not mend what its first steps break.
+    """
     config = situation.config
     narrowness = 128 / config.hidden_size
     if situation.is_new:
         rate = 3e-3 * math.sqrt(narrowness * min(1, batch * situation.mean_length / 4096))
     else:
-        rate = 1e-3 * narrowness * (2 / config.num_hidden_layers) ** 0.25
+        rate = 1e-3 * narrowness * (2 / config.num_hidden_layers) ** 0.25 * min(1, steps / 250)
     return float(f"{rate:.2g}")
 
 

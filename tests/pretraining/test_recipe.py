@@ -114,3 +114,9 @@ def test_the_chosen_batch_divides_and_typed_flags_win(size, length, replicas, di
 def test_the_default_budget_is_never_refused(size, exponent):
     situation = auto.Situation(auto.config_of(size, 8000), True, 128, 100, 10**exponent, False, 1)
     assert auto.passes({"time_budget": auto.default_budget(situation)}, situation) < 30
+
+
+def test_a_short_run_adapts_at_a_rate_that_its_warm_up_allows():
+    situation = auto.Situation(auto.config_of("tiny", 8000), False, 128, 100, 1e6, False, 1)
+    flags = [auto.flags_for({"num_train_steps": steps}, situation) for steps in (20, 250, 5000)]
+    assert [one["learning_rate"] for one in flags] == [8e-5, 1e-3, 1e-3]
