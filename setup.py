@@ -36,6 +36,7 @@ setuptools.setup(
         "etils[epath]>=1.10",
         "filelock>=3.13",
         "flask>=3.1",
+        "h5py>=3.11",
         "huggingface-hub>=1.23",  # No higher: the transformers in Colab needs one below 2.
         "jieba>=0.42",
         "jinja2>=3.1",
@@ -43,10 +44,12 @@ setuptools.setup(
         "keras-nlp~=0.32.0",
         "lazy-loader>=0.4",
         "matplotlib>=3.9",
+        "ml-dtypes>=0.5",
         "numpy>=2,<2.6",  # TensorFlow 2.20 does not import under 2.6.
         "openpyxl>=3.1",
         "prometheus-client>=0.20",
         "pyarrow>=15",
+        "pyyaml>=6",
         "safetensors>=0.5",
         "scikit-learn>=1.6",
         "scipy>=1.13",

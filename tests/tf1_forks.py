@@ -113,6 +113,10 @@ class Gathering(object):
         return [InputExample(0, ["Boris", "came"], label="O O")]
 
 
+def main(_):
+    processors = {"pairs": Pairs, "gathering": Gathering}
+
+
 if __name__ == "__main__":
     tf.app.run()
 """

@@ -1,4 +1,4 @@
-"""Finds and reads a model's config, in Google's form or in Hugging Face's."""
+"""Finds and reads a model's config, as Google, Hugging Face or the Model Garden writes it."""
 
 import dataclasses
 import json
@@ -11,25 +11,33 @@ from bert_tf import storage
 from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.checkpoints.locate import Location
 from bert_tf.checkpoints.tensors import Tensors, require
+from bert_tf.checkpoints.tf2.garden_params import Params
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.model.names import FINAL_NORM, POSITION_EMBEDDINGS, SEGMENT_EMBEDDINGS, WORD_EMBEDDINGS
 
 CONFIG = "bert_config.json"
 _NAMES = CONFIG, "config.json", "albert_config.json"
+_OF_A_SIZE = r"albert_config_\w+\.json"  # As in albert_zh's releases.
 
 
 def find(location: Location) -> str | None:
     # The first folder of a SavedModel may be its assets, so look beside the graph too.
     folders = location.folder, os.path.dirname(location.path)
-    paths = (os.path.join(folder, name) for folder in folders for name in _NAMES)
-    return next(filter(storage.exists, paths), None)
+    names = (config_json.CONFIG, *_NAMES) if location.is_of_transformers else _NAMES
+    paths = (os.path.join(folder, name) for folder in folders for name in names)
+    sized = [n for n in storage.names_in(location.folder) if re.fullmatch(_OF_A_SIZE, n)]
+    only = os.path.join(location.folder, sized[0]) if len(sized) == 1 else None
+    return next(filter(storage.exists, paths), only)
 
 
 def read(path: str, location: Location | None = None) -> BertConfig:
+    if path.lower().endswith((".yaml", ".yml")):
+        return Params.read(path).config()
     values = storage.read_json(path)
-    is_hugging_face = location and location.format == "huggingface"
-    if "model_type" in values or (is_hugging_face and path.endswith("/config.json")):
+    # Its first versions named no model_type, and kept the name of Google's file.
+    is_theirs = location and location.is_of_transformers and path == find(location)
+    if "model_type" in values or is_theirs:
         return config_json.to_config(values, path, bool(location and location.is_release))
     return BertConfig.from_dict(values, path)
 
@@ -45,6 +53,20 @@ def completed(
     config = config or _from_weights(tensors, shown, origin)
     if f"{FINAL_NORM}/gamma" in tensors:  # Whichever config is given, the weights show this.
         return dataclasses.replace(config, pre_layer_norm=True)
+    return config
+
+
+def checked(config: BertConfig, shown: Mapping[str, Any], origin: str) -> BertConfig:
+    """Refuses a config that contradicts what the model itself shows."""
+    if (config.hidden_act, shown.get("hidden_act")) == ("gelu", "gelu_erf"):
+        # Until 2019, "gelu" meant the erf form in Google's BERT code.
+        config = dataclasses.replace(config, hidden_act="gelu_erf")
+    for key, value in shown.items():
+        if getattr(config, key) != value:
+            raise UserError(
+                f"{origin} has {key} {value}, but the config says {getattr(config, key)}. Use the "
+                "bert_config.json that it was trained with, or none."
+            )
     return config
 
 

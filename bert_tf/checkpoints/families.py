@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from bert_tf.checkpoints import family_settings
 from bert_tf.errors import UserError
 from bert_tf.model.config import UNUSED_ALBERT_KEYS, BertConfig
 from bert_tf.storage import JsonObject
@@ -40,6 +41,8 @@ class Family:
     has_pooler: bool = True
     # The two layers of its classifier: the one that becomes our pooler, if any, and the last.
     classifier: tuple[str | None, str] = (None, "classifier")
+    pooler_norm: str | None = None  # With one, every head starts with that layer and this norm.
+    fused: str | None = None  # The layer that holds the query, the key and the value.
     # The dense layer, the LayerNorm and the bias of its masked-word head. Empty if it has none.
     words: tuple[str, ...] = (
         "cls.predictions.transform.dense",
@@ -52,50 +55,7 @@ class Family:
     answers_alike: bool = True  # Whether it answers questions with our head, and from our input.
 
 
-def _read_deberta(values: JsonObject) -> JsonObject:
-    terms = values["pos_att_type"] or ""
-    if isinstance(terms, str):
-        terms = terms.lower().split("|")
-    if sorted(term.strip() for term in terms) != ["c2p", "p2c"]:
-        raise UserError(f"pos_att_type is {values['pos_att_type']}. Use a model with c2p|p2c.")
-
-    size = values["hidden_size"]
-    supported = {
-        "embedding_size": size,
-        "attention_head_size": size // values["num_attention_heads"],
-    }
-    kernel_size = values.get("conv_kernel_size")
-    if kernel_size:
-        odd_size = kernel_size | 1
-        supported |= {"conv_act": "gelu", "conv_groups": 1, "conv_kernel_size": odd_size}
-    given = {"conv_act": "tanh"} | values  # transformers' default, which we do not compute.
-    for key, expected in supported.items():
-        if given.get(key, expected) != expected:
-            raise UserError(f"{key} is {given[key]}. Use a model with {key} {expected}.")
-
-    reach = values["max_relative_positions"]
-    if reach <= 0:
-        reach = values["max_position_embeddings"]
-    return {"max_relative_position": reach, "conv_kernel_size": kernel_size or None}
-
-
-def _read_electra(values: JsonObject) -> JsonObject:
-    """Its embeddings are projected only if they are not of the hidden size."""
-    if values["embedding_size"] == values["hidden_size"]:
-        return {}
-    return {"embedding_size": values["embedding_size"]}
-
-
-def _read_big_bird(values: JsonObject) -> JsonObject:
-    if values["attention_type"] == "original_full":
-        return {"attention": "full", "block_size": None, "num_random_blocks": None}
-    return {"attention": "block_sparse"}
-
-
-def _write_big_bird(config: BertConfig) -> JsonObject:
-    return {"attention_type": "block_sparse" if config.is_sparse else "original_full"}
-
-
+_MODERN = {"global_attn_every_n_layers": 3, "global_rope_theta": 16e4, "local_rope_theta": 1e4}
 _NEXT_SENTENCE: JsonObject = {
     "sentence": "cls.seq_relationship",
     "sentence_objective": "next_sentence",
@@ -133,7 +93,7 @@ _DEBERTA = Family(
     required={"relative_attention": True, "position_biased_input": False, "talking_head": False},
     unused_keys=("pooler_dropout", "pooler_hidden_size", "legacy", "attention_head_size"),
     fields={"attention": "disentangled"},
-    read=_read_deberta,
+    read=family_settings.read_deberta,
     write=lambda config: {"pos_att_type": ["p2c", "c2p"]},
     names={
         "embeddings.relative_embeddings": "encoder.rel_embeddings",
@@ -142,6 +102,7 @@ _DEBERTA = Family(
         "offset_query": "pos_q_proj",
         "offset_key": "pos_proj",
     },
+    fused="in_proj",
     has_pooler=False,
     classifier=("pooler.dense", "classifier"),
 )
@@ -150,6 +111,12 @@ FAMILIES = {
     "bert": Family("BERT", "Bert", "bert", **_NEXT_SENTENCE),
     "roberta": _ROBERTA,
     "xlm-roberta": dataclasses.replace(_ROBERTA, title="XLM-R", classes="XLMRoberta"),
+    "camembert": dataclasses.replace(
+        _ROBERTA,
+        title="CamemBERT",
+        classes="Camembert",
+        defaults={"vocab_size": 30522, "pad_token_id": 1},
+    ),
     "distilbert": Family(
         "DistilBERT",
         "DistilBert",
@@ -239,7 +206,7 @@ FAMILIES = {
             "summary_last_dropout",
         ),
         fields={"pooler_act": "gelu_erf"},
-        read=_read_electra,
+        read=family_settings.read_electra,
         write=lambda config: {"embedding_size": config.word_size},
         names={"embeddings.projection": "embeddings_project"},
         has_pooler=False,
@@ -264,6 +231,7 @@ FAMILIES = {
         required=_DEBERTA.required | {"share_att_key": True, "norm_rel_ebd": "layer_norm"},
         unused_keys=(*_DEBERTA.unused_keys, "conv_act", "conv_groups"),
         fields={"attention": "disentangled_v2"},
+        fused=None,
         write=lambda config: _DEBERTA.write(config) | {"conv_act": "gelu"},
         names={
             "embeddings.relative_embeddings": "encoder.rel_embeddings",
@@ -416,11 +384,57 @@ FAMILIES = {
             "num_random_blocks": 3,
         },
         required={"use_bias": True, "rescale_embeddings": False},
-        read=_read_big_bird,
-        write=_write_big_bird,
+        read=family_settings.read_big_bird,
+        write=family_settings.write_big_bird,
         has_pooler=False,  # Its classifier does not use the one that it has.
         classifier=_OWN_DENSE,
         answers_alike=False,
+    ),
+    "modernbert": Family(
+        "ModernBERT",
+        "ModernBert",
+        "model",
+        keys={
+            "hidden_act": "hidden_activation",
+            "pooler_act": "classifier_activation",
+            "layer_norm_eps": "norm_eps",
+            "hidden_dropout_prob": "mlp_dropout",
+            "attention_probs_dropout_prob": "attention_dropout",
+            "type_vocab_size": None,
+            **{key: key for key in (*_MODERN, "classifier_pooling")},
+        },
+        defaults=_MODERN
+        | {"vocab_size": 50368, "intermediate_size": 1152, "num_hidden_layers": 22}
+        | {"max_position_embeddings": 8192, "local_attention": 128, "norm_eps": 1e-5}
+        | {"classifier_activation": "gelu", "classifier_pooling": "cls"}
+        | dict.fromkeys(("mlp_dropout", "attention_dropout", "classifier_dropout"), 0.0),
+        required={f"{part}_bias": False for part in ("attention", "mlp", "norm", "classifier")},
+        unused_keys=(
+            *("layer_types", "rope_parameters", "layer_norm_eps", "embedding_dropout"),
+            *("decoder_bias", "cls_token_id", "initializer_cutoff_factor", "reference_compile"),
+            *("deterministic_flash_attn", "repad_logits_with_grad", "sparse_prediction"),
+            "sparse_pred_ignore_index",
+        ),
+        fields={"attention": "rotary", "type_vocab_size": 0, "pre_layer_norm": True},
+        read=family_settings.read_modern,
+        write=family_settings.write_modern,
+        names={
+            "embeddings.word_embeddings": "embeddings.tok_embeddings",
+            "embeddings.LayerNorm": "embeddings.norm",
+            "encoder.layer": "layers",
+            "encoder.LayerNorm": "final_norm",
+            "attention.self": "attn",
+            "attention.output.dense": "attn.Wo",
+            "attention.output.LayerNorm": "attn_norm",
+            "intermediate.dense": "mlp.Wi",
+            "output.dense": "mlp.Wo",
+            "output.LayerNorm": "mlp_norm",
+        },
+        has_pooler=False,
+        classifier=("head.dense", "classifier"),
+        pooler_norm="head.norm",
+        fused="Wqkv",
+        words=("head.dense", "head.norm", "decoder.bias"),
     ),
 }
 

@@ -68,6 +68,8 @@ FORMATS = {
     "checkpoint": "tf1.reading:read_checkpoint",
     "graph": "tf1.reading:read_graph",
     "huggingface": "huggingface.reading:read",
+    "adapter": "huggingface.adapters:read",
+    "h5": "tf2.reading:read_h5",
     "keras_nlp": "keras_nlp.reading:read",
 }
 
@@ -89,6 +91,7 @@ def _read(location: Location, options: ModelOptions, fallback: SavedWeights | No
         config = fallback.config
     config = contents.config(config, origin)
 
+    options = dataclasses.replace(options, vocab_file=options.vocab_file or contents.vocab_file)
     tokenizer = None
     refusal = None
     try:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from absl import logging
 
 from bert_tf import storage
-from bert_tf.checkpoints.huggingface.download import SAFETENSORS, download
+from bert_tf.checkpoints.huggingface import stores
+from bert_tf.checkpoints.huggingface.download import Repository, download
 from bert_tf.errors import UserError
 
 MAX_UNPACKED_BYTES = 20 << 30
@@ -29,11 +30,31 @@ RELEASES = {
 }
 # Google's small BERTs.
 _MINIATURE = r"uncased_L-(2|4|6|8|10|12)_H-(128_A-2|256_A-4|512_A-8|768_A-12)"
+# The Hub's oldest models were named without an owner.
+_OWNERS = {
+    r"bert-(base|large)-[\w-]+": "google-bert",
+    r"(xlm-)?roberta-(base|large)(-mnli|-finetuned-[\w-]+)?": "FacebookAI",
+    r"roberta-(base|large)-openai-detector": "openai-community",
+    r"distil(bert|roberta)-base[\w-]*": "distilbert",
+    r"albert-(base|x*large)-v[12]": "albert",
+    r"xlnet-(base|large)-cased": "xlnet",
+    r"camembert-base": "almanach",
+}
 _PRESET = (
     r"(kaggle|hf)://.+"
     r"|(bert|roberta|xlm_roberta|distil_bert|albert|electra|deberta_v3)_\w+_(en|zh|multi)\w*"
 )
 _KERAS_WEIGHTS = ("model.weights.h5", "model.weights.json")
+_ONE_FILE = r"[^.].*\.(pb|h5|hdf5|weights|safetensors|bin|pt|pth)"  # Each can hold a whole model.
+_NO_WEIGHTS = r"(training_args|optimizer|scheduler|scaler|rng_state\w*)\.\w+"  # A Trainer's.
+_UNREAD = {
+    ".onnx": "bert-tf runs only its own ONNX exports",
+    ".msgpack": "bert-tf does not read Flax's weights",
+    ".gguf": "bert-tf does not read GGUF",
+    ".tflite": "bert-tf does not read TF Lite",
+    ".pdparams": "bert-tf does not read Paddle's weights",
+    ".keras": "a .keras file opens in Python, with keras.saving.load_model",
+}
 
 
 class Location(NamedTuple):
@@ -46,14 +67,21 @@ class Location(NamedTuple):
     def prefix(self) -> str | None:
         return self.path if self.format == "checkpoint" else None
 
+    @property
+    def is_of_transformers(self) -> bool:
+        return self.format in ("huggingface", "adapter")
+
 
 def locate(name: str) -> Location:
     if is_preset(name):
         return Location(name, "keras_nlp", name)
     repository = repository_of(name)
     if repository:
-        is_release = _release_repository(name) is not None
-        return _file(os.path.join(download(repository, is_release), SAFETENSORS), is_release)
+        is_release = _release_repository(name.partition("@")[0]) is not None
+        path = download(repository, is_release)
+        if is_release:
+            return _file(path)._replace(is_release=True)
+        return _of_transformers(os.path.dirname(path)) or _file(path)
     if name.lower().endswith(".zip") and not storage.is_folder(name):
         return _unpack(name)
     if not storage.is_folder(name):
@@ -66,11 +94,26 @@ def locate(name: str) -> Location:
         location = _in_folder(folder)
         if location:
             return location
+    for file in storage.names_in(name):
+        _refuse_unread(os.path.join(name, file))
     raise UserError(
         f"{name} holds no TensorFlow checkpoint (*.index), no SavedModel or frozen graph (*.pb) "
-        f"and no {SAFETENSORS}. Name the folder that does. Pickled PyTorch weights are never "
-        "loaded: save them as safetensors."
+        "and no file of weights (*.safetensors, *.bin, *.h5). Name the folder that does."
     )
+
+
+def _refuse_unread(path: str) -> None:
+    reason = _UNREAD.get(os.path.splitext(path)[1])
+    if reason and storage.exists(path):
+        raise UserError(f"{path}: {reason}. Name the model that this file was made from.")
+
+
+def _of_transformers(folder: str) -> Location | None:
+    adapter = os.path.join(folder, stores.ADAPTER_CONFIG)
+    if storage.exists(adapter):
+        return Location(folder, "adapter", adapter)
+    path = stores.find(folder)
+    return Location(folder, "huggingface", path) if path else None
 
 
 def _in_folder(folder: str) -> Location | None:
@@ -78,22 +121,34 @@ def _in_folder(folder: str) -> Location | None:
     if prefix:
         return Location(folder, "checkpoint", prefix)
     names = storage.names_in(folder)
-    if SAFETENSORS not in names and any(name in names for name in _KERAS_WEIGHTS):
+    if stores.SAFETENSORS not in names and any(name in names for name in _KERAS_WEIGHTS):
         return Location(folder, "keras_nlp", folder)
-    for name in (SAFETENSORS, SAVED_MODEL):
-        if name in names:
-            return _file(os.path.join(folder, name))
-    graphs = [name for name in names if re.fullmatch(r"[^.].*\.pb", name)]
-    if len(graphs) > 1:
-        raise UserError(f"{folder} holds several graphs: {', '.join(graphs)}. Name one of them.")
-    return _file(os.path.join(folder, graphs[0])) if graphs else None
+    location = _of_transformers(folder)
+    if location:
+        return location
+    if SAVED_MODEL in names:
+        return _file(os.path.join(folder, SAVED_MODEL))
+    files = [n for n in names if re.fullmatch(_ONE_FILE, n) and not re.fullmatch(_NO_WEIGHTS, n)]
+    files = [name for name in files if name.endswith(".pb")] or files
+    if len(files) > 1:
+        raise UserError(f"{folder} holds several models: {', '.join(files)}. Name one of them.")
+    return _file(os.path.join(folder, files[0])) if files else None
 
 
-def _file(path: str, is_release: bool = False) -> Location:
+def _file(path: str) -> Location:
     folder = os.path.dirname(path) or "."
     name = os.path.basename(path)
-    if name == SAFETENSORS:
-        return Location(folder, "huggingface", path, is_release)
+    if storage.exists(f"{path}.index"):  # A checkpoint's prefix may end in anything.
+        return Location(folder, "checkpoint", path)
+    _refuse_unread(path)
+    if name in (stores.ADAPTER_CONFIG, *stores.ADAPTER_FILES):
+        return Location(folder, "adapter", path)
+    if name in stores.WEIGHT_FILES or name.endswith(stores.ENDINGS):
+        return Location(folder, "huggingface", path)
+    if name in _KERAS_WEIGHTS:
+        return Location(folder, "keras_nlp", folder)
+    if name.endswith((".h5", ".hdf5", ".weights")):  # bert4keras's examples use the last.
+        return Location(folder, "h5", path)
     if name.endswith(".pb"):
         if name == "tfhub_module.pb":
             path = os.path.join(folder, SAVED_MODEL)
@@ -109,18 +164,18 @@ def is_preset(name: str) -> bool:
     return bool(re.fullmatch(_PRESET, name)) and ("://" in name or not storage.exists(name))
 
 
-def repository_of(name: str) -> str | None:
+def repository_of(name: str) -> Repository | None:
     """The Hugging Face repository that `name` stands for, or None for a preset or a path."""
     if is_preset(name) or storage.exists(name) or storage.exists(f"{_prefix_of(name)}.index"):
         return None
-    repository = _release_repository(name)
-    if repository:
-        return repository
-    if re.fullmatch(r"bert-(base|large)-[\w-]+", name):
-        return f"google-bert/{name}"
-    is_path = re.search(r"\.ckpt|\.(zip|pb)$", name) or os.path.isdir(os.path.dirname(name))
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not is_path:
-        return name
+    model, _, revision = name.partition("@")
+    owner = next((owner for names, owner in _OWNERS.items() if re.fullmatch(names, model)), None)
+    known = f"{owner}/{model}" if owner else _release_repository(model)
+    is_file = re.search(r"\.ckpt|\.zip$", model) or re.fullmatch(_ONE_FILE, model)
+    is_path = is_file or os.path.isdir(os.path.dirname(model))
+    is_id = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model) and not is_path
+    if (known or is_id) and re.fullmatch(r"|\w[\w.-]*(/\w[\w.-]*)*", revision):
+        return Repository(known or model, revision or None)
     raise UserError(
         f"{name}: no such checkpoint, folder or zip. Check the path, or give a release name such "
         "as uncased_L-12_H-768_A-12, or a Hugging Face id."

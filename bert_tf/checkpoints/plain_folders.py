@@ -1,4 +1,4 @@
-"""Writes a model as a plain folder for other tools: Google's, Hugging Face's or keras-nlp's."""
+"""Writes a model as a plain folder for other tools: Google's, Hugging Face's and so on."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from bert_tf.checkpoints.huggingface import writing as huggingface
 from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tensors import TASK_HEADS, without_slots
+from bert_tf.checkpoints.tf2 import garden_export
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.names import POOLER, SENTENCE_DENSE, encoder_weights
 
@@ -95,4 +96,14 @@ def _keras_nlp(path: str, weights: SavedWeights) -> None:
     _warn_of_our_settings("keras-nlp", metadata)
 
 
-_WRITERS = {"release": folder.write_release, "huggingface": _hugging_face, "keras_nlp": _keras_nlp}
+def _model_garden(path: str, weights: SavedWeights) -> None:
+    garden_export.write(path, weights)
+    _warn_of_our_settings("The Model Garden", weights.metadata)
+
+
+_WRITERS = {
+    "release": folder.write_release,
+    "huggingface": _hugging_face,
+    "keras_nlp": _keras_nlp,
+    "model_garden": _model_garden,
+}

@@ -38,6 +38,7 @@ class FormatContents(NamedTuple):
     # Finds what the model was trained for, where that depends on its config and its tokenizer.
     task: Callable[[BertConfig, Tokenizer | None], TaskRecord | None] | None = None
     tokenizer_folder: str | None = None  # If it is not the model's own folder.
+    vocab_file: str | None = None  # If it is not called vocab.txt.
     head_change: str | None = None  # As in `SavedWeights`.
     trained_length: int | None = None  # As in `SavedWeights`.
 
@@ -112,7 +113,7 @@ class SavedWeights:
             weights = {name: w for name, w in weights.items() if not name.startswith(POOLER)}
         restore(weights, self.tensors, self.origin)
         layers = self.config.num_hidden_layers
-        if f"bert/encoder/layer_{layers}/output/dense/bias" in self.tensors:
+        if f"bert/encoder/layer_{layers}/output/dense/kernel" in self.tensors:
             logging.warning("The config keeps only the first %d layers of %s.", layers, self.origin)
         return encoder
 

@@ -1,15 +1,18 @@
 """A model's weights by name, from any format. The names are those of Google's BERT code."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.model.names import POOLER
 
 Tensors = Mapping[str, np.ndarray]
+Reader = Callable[[], np.ndarray]  # Reads one tensor from its file.
+Readers = dict[str, Reader]
 TASK_HEADS = ("output_", "head/", "cls/squad/")  # How the names of their weights start.
 KNOWN_HEADS = (  # A pattern for the names of the weights of every head that bert-tf has.
     r"cls/(predictions/|seq_relationship/|squad/output_|discriminator/|generator/)"
@@ -35,6 +38,29 @@ class LazyTensors(Tensors):
 
     def __len__(self) -> int:
         return len(self._names)
+
+
+class ReadTensors(LazyTensors):
+    def __init__(self, readers: Readers) -> None:
+        self._readers = readers
+        self._names = {name: name for name in readers}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._readers[self._names[name]]()
+
+
+def transposed(reader: Reader) -> Reader:
+    return lambda: reader().T
+
+
+def damaged(path: str) -> UserError:
+    start = b""
+    if storage.exists(path):
+        with storage.open_bytes(path) as file:
+            start = file.read(100)
+    if start.startswith(b"version https://git-lfs"):
+        return UserError(f"{path} is only Git LFS's pointer to the file. Run `git lfs pull` there.")
+    return UserError(f"{path} is missing, truncated or corrupt. Copy or download it again.")
 
 
 def without_slots(names: Iterable[str]) -> list[str]:

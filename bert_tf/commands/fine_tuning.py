@@ -126,8 +126,8 @@ def _with_processor(command: Command, flags: Flags, in_memory: InMemory) -> tupl
         return flags, in_memory
     processor = processors.Processor.parse(named)
     files = flags[FileOptions]
-    if files.task_name or not files.data_dir:
-        raise UserError("--processor reads --data_dir. Give that, and no --task_name.")
+    if not files.data_dir:
+        raise UserError("--processor reads --data_dir. Give that.")
     _, evaluates, _ = steps(flags)
     wanted = _wanted_splits(flags, has_dev=not files.dev_fraction)
     asked = [s for s in wanted if s not in in_memory and not getattr(files, f"{s}_file")]

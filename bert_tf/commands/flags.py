@@ -14,6 +14,7 @@ from bert_tf.checkpoints.locate import repository_of
 from bert_tf.commands.inputs import MODEL_FLAGS
 from bert_tf.errors import UserError
 from bert_tf.options import Options, refuse_unknown
+from bert_tf.readers.processors import with_own_task
 from bert_tf.readers.sources import Source
 from bert_tf.training.command_line import CommandLine
 
@@ -37,7 +38,7 @@ class Flags:
 
     def __init__(self, groups: Groups, typed: Mapping[str, Any]) -> None:
         refuse_unknown(typed, groups)
-        self.groups, self.typed = groups, typed
+        self.groups, self.typed = groups, with_own_task(typed)
         self.non_default()  # Each group checks its values as it is built.
 
     def __getitem__(self, group: type[Group]) -> Group:

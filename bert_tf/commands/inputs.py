@@ -18,7 +18,8 @@ MODEL_FLAGS = ("init_checkpoint", "model_dir", "teacher")
 _PATH_FLAGS = re.compile(r"(?!output_).*_file|labels|like|head|processor")
 # A model's folder may also hold results, which a later command may write again.
 _MODEL_FILES = re.compile(
-    r".*\.(index|meta|data-\d+-of-\d+|safetensors|h5|pb|onnx|model)|checkpoint|bert_tf\.json"
+    r".*\.(index|meta|data-\d+-of-\d+|safetensors|bin|pth?|h5|hdf5|weights|pb|onnx|model)"
+    r"|checkpoint|bert_tf\.json|params\.yaml|.*\.index\.json"
     r"|(vocab|merges)\.txt|(.*config.*|vocab|tokenizer|modules|.*tokens.*)\.json"
     r"|variables|assets(\.extra)?|\d+(_\w+)?"
 )
@@ -51,7 +52,7 @@ def inputs_of(typed: Mapping[str, Any]) -> Inputs:
 
 def _files(value: str) -> list[str]:
     """A path, some globs, or SCRIPT.py:CLASS."""
-    value = re.sub(r"(?<=\.py):\w+.*", "", value)
+    value = re.sub(r"(?<=\.py)(:\w+|\s+--).*", "", value)
     with contextlib.suppress(UserError):
         return [value] if storage.exists(value) else storage.matching(value)
     return []

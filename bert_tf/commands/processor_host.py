@@ -4,7 +4,9 @@ It is run by its path, with a folder that holds `request.json`. There it writes 
 `SPLIT.jsonl` for each split; or, for what fails, `labels.error` or `SPLIT.error`.
 """
 
+import ast
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -91,6 +93,26 @@ def load_script(script: Path, flags: dict[str, Any], own_flags: dict[str, str]) 
     return module
 
 
+def listed_under(task: str, script: Path) -> str:
+    """A class's name, from the script's `processors = {...}`, which is in a `main` not run."""
+    table: dict[str, str] = {}
+    for node in ast.walk(ast.parse(script.read_bytes())):
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Dict(keys, values)) if (
+                "processor" in name.lower()
+            ):
+                pairs = zip(keys, map(ast.unparse, values), strict=True)
+                table |= {str(k.value).lower(): v for k, v in pairs if isinstance(k, ast.Constant)}
+    if task.lower() not in table:
+        others = f"Its tasks are {', '.join(table)}" if table else "Name a class as SCRIPT.py:CLASS"
+        raise LookupError(f"it lists no processor for {task}. {others}")
+    return table[task.lower()]
+
+
+def attribute(owner: Any, name: str) -> Any:
+    return getattr(owner, name, None)
+
+
 def call(function: Callable[..., Any], flags: dict[str, Any]) -> Any:
     """Fills parameters, such as a constructor's `output_dir`, from the flags of their names."""
     names = inspect.signature(function).parameters
@@ -155,11 +177,12 @@ def main(folder: Path) -> None:
     script = Path(request["script"])
     try:
         module = load_script(script, request["flags"], request["own_flags"])
-        processor_class = getattr(module, request["name"], None)
+        name = listed_under(request["name"], script) if request["is_task"] else request["name"]
+        processor_class = functools.reduce(attribute, name.split("."), module)
         if not inspect.isclass(processor_class):
             found = [n for n, value in vars(module).items() if inspect.isclass(value)]
             found = [n for n in found if hasattr(getattr(module, n), "get_train_examples")]
-            raise LookupError(f"no class {request['name']}. Its processors are {', '.join(found)}")
+            raise LookupError(f"no class {name}. Its processors are {', '.join(found)}")
         # Google's code asks for the labels first, but some forks gather them from the data.
         if not read(processor_class, request, folder, labels_first=True):
             with contextlib.suppress(Exception):

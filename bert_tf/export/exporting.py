@@ -61,7 +61,7 @@ def export(
     versions.check_folder(str(options.export_dir), wanted)
     if form.is_onnx:
         runtimes.require(runtimes.ONNXRUNTIME, "onnx", "tf2onnx")
-    weights = open_weights(model)
+    weights = _up_to(form.pooling_layer, open_weights(model))
     old = old_signatures.read(form.like, form.meanings) if form.like else None
     task_type = Embedding if form.embedding_only else served_as(weights, given)
     dev = _dev_rows(task_type, weights, given, files, table)
@@ -90,7 +90,7 @@ def export_plain(
     table: TableOptions,
 ) -> None:
     """As a folder for another tool. The task's flags become settings of that folder."""
-    weights = open_weights(model)
+    weights = _up_to(form.pooling_layer, open_weights(model))
     task_type = Embedding if form.embedding_only else trained_for(weights, given)
     can_answer = form.embedding_only or has_head(task_type, weights, given)
     if given and not can_answer:
@@ -137,6 +137,27 @@ def explain(task: Task, options: ExportOptions, text_ops: bool = True) -> None:
         )
     commands = tf_serving.write_configs(str(options.export_dir), options.model_name, instance)
     print(f"To serve it, and to ask it:\n{commands}")
+
+
+def _up_to(layer: int | None, weights: SavedWeights) -> SavedWeights:
+    """The model without the layers after this one, which its vectors do not depend on."""
+    config = weights.config
+    count = config.num_hidden_layers
+    if layer is None or layer in (-1, count - 1):
+        return weights
+    if not -count <= layer < count:
+        raise UserError(
+            f"The model has {count} layers. Give --pooling_layer from {-count} to {count - 1}."
+        )
+    settings = weights.metadata.as_encoder().settings_of(Embedding.name)
+    is_projected = settings.keys() & {"dense", "dimensions"}
+    if is_projected or config.pre_layer_norm or (config.num_hidden_groups or 1) > 1:
+        raise UserError(
+            f"{weights.origin} normalises or projects the vectors of its last layer alone, or has "
+            "several groups of shared layers. Drop --pooling_layer."
+        )
+    config = dataclasses.replace(config, num_hidden_layers=layer % count + 1)
+    return dataclasses.replace(weights, config=config)
 
 
 def _dev_rows(

@@ -13,6 +13,7 @@ from bert_tf.errors import UserError
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 IGNORED = "none"
+LAYER = "layer_"  # With its number, the output of a block.
 _BY_LAST_OP = {
     "Softmax": "probabilities",
     "Sigmoid": "probabilities",
@@ -21,6 +22,12 @@ _BY_LAST_OP = {
     "ReverseSequence": "label_ids",  # The end of a CRF's decoding.
     "BiasAdd": "logits",
 }
+# Names in the graphs of Google's BERT code, of transformers and of the Model Garden.
+_WORDS = r"word_embeddings(/embeddings|/weight)?$"
+_SEGMENTS = r"type_embeddings(/embeddings)?$"
+_FIRST_ATTENTION = r"layer_(\._)?0/(.*/)?(attention/self|self_attention)/(.*/)?Softmax$"
+_BLOCK_OUTPUT = r"layer_(?:\._)?(\d+)/(?:\w*PartitionedCall\w*/)*output(?:/LayerNorm|_layer_norm)/"
+_SPANS = r"cls/squad/|qa_outputs/|predictions/transform/logits/"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +82,7 @@ def read(origin: str, names: Mapping[str, str]) -> OldModel:
         raise UserError(
             f"--like_names has {unknown[0]}, but {origin} has {', '.join(sorted(known))}."
         )
-    tables = [node.attr["shape"].shape.dim for node in graph.matching("word_embeddings$")]
+    tables = [node.attr["shape"].shape.dim for node in graph.matching(_WORDS)]
     return OldModel(origin, found, next((dims[0].size for dims in tables if dims), None))
 
 
@@ -109,6 +116,11 @@ def _signature(
     tokens |= {
         ours: n for n, ours in names.items() if ours in TOKEN_INPUTS and n in inputs.values()
     }
+    if "segment_ids" in tokens and tokens["segment_ids"] == tokens.get("input_ids"):
+        raise UserError(
+            f"{where} computes its segment ids from {tokens['input_ids']}, which bert-tf does not "
+            "follow. Export with --text_ops=false, and have the clients send segment ids."
+        )
     others = sorted(n for n in used - set(tokens.values()) if names.get(n) != IGNORED)
     if others or "input_ids" not in tokens:
         name = (others or sorted(definition.inputs) or ["NAME"])[0]
@@ -131,27 +143,28 @@ def _token_inputs(graph: graphs.StoredGraph, inputs: Mapping[str, str]) -> dict[
         return graph.depends_on([node.name for node in nodes], inputs, stop)
 
     def lookups(table: str) -> list[Any]:
-        readers = (r for node in graph.matching(f"{table}$") for r in graph.readers(node))
+        readers = (r for node in graph.matching(table) for r in graph.readers(node))
         return [reader for reader in readers if "embeddings/" in reader.name]
 
     found = {
-        "input_ids": entering(lookups("word_embeddings")),
-        "segment_ids": entering(lookups("token_type_embeddings")),
-        "input_mask": entering(graph.matching("layer_0/attention/self/Softmax$"), "embeddings/"),
+        "input_ids": entering(lookups(_WORDS)),
+        "segment_ids": entering(lookups(_SEGMENTS)),
+        "input_mask": entering(graph.matching(_FIRST_ATTENTION), "embeddings/"),
     }
     return {ours: inputs[tensors.pop()] for ours, tensors in found.items() if len(tensors) == 1}
 
 
 def _meaning(graph: graphs.StoredGraph, tensor: str) -> str | None:
     node = graph.node(tensor)
-    if node.name.endswith("pooler/dense/Tanh"):
+    if re.search(graphs.POOLED, node.name):
         return "pooled_output"
-    layer = re.search(r"encoder/layer_(\d+)/output/LayerNorm/", node.name)
+    layer = re.search(_BLOCK_OUTPUT, node.name)
     if layer:
-        is_last = not graph.matching(f"encoder/layer_{int(layer[1]) + 1}/")
-        return "sequence_output" if is_last else None
-    if node.op == "Unpack" and node.attr["num"].i == 2 and graph.matching("cls/squad/"):
-        return "end_logits" if tensor.endswith(":1") else "start_logits"
+        is_last = not graph.matching(rf"layer_(\._)?{int(layer[1]) + 1}/")
+        return "sequence_output" if is_last else f"{LAYER}{layer[1]}"
+    half = node.input[0] if node.op == "Squeeze" else tensor
+    if graph.node(half).op in ("Unpack", "Split") and graph.matching(_SPANS):
+        return "end_logits" if half.endswith(":1") else "start_logits"
     return _BY_LAST_OP.get(node.op)
 
 

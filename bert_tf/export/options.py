@@ -8,6 +8,7 @@ from bert_tf.options import Options, option
 MAX_BATCH_SIZE = 256
 DEFAULT_NAME = "bert"
 DEFAULT_MAX_DROP = 0.01
+_PLAIN = ("huggingface", "keras_nlp", "model_garden", "release")
 
 
 class ExportOptions(Options):
@@ -29,9 +30,9 @@ class FormatOptions(Options):
 
     format: str | None = option(
         None,
-        "saved_model, unless --quantize is given. huggingface, keras_nlp and release write a plain "
-        "model folder, without Adam's slots.",
-        choices=("saved_model", "onnx", "huggingface", "keras_nlp", "release"),
+        "saved_model, unless --quantize is given. Those after onnx write a plain model folder, "
+        "without Adam's slots.",
+        choices=("saved_model", "onnx", *_PLAIN),
     )
     quantize: str | None = option(
         None, "Make an ONNX model smaller and faster.", choices=("int8", "bfloat16")
@@ -53,6 +54,11 @@ class FormatOptions(Options):
         None, "Whether a model that does not record it was trained on pairs of texts."
     )
     embedding_only: bool = option(False, "Export sentence vectors alone. It needs no trained head.")
+    pooling_layer: int | None = option(
+        None,
+        "With --embedding_only, the layer to pool, counted from 0 or from -1. The last by default; "
+        "bert-as-service's is -2.",
+    )
     text_ops: bool = option(
         True, "Tokenize inside the SavedModel. Without, it takes ids and needs only TensorFlow."
     )
@@ -83,7 +89,7 @@ class FormatOptions(Options):
     @property
     def is_plain(self) -> bool:
         """Whether it is a model folder for another tool, rather than a version to be served."""
-        return self.format in ("huggingface", "keras_nlp", "release")
+        return self.format in _PLAIN
 
     @property
     def is_onnx(self) -> bool:
@@ -95,6 +101,8 @@ class FormatOptions(Options):
             raise UserError(f"--quantize={self.quantize} needs --format=onnx.")
         if self.calibration_file and self.quantize != "int8":
             raise UserError("--calibration_file is for --quantize=int8. Add that, or drop it.")
+        if self.pooling_layer is not None and not self.embedding_only:
+            raise UserError("--pooling_layer is for --embedding_only. Add that, or drop it.")
         if self.like and (self.quantize or self.format not in (None, "saved_model")):
             raise UserError("--like writes a SavedModel. Drop --format and --quantize.")
         are_pairs = all(old and ours for old, ours in self.meanings.items())

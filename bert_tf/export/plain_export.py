@@ -82,6 +82,8 @@ def _to_be_checked(opened: SavedWeights) -> SavedWeights:
     """A pooler that the format has left out needs no warning: zeros show if a head reads it."""
     size = opened.config.hidden_size
     zeros = {"kernel": np.zeros((size, size), np.float32), "bias": np.zeros(size, np.float32)}
+    if opened.config.is_modern:
+        zeros = {"kernel": zeros["kernel"], "LayerNorm/gamma": zeros["bias"]}
     pooler = {f"{POOLER}/{name}": value for name, value in zeros.items()}
     return dataclasses.replace(
         opened,

@@ -16,7 +16,7 @@ from bert_tf.checkpoints.locate import SAVED_MODEL
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.export import saved_model
-from bert_tf.export.old_signatures import IGNORED, OldModel, OldSignature, spec_of
+from bert_tf.export.old_signatures import IGNORED, LAYER, OldModel, OldSignature, spec_of
 from bert_tf.export.ops.table import ops_of
 from bert_tf.inference.engines.keras_model import function_of
 from bert_tf.inference.predictor import Predictor
@@ -91,14 +91,22 @@ def _token_inputs(given: Tensors, old: OldSignature) -> list[tf.Tensor]:
 def network_outputs(predictor: Predictor, inputs: list[tf.Tensor], old: OldSignature) -> Tensors:
     """The head's; and the encoder's, if the old signature gives any of those."""
     outputs = dict(function_of(predictor)(*inputs))
-    if any((meaning or name) in _ENCODED for name, meaning in old.outputs.items()):
-        outputs |= predictor.model.encoder(dict(zip(TOKEN_INPUTS, inputs, strict=True)))
+    wanted = {meaning or name for name, meaning in old.outputs.items()}
+    if any(map(_is_encoded, wanted)):
+        named = dict(zip(TOKEN_INPUTS, inputs, strict=True))
+        encoded = predictor.model.encoder(named, all_layers=True)
+        encoded |= {f"{LAYER}{n}": output for n, output in enumerate(encoded["layer_outputs"])}
+        outputs |= {name: encoded[name] for name in encoded.keys() & {*_ENCODED, *wanted}}
     return outputs
+
+
+def _is_encoded(name: str) -> bool:
+    return name in _ENCODED or name.startswith(LAYER)
 
 
 def by_meaning(task: Task, network: Mapping[str, tf.Tensor], mask: tf.Tensor) -> Tensors:
     """All that an old output can stand for, from the `network_outputs`."""
-    encoded = {name: network[name] for name in _ENCODED if name in network}
+    encoded = {name: value for name, value in network.items() if _is_encoded(name)}
     return ops_of(task).decode_ids(network, mask) | encoded
 
 

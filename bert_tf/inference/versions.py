@@ -3,7 +3,7 @@
 import os
 
 from bert_tf import storage
-from bert_tf.checkpoints.huggingface.download import SAFETENSORS
+from bert_tf.checkpoints.huggingface.stores import ADAPTER_CONFIG, WEIGHT_FILES
 from bert_tf.checkpoints.locate import checkpoints_in
 from bert_tf.checkpoints.metadata import METADATA, Metadata
 from bert_tf.checkpoints.options import ModelOptions
@@ -14,7 +14,11 @@ from bert_tf.text.tokenizer import Tokenizer
 SAVED_MODEL = "saved_model.pb"
 ONNX_MODEL = "model.onnx"
 EXTRA_ASSETS = "assets.extra"
-_OWN_WEIGHTS = {SAFETENSORS, "model.weights.h5"}  # Hugging Face's and keras-nlp's.
+_OWN_WEIGHTS = {
+    *WEIGHT_FILES,
+    ADAPTER_CONFIG,
+    "model.weights.h5",
+}  # Hugging Face's and keras-nlp's.
 
 
 def numbers_in(export_dir: str) -> list[int]:

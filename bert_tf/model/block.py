@@ -18,7 +18,7 @@ class Block(PrebuiltLayer):
 
     unbiased: tuple[str, ...] = ()  # The projections of the attention that have no bias.
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, has_attention_norm: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config = config
         self.heads = config.num_attention_heads
@@ -29,10 +29,13 @@ class Block(PrebuiltLayer):
             self._dense(size, size, name not in self.unbiased)
             for name in ("query", "key", "value", "output")
         )
-        self.attention_norm = LayerNorm(size, config.layer_norm_eps, dtype=self.dtype_policy)
-        self.intermediate = self._dense(size, inner)
+        self.attention_norm: Any = None
+        if has_attention_norm:
+            self.attention_norm = LayerNorm.of(config, size, dtype=self.dtype_policy)
+        self.intermediate = self._dense(size, config.inner_size)
+        self.activation = ACTIVATIONS[config.hidden_act]
         self.output_dense = self._dense(inner, size)
-        self.output_norm = LayerNorm(size, config.layer_norm_eps, dtype=self.dtype_policy)
+        self.output_norm = LayerNorm.of(config, size, dtype=self.dtype_policy)
 
     @classmethod
     def stack(cls, config: BertConfig, **kwargs: Any) -> list[Any]:
@@ -56,7 +59,7 @@ class Block(PrebuiltLayer):
         dropout_rate = self.config.hidden_dropout_prob
         norms_first = self.config.pre_layer_norm
 
-        inputs = self.attention_norm(tokens) if norms_first else tokens
+        inputs = self.attention_norm(tokens) if norms_first and self.attention_norm else tokens
         context, attention = self._attend(inputs, layout, seeds[0])
         if read is not None:
             tokens, context = native.gather(tokens, read), native.gather(context, read)
@@ -64,16 +67,15 @@ class Block(PrebuiltLayer):
         tokens = tokens if norms_first else self.attention_norm(tokens)
 
         inputs = self.output_norm(tokens) if norms_first else tokens
-        activation = ACTIVATIONS[self.config.hidden_act]
-        inner = (native.fused(activation) if fuse else activation)(self.intermediate(inputs))
+        activation = native.fused(self.activation) if fuse else self.activation
+        inner = activation(self.intermediate(inputs))
         tokens += dropout(self.output_dense(inner), dropout_rate, seeds[2])
         return tokens if norms_first else self.output_norm(tokens), attention
 
     def _attend(
         self, tokens: Tensor, layout: TokenLayout, seed: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        query = self._by_head(self.query(tokens) * self.scale, layout)
-        key = self._by_head(self.key(tokens), layout)
+        query, key = self._queries_and_keys(tokens, layout)
         scores = self._scores(query, key, layout)
         attention = ops.softmax(ops.cast(scores, "float32") + layout.attention_bias)
         weights = self._dropped(attention, seed)  # [R, A, T, T]
@@ -85,6 +87,10 @@ class Block(PrebuiltLayer):
         else:
             context = self._mix(weights, value)
         return self._joined(context, layout), attention
+
+    def _queries_and_keys(self, tokens: Tensor, layout: TokenLayout) -> tuple[Tensor, Tensor]:
+        query = self._by_head(self.query(tokens) * self.scale, layout)
+        return query, self._by_head(self.key(tokens), layout)
 
     def _scores(self, query: Tensor, key: Tensor, layout: TokenLayout) -> Tensor:
         return native.matmul(query, key, transpose_b=True)
@@ -106,4 +112,6 @@ class Block(PrebuiltLayer):
 
     def _dense(self, inputs: int, outputs: int, use_bias: bool = True) -> Dense:
         stddev = self.config.initializer_range
-        return Dense(inputs, outputs, stddev, use_bias, dtype=self.dtype_policy)
+        return Dense(
+            inputs, outputs, stddev, use_bias and not self.config.is_modern, dtype=self.dtype_policy
+        )

@@ -37,6 +37,16 @@ ATTENTIONS = {
     "transformer_xl": (),
     "window": ("attention_window", "sep_token_id"),
     "block_sparse": ("block_size", "num_random_blocks"),
+    "rotary": (
+        *("attention_window", "global_attn_every_n_layers"),
+        *("global_rope_theta", "local_rope_theta"),
+    ),
+}
+_CHOICES = {
+    "pooler_act": ACTIVATIONS,
+    "transform_act": ACTIVATIONS,
+    "attention": tuple(ATTENTIONS),
+    "classifier_pooling": ("cls", "mean"),
 }
 _OPTIONAL_SIZES = (
     "embedding_size",
@@ -46,6 +56,7 @@ _OPTIONAL_SIZES = (
     "position_buckets",
     "conv_kernel_size",
     "block_size",
+    "global_attn_every_n_layers",
 )
 # Google's releases have these keys. Their code reads none of them.
 UNUSED_KEYS = (
@@ -57,7 +68,7 @@ UNUSED_KEYS = (
     "pooler_type",
 )
 # The keys by which forks of Google's code ask for another network, and the values that do not.
-_FORKS = {"ln_type": "postln", "is_decoder": False, "inner_group_num": 1}
+_FORKS = {"ln_type": "postln", "is_decoder": False, "inner_group_num": 1, "share_type": "all"}
 # Google's ALBERT releases have these, and their code reads none of them.
 UNUSED_ALBERT_KEYS = (
     "down_scale_factor",
@@ -105,6 +116,10 @@ class BertConfig:
     num_random_blocks: int | None = _since(2, None)
     pooler_act: str = _since(2, "tanh")
     transform_act: str | None = _since(2, None)  # In the masked-word head, if not hidden_act.
+    global_attn_every_n_layers: int | None = _since(3, None)  # The others have a window.
+    global_rope_theta: float | None = _since(3, None)  # The base of the rotary wavelengths.
+    local_rope_theta: float | None = _since(3, None)
+    classifier_pooling: str = _since(3, "cls")  # What a classifier gives the pooler; or "mean".
 
     def __post_init__(self) -> None:
         self._check_numbers()
@@ -128,12 +143,16 @@ class BertConfig:
             value = getattr(self, key)
             if not isinstance(value, int | float) or not 0 <= value < 1:
                 raise UserError(f"{key} is {value!r}. Use a number from 0 to below 1.")
+        for key in added & {"global_rope_theta", "local_rope_theta"}:
+            value = getattr(self, key)
+            if not isinstance(value, int | float) or not value >= 1:
+                raise UserError(f"{key} is {value!r}. Use a number such as 10000.")
 
     def _check_choices(self) -> None:
         added = self.additions.keys()
-        for key in ("hidden_act", *added & {"pooler_act", "transform_act", "attention"}):
+        for key in ("hidden_act", *added & _CHOICES.keys()):
             value = getattr(self, key)
-            choices = tuple(ATTENTIONS) if key == "attention" else ACTIVATIONS
+            choices = _CHOICES.get(key, ACTIVATIONS)
             if value not in choices:
                 raise UserError(f"{key} is {value!r}. Use {', '.join(choices)}.")
         missing = [key for key in ATTENTIONS[self.attention] if key not in added]
@@ -143,8 +162,18 @@ class BertConfig:
     @property
     def weights_in_blocks(self) -> int:
         """In their matrices. A block that several layers share counts for each of them."""
-        block = self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)
+        block = self.hidden_size * (4 * self.hidden_size + self.inner_size + self.intermediate_size)
         return block * self.num_hidden_layers
+
+    @property
+    def is_modern(self) -> bool:
+        """ModernBERT has gates and no biases. Its pooler ends in a norm, and serves every head."""
+        return self.attention == "rotary"
+
+    @property
+    def inner_size(self) -> int:
+        """The outputs of the first feed-forward layer, with their gates."""
+        return self.intermediate_size * (2 if self.is_modern else 1)
 
     @property
     def word_size(self) -> int:
@@ -166,6 +195,10 @@ class BertConfig:
 
     @property
     def is_sparse(self) -> bool:
+        return self.attention in ("window", "block_sparse", "rotary")
+
+    @property
+    def has_global_tokens(self) -> bool:
         return self.attention in ("window", "block_sparse")
 
     @property

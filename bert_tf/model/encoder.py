@@ -11,7 +11,7 @@ import keras
 from keras import ops
 
 from bert_tf.backends import Tensor, native
-from bert_tf.model import relative, sparse
+from bert_tf.model import relative, rotary, sparse
 from bert_tf.model.block import Block
 from bert_tf.model.config import BertConfig
 from bert_tf.model.layers import ACTIVATIONS, Dense, LayerNorm, PrebuiltLayer, dropout, split_seed
@@ -26,6 +26,7 @@ BLOCKS: dict[str, type[Block]] = {
     "transformer_xl": relative.TransformerXLBlock,
     "window": sparse.WindowBlock,
     "block_sparse": sparse.BlockSparseBlock,
+    "rotary": rotary.RotaryBlock,
 }
 
 
@@ -48,7 +49,7 @@ class Embeddings(PrebuiltLayer):
         self.tasks = table("tasks", config.task_type_vocab_size)
         self.norm = self.projection = None
         if config.attention != "transformer_xl":
-            self.norm = LayerNorm(size, config.layer_norm_eps, dtype=dtype)
+            self.norm = LayerNorm.of(config, size, dtype=dtype)
         if config.embedding_size:
             self.projection = Dense(size, config.hidden_size, stddev, dtype=dtype)
 
@@ -99,12 +100,11 @@ class Encoder(PrebuiltLayer):
         dtype = self.dtype_policy
         self.embeddings = Embeddings(self.config, dtype=dtype)
         self.blocks = BLOCKS[self.config.attention].stack(self.config, dtype=dtype)
-        self.final_norm = (
-            LayerNorm(size, self.config.layer_norm_eps, dtype=dtype)
-            if self.config.pre_layer_norm
-            else None
-        )
-        self.pooler = Dense(size, size, self.config.initializer_range, dtype=dtype)
+        norm = functools.partial(LayerNorm.of, self.config, size, dtype=dtype)
+        is_modern = self.config.is_modern
+        self.final_norm = norm() if self.config.pre_layer_norm else None
+        self.pooler = Dense(size, size, self.config.initializer_range, not is_modern, dtype=dtype)
+        self.pooler_norm = norm() if is_modern else None
         self.seeds = keras.random.SeedGenerator()
 
     def call(
@@ -143,8 +143,8 @@ class Encoder(PrebuiltLayer):
         count = self.config.num_hidden_layers
         seeds = split_seed(seed, count + 1)
         # Fusing pays only in a wide network, and compiles once for each N, so N is rounded up.
-        fuse = self.skip_padding and seed is not None and self.config.intermediate_size >= 2048
-        inputs = {**inputs, "input_mask": mask, "segment_ids": segments}
+        fuse = self.skip_padding and seed is not None and self.config.inner_size >= 2048
+        inputs = {**inputs, "input_mask": mask, "segment_ids": segments, "position_ids": positions}
         layout = TokenLayout(inputs, self.skip_padding, 16 if fuse else 1)
         wanted = None if read is None else layout.rank(ops.reshape(read, [-1]))
 
@@ -174,13 +174,16 @@ class Encoder(PrebuiltLayer):
         if self.config.cls_comes_last and read is None:
             last_real = ops.argmax(ops.where(mask > 0, ops.arange(ops.shape(mask)[1]), 0), axis=1)
             first = ops.take_along_axis(sequence, last_real[:, None, None], axis=1)[:, 0]
-        pooled = ACTIVATIONS[self.config.pooler_act](self.pooler(first))
-        outputs = {"sequence_output": sequence, "pooled_output": pooled}
+        outputs = {"sequence_output": sequence, "pooled_output": self.pool(first)}
         if all_layers:
             outputs["layer_outputs"] = [*map(layout.to_grid, layers[:-1]), sequence]
             if all(len(attention.shape) == 4 for attention in attentions):  # Not if it is sparse.
                 outputs["attentions"] = attentions
         return outputs
+
+    def pool(self, vectors: Tensor) -> Tensor:
+        pooled = ACTIVATIONS[self.config.pooler_act](self.pooler(vectors))
+        return pooled if self.pooler_norm is None else self.pooler_norm(pooled)
 
     def get_config(self) -> dict[str, Any]:
         switches = {"skip_padding": self.skip_padding, "recompute": self.recompute}

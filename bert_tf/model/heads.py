@@ -23,7 +23,7 @@ from bert_tf.model.layers import (
 )
 from bert_tf.model.layout import unpacked
 from bert_tf.model.names import SENTENCE_DENSE, encoder_weights, layer_weights
-from bert_tf.model.pooling import Pooling
+from bert_tf.model.pooling import Pooling, mean
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
 Tensors = Mapping[str, Tensor]
@@ -52,10 +52,9 @@ class Words(PrebuiltLayer):
         self.config = encoder.config
         size = encoder.config.word_size
         self.table = encoder.embeddings.words
-        self.transform = Dense(
-            self.config.hidden_size, size, self.config.initializer_range, dtype=self.dtype_policy
-        )
-        self.norm = LayerNorm(size, self.config.layer_norm_eps, dtype=self.dtype_policy)
+        sizes = self.config.hidden_size, size, self.config.initializer_range
+        self.transform = Dense(*sizes, not self.config.is_modern, dtype=self.dtype_policy)
+        self.norm = LayerNorm.of(self.config, size, dtype=self.dtype_policy)
         self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias", autocast=False)
 
     def call(self, tokens: Tensor) -> Tensor:
@@ -307,7 +306,7 @@ class TaskModel:
         encoder_seed, head_seed = split_seed(seed, 2)
         config = self.encoder.config
         batch = self.head.prepare(batch, head_seed)
-        if config.is_sparse:
+        if config.has_global_tokens:
             batch, offset = _one_in_a_row(batch, offset)
         inputs = {name: batch[name] for name in (*TOKEN_INPUTS, "position_ids")}
         if config.attention == "window" and self.head.global_tokens:
@@ -317,7 +316,9 @@ class TaskModel:
         cls_place = batch["places"][:, :1]
         if config.cls_comes_last:
             cls_place = ops.max(batch["places"] * batch["is_real"], axis=1, keepdims=True)
-        read = self.head.read({**batch, "cls_place": cls_place})
+        reads_pooler = isinstance(self.head, ClassifierHead) and self.head.pooling.kind == "cls"
+        pools_mean = reads_pooler and config.classifier_pooling == "mean"
+        read = None if pools_mean else self.head.read({**batch, "cls_place": cls_place})
         needs_layers = all_layers or self.head.reads_layers
         encoded = self.encoder(
             inputs, all_layers=needs_layers, read=read, seed=encoder_seed, offset=offset
@@ -329,6 +330,11 @@ class TaskModel:
                 lambda grid: native.gather(ops.reshape(grid, [-1, grid.shape[2]]), batch["places"]),
                 grids,
             )
+        if pools_mean:
+            vectors = mean(encoded["sequence_output"], batch["is_real"])
+            encoded["pooled_output"] = self.encoder.pool(vectors)
+        elif config.is_modern and isinstance(self.head, TokenHead):
+            encoded["sequence_output"] = self.encoder.pool(encoded["sequence_output"])
         return {**self.head(encoded, batch, seed=head_seed), **layers}
 
     def named_weights(self) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
 from bert_tf.backends import Tensor, native
+from bert_tf.model.config import BertConfig
 
 MASKED_SCORE = -10000.0  # For what must not be chosen, as in Google's BERT code.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -65,11 +66,17 @@ class Dense(PrebuiltLayer):
 class LayerNorm(PrebuiltLayer):
     """Normalises in float32, whatever the precision of its input."""
 
-    def __init__(self, size: int, epsilon: float, **kwargs: Any) -> None:
+    def __init__(self, size: int, epsilon: float, use_bias: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
         self.gamma = self.add_weight((size,), "ones", name="gamma", autocast=False)
-        self.beta = self.add_weight((size,), "zeros", name="beta", autocast=False)
+        self.beta = None
+        if use_bias:
+            self.beta = self.add_weight((size,), "zeros", name="beta", autocast=False)
+
+    @classmethod
+    def of(cls, config: BertConfig, size: int, **kwargs: Any) -> Self:
+        return cls(size, config.layer_norm_eps, not config.is_modern, **kwargs)
 
     def call(self, tokens: Tensor) -> Tensor:
         centred = ops.cast(tokens, "float32")
@@ -77,7 +84,8 @@ class LayerNorm(PrebuiltLayer):
         # ONNX Runtime fuses this spelling, with a power and a division, into one kernel.
         variance = ops.mean(centred**2, axis=-1, keepdims=True)
         normal = centred / ops.sqrt(variance + self.epsilon)
-        return ops.cast(normal * self.gamma.value + self.beta.value, tokens.dtype)
+        scaled = normal * self.gamma.value
+        return ops.cast(scaled if self.beta is None else scaled + self.beta.value, tokens.dtype)
 
 
 def split_seed(seed: Tensor | None, count: int) -> list[Tensor | None]:

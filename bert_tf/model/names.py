@@ -10,6 +10,7 @@ SEGMENT_EMBEDDINGS = "bert/embeddings/token_type_embeddings"
 POSITION_EMBEDDINGS = "bert/embeddings/position_embeddings"
 FINAL_NORM = "bert/encoder/LayerNorm"  # Only with pre-LayerNorm.
 POOLER = "bert/pooler/dense"  # In a relative, the dense layer that its classifier starts with.
+POOLER_NORM = f"{POOLER}/LayerNorm"  # Only in ModernBERT.
 SENTENCE_DENSE = "sentence/dense"
 DISCRIMINATOR = "cls/discriminator"
 GENERATOR = "cls/generator"
@@ -22,7 +23,7 @@ def telling_shapes(config: BertConfig) -> dict[str, tuple[int, ...]]:
     return {
         WORD_EMBEDDINGS: (config.vocab_size, config.word_size),
         **(positions if config.has_position_table else {}),
-        f"{last}/intermediate/dense/bias": (config.intermediate_size,),
+        f"{last}/intermediate/dense/kernel": (config.hidden_size, config.inner_size),
     }
 
 
@@ -63,6 +64,10 @@ def encoder_weights(encoder: Any) -> dict[str, Any]:
         }
         for name, weight in block.added_weights().items():
             weights[name if name.startswith("bert/") else f"{scope}/{name}"] = weight
-    layers |= {FINAL_NORM: encoder.final_norm, POOLER: encoder.pooler}
+    layers |= {
+        FINAL_NORM: encoder.final_norm,
+        POOLER: encoder.pooler,
+        POOLER_NORM: encoder.pooler_norm,
+    }
     present = {name: weight for name, weight in weights.items() if weight is not None}
     return present | layer_weights(layers)

@@ -30,8 +30,12 @@ class Pooling(PrebuiltLayer):
             return tokens[:, 0]
         if self.kind == "max":
             return ops.max(ops.where(real, tokens, MASKED_SCORE), axis=1)
-        scores = 0.0
         if self.kind == "attention":
-            scores = ops.sum(tokens * self.query.value, axis=2, keepdims=True)
-        weights = ops.softmax(ops.where(real, scores, MASKED_SCORE)[..., 0])
-        return ops.sum(tokens * weights[..., None], axis=1)  # [W, H]
+            return mean(tokens, is_real, ops.sum(tokens * self.query.value, axis=2))
+        return mean(tokens, is_real)
+
+
+def mean(tokens: Tensor, is_real: Tensor, scores: Tensor = 0.0) -> Tensor:
+    """[W, H]: of the real tokens, weighted by the softmax of their scores."""
+    weights = ops.softmax(ops.where(is_real > 0, scores, MASKED_SCORE))
+    return ops.sum(tokens * ops.cast(weights, tokens.dtype)[..., None], axis=1)

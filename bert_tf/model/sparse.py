@@ -53,12 +53,12 @@ def _least(first: Tensor, second: Tensor) -> Tensor:
     return min(first, second) if are_numbers else ops.minimum(first, second)
 
 
-class _SparseBlock(Block):
+class SparseBlock(Block):
     chunk_size: int
     reach: int | None = None  # If set, a token attends no farther, even in a chunk beside its own.
 
     def _globals(self, layout: TokenLayout) -> GlobalTokens | None:
-        raise NotImplementedError
+        return None
 
     def _is_dense(self, width: int, layout: TokenLayout) -> bool:
         """Whether rows of this width get plain attention."""
@@ -76,8 +76,8 @@ class _SparseBlock(Block):
             return super()._attend(tokens, layout, seed)
         size = _least(self.chunk_size, width)
         seeds = split_seed(seed, 2)
-        query = self._by_head(self.query(tokens) * self.scale, layout)
-        key, value = (self._by_head(layer(tokens), layout) for layer in (self.key, self.value))
+        query, key = self._queries_and_keys(tokens, layout)
+        value = self._by_head(self.value(tokens), layout)
 
         global_tokens = self._globals(layout)
         local = mask
@@ -125,7 +125,7 @@ class _SparseBlock(Block):
         return numbers == ops.arange(count, dtype="int32")[:, None] + 1
 
 
-class WindowBlock(_SparseBlock):
+class WindowBlock(SparseBlock):
     """Longformer. The task chooses the global tokens, and they have their own projections."""
 
     def __init__(self, config: BertConfig, window: int, **kwargs: Any) -> None:
@@ -158,7 +158,7 @@ class WindowBlock(_SparseBlock):
         return layer_weights(dict(zip(names, self.global_layers, strict=True)))
 
 
-class BlockSparseBlock(_SparseBlock):
+class BlockSparseBlock(SparseBlock):
     """BigBird. A text's first and last chunks are global, and all of a short text is.
 
     Every random block is the first one, as when transformers predicts. So a text's answer does not

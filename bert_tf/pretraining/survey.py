@@ -1,4 +1,4 @@
-"""Reads pre-training records, ours or those of Google's BERT code, and checks them."""
+"""Reads and checks pre-training records: ours, Google's BERT code's or the Model Garden's."""
 
 import collections
 import contextlib
@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from bert_tf import storage
 from bert_tf.batching.batch_types import Batch
 from bert_tf.errors import UserError
-from bert_tf.text.vocabulary import TOKEN_INPUTS, Vocabulary
+from bert_tf.text.vocabulary import GARDEN_INPUTS, TOKEN_INPUTS, Vocabulary
 
 Features = Mapping[str, tf.train.Feature]
 _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -152,6 +152,10 @@ def features_in(path: str) -> Iterator[Features]:
     try:
         for record in tf.compat.v1.io.tf_record_iterator(path):
             features = tf.train.Example.FromString(record).features.feature
+            for ours, theirs in GARDEN_INPUTS.items():
+                if theirs in features and ours not in features:
+                    features[ours].CopyFrom(features[theirs])
+                    del features[theirs]
             lacking = [name for name in _FEATURES if name not in features]
             if lacking:
                 raise UserError(
@@ -203,7 +207,14 @@ def parse(records: tf.Tensor, lengths: Lengths, with_words: bool = False) -> Bat
     }
     if with_words:
         schema["continues_word"] = fixed([size], tf.int64, [-1] * size)
+    # Files of both kinds may be mixed, so each record is asked for both names.
+    either = fixed([size], tf.int64, [-1] * size)
+    schema |= {name: either for names in GARDEN_INPUTS.items() for name in names}
     parsed = tf.io.parse_example(records, schema)
+    for ours, theirs in GARDEN_INPUTS.items():
+        found = tf.where(parsed[ours] < 0, parsed.pop(theirs), parsed[ours])
+        with tf.control_dependencies([tf.debugging.assert_non_negative(found)]):
+            parsed[ours] = tf.identity(found)
     batch = {n: tf.cast(v, tf.int32) if v.dtype == tf.int64 else v for n, v in parsed.items()}
     return batch | {
         "next_sentence_weights": tf.ones_like(batch["next_sentence_labels"], tf.float32)

@@ -36,32 +36,44 @@ class ProcessorOptions(Options):
 
     processor: str | None = option(
         None,
-        "SCRIPT.py:CLASS, a DataProcessor that gives the labels and reads --data_dir. This runs "
-        "the script. Its own flags may follow: 'SCRIPT.py:CLASS --name=value'.",
+        "SCRIPT.py:CLASS, a DataProcessor that gives the labels and reads --data_dir; or SCRIPT.py "
+        "alone, for the one that it lists under --task_name. This runs the script. Its own flags "
+        "may follow: 'SCRIPT.py:CLASS --name=value'.",
     )
+
+
+def with_own_task(typed: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Beside --processor, --task_name is a flag of the script, and names none of our tasks."""
+    if not (typed.get("processor") and typed.get("task_name")):
+        return typed
+    values = dict(typed)
+    values["processor"] = f"{typed['processor']} --task_name={shlex.quote(values.pop('task_name'))}"
+    return values
 
 
 class Processor(NamedTuple):
     script: str
     name: str
     own_flags: dict[str, str]
+    is_task: bool  # Whether the name is a key of the script's table of processors, or a class.
 
     @classmethod
     def parse(cls, flag: str) -> "Processor":
         """From `script.py:Class`, which the script's own `--name=value` flags may follow."""
-        found = re.fullmatch(r"(.+\.py):(\w+)((?:\s+--\w+=.*)?)", flag.strip())
+        found = re.fullmatch(r"(.+?\.py)(?::(\w+))?((?:\s+--\w+=.*)?)", flag.strip())
         try:
             flags = dict(word[2:].split("=", 1) for word in shlex.split(found[3] if found else ""))
         except ValueError:
             found = None
-        if not found:
+        if not found or not (found[2] or flags.get("task_name")):
             raise UserError(
-                f"--processor={flag} must be SCRIPT.py:CLASS, as in run_classifier.py:MyProcessor. "
-                "The script's own flags may follow it, each as --name=value."
+                f"--processor={flag} must be SCRIPT.py:CLASS, as in run_classifier.py:MyProcessor; "
+                "or SCRIPT.py with a --task_name. The script's own flags may follow it, each as "
+                "--name=value."
             )
         if not os.path.isfile(found[1]):
             raise UserError(f"--processor: {found[1]}: no such file. Check the path.")
-        return cls(found[1], found[2], flags)
+        return cls(found[1], found[2] or flags["task_name"], flags, not found[2])
 
 
 class Processed(NamedTuple):

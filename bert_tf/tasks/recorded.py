@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Token, Tokenizer
-from bert_tf.text.vocabulary import CLS, SEP, TOKEN_INPUTS, Vocabulary
+from bert_tf.text.vocabulary import CLS, GARDEN_INPUTS, SEP, TOKEN_INPUTS, Vocabulary
 from bert_tf.text.wordpiece import Span
 
 
@@ -91,11 +91,15 @@ def _features_in(path: str) -> Iterator[dict[str, list[Any]]]:
     import tensorflow as tf
     from google.protobuf.message import DecodeError
 
+    ours = {theirs: name for name, theirs in GARDEN_INPUTS.items()}
     count = 0
     try:
         for raw in tf.compat.v1.io.tf_record_iterator(path):
             stored = tf.train.Example.FromString(raw).features.feature.items()
-            yield {name: list(v.int64_list.value or v.float_list.value) for name, v in stored}
+            yield {
+                ours.get(name, name): list(value.int64_list.value or value.float_list.value)
+                for name, value in stored
+            }
             count += 1
     except (tf.errors.DataLossError, DecodeError):
         raise UserError(

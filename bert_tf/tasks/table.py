@@ -128,7 +128,11 @@ def resolve_trained(
         others = [other for other in TASKS.values() if has_head(other, weights, {})]
         found = "".join(f" It has a {other.head_name} head." for other in others)
         if weights.unknown_head:
-            found += f" It has weights that bert-tf does not use: {listed(weights.unknown_head)}."
+            raise UserError(
+                f"{weights.origin} has no {task_type.head_name} head that bert-tf can compute."
+                f"{found} It has weights that bert-tf does not use: {listed(weights.unknown_head)}."
+                " Name it as --init_checkpoint with --do_train, to train a new head on its encoder."
+            )
         raise UserError(
             f"{weights.origin} has no trained {task_type.head_name} head, so its answers would be "
             f"random.{found} Train it first with --do_train, or name the folder of a run that did."

@@ -32,7 +32,8 @@ class AddedTokenFinder:
         for offset, part, token in self._parts(text):
             if token:  # Normalising may have put spaces round it, which stand for no text.
                 start = offset + len(part) - len(part.lstrip(" "))
-                yield token.id, start, max(start, offset + len(part.rstrip(" "))), True
+                end = offset + len(part.rstrip(" "))
+                yield token.id, start, max(start, end), start < end
             else:
                 for number, start, end, opens in split(part):
                     yield number, offset + start, offset + end, opens

@@ -27,7 +27,8 @@ from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.wordpiece import CACHED_WORDS, Span
 
 WORD_START = "▁"
-FILLER = "\x01"  # Keeps a text's length where two characters become one. The model drops it.
+QUOTES = "``|''"
+FILLER = "\x01"  # The usual models drop it.
 # SentencePiece joins these Indic, Korean and Japanese letters to a mark or a vowel after them, and
 # transformers does not. A filler keeps them apart.
 UNJOINED = "[\u0900-\u11ff\u3040-\u30ff\uac00-\ud7a3\uff66-\uff9f]"
@@ -83,6 +84,7 @@ class SubwordRules:
 @dataclasses.dataclass(frozen=True)
 class ByteRules(SubwordRules):
     add_prefix_space: bool = False
+    composes: bool = False  # Texts are put in Unicode's form NFC.
 
     def splitter(self, vocabulary: Vocabulary, do_lower_case: bool) -> "BytePairs":
         return BytePairs(self)
@@ -120,18 +122,26 @@ def word_patterns() -> tuple[str, str]:
     return f"[{spaces}]?[^{spaces}]+", f"'(?:[stmd]|re|ve|ll)|{kinds}|[{spaces}]+"
 
 
+@functools.cache
+def _composable() -> str:
+    """A character with the marks, or the Korean vowel and final, that NFC may join to it."""
+    return f".[{ranges(is_mark)[True]}\u1161-\u1175\u11a8-\u11c2]+"
+
+
 class BytePairs:
     strips_accents = False
 
     def __init__(self, rules: ByteRules) -> None:
         self.rules = rules
+        self.joined = _composable() if rules.composes else None
         self._model = sentencepiece.SentencePieceProcessor(model_proto=rules.model)
         self._chunks, self._words = (re.compile(f"({pattern})") for pattern in word_patterns())
         self._chunk_ids: Callable[[str], tuple[int, ...]]
         self._chunk_ids = functools.lru_cache(CACHED_WORDS)(self._split_chunk)
 
     def normalise(self, text: str) -> str:
-        return _SURROGATES.sub("", text)
+        text = _SURROGATES.sub("", text)
+        return unicodedata.normalize("NFC", text) if self.rules.composes else text
 
     def is_dropped_accent(self, character: str) -> bool:
         return False
@@ -167,6 +177,7 @@ class SentencePieces:
         self.do_lower_case = do_lower_case
         self.space_id = space_id
         self.strips_accents = rules.strip_accents
+        self.joined = QUOTES if rules.joins_quotes else None
         self._model = sentencepiece.SentencePieceProcessor(model_proto=rules.model)
         self._spaces = dict.fromkeys(map(ord, rules.spaces), " ")
         self._last_space = re.compile(rules.last_space + r"\Z") if rules.last_space else None
@@ -174,7 +185,7 @@ class SentencePieces:
     def normalise(self, text: str) -> str:
         text = _SURROGATES.sub("", text).replace("\0", NUL)
         if self.rules.joins_quotes:
-            text = re.sub("``|''", f'"{FILLER}', text)
+            text = re.sub(QUOTES, '"', text)
         if self.strips_accents:
             text = unicodedata.normalize("NFKD", text).translate(_UNMARKED)
         if self.do_lower_case:

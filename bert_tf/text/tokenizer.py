@@ -1,12 +1,14 @@
 """Text to tokens, with character offsets: added tokens first, then the model's own splitting."""
 
+import functools
+import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from bert_tf.text.added import AddedTokenFinder
-from bert_tf.text.characters import Translation
 from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.text.wordpiece import Span, WordRules
+from bert_tf.text.wordpiece import CACHED_WORDS, Span, WordRules
 
 _GOOGLE_RULES = WordRules()
 
@@ -24,9 +26,10 @@ class Splitter(Protocol):
     """WordPiece, byte-level BPE or SentencePiece."""
 
     strips_accents: bool
+    joined: str | None  # A pattern for raw characters that are normalised together, as one unit.
 
     def normalise(self, text: str) -> str:
-        """Each raw character must account for a fixed number of normalised ones."""
+        """Each raw character, or unit, must account for a fixed number of normalised ones."""
 
     def is_dropped_accent(self, character: str) -> bool: ...
 
@@ -55,8 +58,12 @@ class Tokenizer:
         self.in_normalised = AddedTokenFinder(
             {normalise(t.content): t for t in added if t.normalized}
         )
-        # What each character becomes inside a text. At the end, a space may be dropped.
-        self._normalised = Translation(lambda character: normalise(character + "x")[:-1])
+        joined = self.splitter.joined
+        self._units = re.compile(f"(?s){joined}|.").findall if joined else list
+        # What each unit becomes inside a text. At the end, a space may be dropped.
+        self._normalised = functools.lru_cache(CACHED_WORDS)(
+            lambda unit: normalise(unit + "x")[:-1]
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.vocabulary, self.do_lower_case, self.rules)
@@ -87,14 +94,16 @@ class Tokenizer:
         # Normalising is done on the whole text, since a sigma's case depends on its neighbours.
         splitter = self.splitter
         normalised = splitter.normalise(text)
-        # For each normalised character, the place of the raw one that it came from.
-        origins = [place for place, raw in enumerate(text) for _ in self._normalised[ord(raw)]]
-        origins.append(len(text))
+        units = self._units(text)
+        places = list(itertools.accumulate(map(len, units), initial=0))
+        # For each normalised character, the unit that it came from.
+        origins = [n for n, became in enumerate(map(self._normalised, units)) for _ in became]
+        origins.append(len(units))
         for number, start, end, opens in self.in_normalised.spans(normalised, splitter.spans):
-            raw_end = origins[end - 1] + 1 if end > start else origins[start]
+            raw_end = places[origins[end - 1] + 1 if end > start else origins[start]]
             while end > start and raw_end < len(text) and splitter.is_dropped_accent(text[raw_end]):
                 raw_end += 1
-            yield number, origins[start], raw_end, opens
+            yield number, places[origins[start]], raw_end, opens
 
 
 def split_alike(*tokenizers: Tokenizer) -> bool:

@@ -11,6 +11,7 @@ from bert_tf.errors import UserError
 PAD, UNK, CLS, SEP, MASK = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
 KEEPS_ACCENTS = "[keeps_accents]"  # A token by which a learned vocabulary says so.
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
+GARDEN_INPUTS = {"input_ids": "input_word_ids", "segment_ids": "input_type_ids"}  # In its records.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,6 +29,8 @@ class WordRules:
 
 
 class WordPiece:
+    joined: str | None = None
+
     def __init__(self, vocabulary: Vocabulary, do_lower_case: bool, rules: WordRules) -> None:
         self.vocabulary = vocabulary
         self.do_lower_case = do_lower_case

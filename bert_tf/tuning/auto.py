@@ -130,7 +130,8 @@ def _classifier_flags(situation: Situation, dev_rows: int) -> Values:
         has_pair_head = (
             situation.train[0].pair is not None and situation.metadata.has_pooler is not False
         )
-        usual = "cls" if has_pair_head else "mean"
+        pools_mean = situation.config.classifier_pooling == "mean"  # Its own head does that.
+        usual = "cls" if has_pair_head or pools_mean else "mean"
         flags["pooling"] = situation.metadata.settings_of("embedding").get("pooling", usual)
     if situation.typed.get("task_name"):
         if not glue.task_named(situation.typed["task_name"]).labels:

@@ -23,10 +23,19 @@ DEBERTA = USUAL | {
     "pos_att_type": "c2p|p2c",
 }
 DEBERTA_3 = DEBERTA | {"share_att_key": True, "norm_rel_ebd": "layer_norm", "position_buckets": 256}
+MODERN = USUAL | {"num_hidden_layers": 3, "local_attention": 8, "norm_eps": 1e-2, "pad_token_id": 0}
+MODERN |= {"global_attn_every_n_layers": 2}
+MODERN |= {"global_rope_theta": 500.0, "local_rope_theta": 20.0, "reference_compile": False}
 CASES = {
     "bert": ("bert", USUAL),
     "roberta": ("roberta", USUAL | {"type_vocab_size": 1, "hidden_act": "relu"}),
     "xlm-roberta": ("xlm-roberta", USUAL | {"type_vocab_size": 1, "layer_norm_eps": 1e-5}),
+    "camembert": ("camembert", USUAL | {"type_vocab_size": 1}),
+    "modernbert": ("modernbert", MODERN),
+    "modernbert-mean": (
+        "modernbert",
+        MODERN | {"classifier_pooling": "mean", "local_attention": 40},
+    ),
     "distilbert": ("distilbert", SIZES | {"hidden_dim": 24}),
     "albert": (
         "albert",
@@ -77,7 +86,7 @@ def texts(case):
         ids, question = random.integers(5, 400, length), 2 + length % 3
         ids[[question, question + 1, -1]] = SEPARATOR
         segments = (np.arange(length) > question) * (
-            case not in ("roberta", "xlm-roberta", "longformer")
+            case not in ("roberta", "xlm-roberta", "camembert", "longformer")
         )
         yield (
             ids.tolist(),
@@ -111,7 +120,7 @@ def outputs_of(model, ids, segments):
         model.base_model.set_attention_type("block_sparse")
         model.eval()
     inputs = {"input_ids": torch.tensor([ids])}
-    if model.config.model_type not in ("distilbert", "mpnet"):
+    if model.config.model_type not in ("distilbert", "mpnet", "modernbert"):
         inputs["token_type_ids"] = torch.tensor([segments])
     found = model(**inputs)
     if "start_logits" in found:

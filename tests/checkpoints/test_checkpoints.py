@@ -12,8 +12,9 @@ from hypothesis.extra import numpy as arrays
 import bert_tf
 from bert_tf import UserError, storage
 from bert_tf.checkpoints import locate
+from bert_tf.checkpoints.families import FAMILIES
 from bert_tf.checkpoints.folder import open_weights
-from bert_tf.checkpoints.huggingface import weight_files
+from bert_tf.checkpoints.huggingface import stores, weight_files
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.model.names import encoder_weights
@@ -100,13 +101,13 @@ def test_safetensors_of_any_precision_are_read_from_a_disk_or_a_bucket(tmp_path,
     path, data = f"{scheme}{tmp_path}/model.safetensors", safetensors.numpy.save(stored)
     with storage.writing(path) as file:
         file.write(data)
-    weights = weight_files.HuggingFaceTensors(f"{scheme}{tmp_path}")
+    weights = weight_files.HuggingFaceTensors(stores.read(path), {}, FAMILIES["bert"])
     assert_same_tensors(weights, {"bert/pooler/dense/kernel": [[1], [2.5]]})
     assert weights["bert/pooler/dense/kernel"].dtype == np.float32
     with storage.writing(path) as file:
         file.write(data[:-1])
     with pytest.raises(UserError, match=f"{re.escape(path)} is missing, truncated or corrupt"):
-        weight_files.HuggingFaceTensors(f"{scheme}{tmp_path}")
+        stores.read(path)
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])

@@ -25,6 +25,7 @@ FILES = {
 }
 UNWANTED = [
     "pytorch_model.bin",
+    "tf_model.h5",
     "pickled.model",
     "onnx/model.onnx",
     "onnx/config.json",
@@ -66,10 +67,16 @@ def fill_cache(home, repository):
 
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
-        name = re.sub(f".*/resolve/(main|{COMMIT})/|.*", "", self.path, count=1)
+        name = re.sub(f".*/resolve/(main|v2|{COMMIT})/|.*", "", self.path, count=1)
         self.server.asked.append(name)
         fault = self.server.faults.get(name) or self.server.faults.get("*")
         if fault == "unreachable":
+            return b""
+        if isinstance(fault, tuple):
+            self.send_response(fault[0])
+            self.send_header("X-Error-Code", fault[1])
+            self.send_header("Content-Length", "0")
+            self.end_headers()
             return b""
         if "/tree/" in self.path:
             files = [
@@ -129,7 +136,7 @@ def test_with_no_network_a_cached_model_works_and_another_is_explained(hub, loca
     hub.faults, hub.asked = {"*": "unreachable"}, []
     assert locate("some/model").stdout == folder
     assert not hub.asked
-    assert "Check the name and the network" in locate("other/model").stderr
+    assert "Check the network" in locate("other/model").stderr
 
 
 def test_a_cache_that_another_tool_filled_is_completed_first(hub, locate, tmp_path):
@@ -154,7 +161,29 @@ def test_a_release_is_fetched_by_the_names_of_its_files(hub, locate):
     assert set(hub.asked) == found.keys()
 
 
-def test_pickled_weights_are_not_fetched_even_if_there_are_no_others(hub, locate):
+def test_one_form_of_the_weights_is_fetched_from_the_named_revision(hub, locate, tmp_path):
     hub.faults = {"model.safetensors": "absent"}
-    assert "has no model.safetensors" in locate("some/model").stderr
-    assert not set(hub.asked) & set(UNWANTED)
+    found = files_in(locate("roberta-base@v2").stdout.strip())
+    assert found.keys() == FILES.keys() ^ {"model.safetensors", "pytorch_model.bin"}
+    refs = tmp_path / "hub/models--FacebookAI--roberta-base/refs"
+    assert [path.name for path in refs.iterdir()] == ["v2"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [
+        ({"*": (403, "GatedRepo")}, "is gated"),
+        ({"*": (401, "RepoNotFound")}, "if the model is private"),
+        ({"*": (404, "RevisionNotFound")}, "no branch, tag or commit v2"),
+        ({"*": (404, "EntryNotFound")}, "has no config.json"),
+        ({"*": (429, "")}, "limiting the rate"),
+        ({"model.safetensors": (503, "")}, "answered 503"),
+        (
+            dict.fromkeys(("model.safetensors", "pytorch_model.bin", "tf_model.h5"), "absent"),
+            "has only onnx/model.onnx",
+        ),
+    ],
+)
+def test_each_failure_has_its_own_message(hub, locate, faults, message):
+    hub.faults = faults
+    assert message in locate("some/model@v2").stderr

@@ -36,6 +36,7 @@ pytestmark = pytest.mark.slow
 CASES = [
     *("bert", "roberta", "xlm-roberta", "distilbert", "albert", "electra", "ernie", "nezha"),
     *("mpnet", "deberta", "deberta-v2", "deberta-v3", "xlnet", "longformer", "big_bird"),
+    *("camembert", "modernbert", "modernbert-mean"),
 ]
 TASKS = {
     "classifier": lambda length: learning_of(Classification(("a", "b", "c"))),
@@ -122,7 +123,7 @@ def test_an_export_gives_back_the_weights_and_settings(
     before, after = (
         safetensors.numpy.load_file(f / "model.safetensors") for f in (source, tmp_path)
     )
-    unread = r"mask_emb|^bert\.pooler" if case in ("xlnet", "big_bird") else "decoder.bias"
+    unread = r"mask_emb|^bert\.pooler" if case in ("xlnet", "big_bird") else r"\.decoder\.bias"
     assert sorted(after) == sorted(name for name in before if not re.search(unread, name))
     for name, value in after.items():
         rows = slice(-weights.config.max_position_embeddings if "position_emb" in name else 0, None)

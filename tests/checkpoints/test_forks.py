@@ -15,12 +15,38 @@ from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.model.config import BertConfig
+from bert_tf.model.names import WORD_EMBEDDINGS
 from tests import tf1_forks
+from tests.checkpoints.probing import assert_alike, words_of
 from tests.support import MICRO, assert_same_tensors, copy_model, run, tensors_in
 from tests.tf1_forks import FORKS, POOLED, TOKENS, freeze, session, weight
 
 CONFIG = MICRO / "bert_config.json"
 SHOWN = dataclasses.replace(BertConfig.read(str(CONFIG)), initializer_range=0.02)
+
+
+def test_albert_zh_is_a_bert_with_one_block_and_a_table_in_two_factors(pretrained, tmp_path):
+    """Its code multiplies each word's row by `word_embeddings_2`, and loops over `layer_shared`."""
+    plain = tensors_in(pretrained)
+    rows, size = plain[WORD_EMBEDDINGS].shape
+    random = np.random.default_rng(0)
+    table, factor = (random.normal(0, 0.3, s).astype(np.float32) for s in ((rows, 4), (4, size)))
+    stored = {
+        n.replace("layer_0", "layer_shared"): v for n, v in plain.items() if "layer_1" not in n
+    }
+    stored |= {WORD_EMBEDDINGS: table, f"{WORD_EMBEDDINGS}_2": factor}
+    bundle.write(str(tmp_path / "zh/albert_model.ckpt"), stored)
+    shutil.copy(MICRO / "vocab.txt", tmp_path / "zh")
+    with pytest.raises(UserError, match="only its config can count them"):
+        opened(tmp_path / "zh")
+    values = json.loads(CONFIG.read_text()) | {"embedding_size": 4, "ln_type": "postln"}
+    (tmp_path / "zh/albert_config_tiny.json").write_text(json.dumps(values))
+
+    plain |= {n.replace("layer_0", "layer_1"): v for n, v in plain.items() if "layer_0" in n}
+    expected = shutil.copytree(pretrained, tmp_path / "plain")
+    bundle.write(str(expected / "model.ckpt-300"), plain | {WORD_EMBEDDINGS: table @ factor})
+    ours, theirs = (words_of(folder)["masked_lm"] for folder in (tmp_path / "zh", expected))
+    assert_alike(ours, theirs.numpy())
 
 
 def opened(path, **options):
@@ -90,7 +116,7 @@ def test_a_folder_gives_its_newest_version_or_its_one_graph(frozen, tmp_path):
     assert "output_bias" in opened(frozen.parent).tensors
     for name in ("a.pb", "b.pb"):
         (tmp_path / name).write_bytes(frozen.read_bytes()[:5000])
-    with pytest.raises(UserError, match=r"several graphs: a.pb, b.pb"):
+    with pytest.raises(UserError, match=r"several models: a.pb, b.pb"):
         opened(tmp_path)
     with pytest.raises(UserError, match=r"a.pb is not a whole"):
         opened(tmp_path / "a.pb")

@@ -67,7 +67,7 @@ def weights_of(folder):
         ({"pruned_heads": {"0": [1]}}, "pruned_heads"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ({"hidden_act": "silu"}, "hidden_act is 'silu'"),
-        ({"model_type": "gpt2"}, "'gpt2'. bert-tf runs BERT, RoBERTa, .*, BigBird.$"),
+        ({"model_type": "gpt2"}, "'gpt2'. bert-tf runs BERT, RoBERTa, .*, ModernBERT.$"),
         ({"model_type": "albert", "inner_group_num": 2}, "inner_group_num"),
         ({"model_type": "xlnet", "attn_type": "uni"}, "attn_type"),
         ({"model_type": "big_bird", "rescale_embeddings": True}, "rescale_embeddings"),

@@ -27,6 +27,8 @@ USUAL = SIZES | {"intermediate_size": 32, "max_position_embeddings": 64, "initia
 SETTINGS = {
     "albert": USUAL | {"embedding_size": 8},
     "longformer": USUAL | {"type_vocab_size": 1, "attention_window": 8},
+    "modernbert": USUAL
+    | {"num_hidden_layers": 3, "local_attention": 8, "classifier_pooling": "mean"},
     "roberta": USUAL | {"type_vocab_size": 1},
     "xlnet": {"vocab_size": 500, "d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 32},
 }
@@ -42,7 +44,9 @@ def hub_model(folder, family):
     return folder / "hub"
 
 
-@pytest.mark.parametrize("family", ["albert", pytest.param("xlnet", marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "family", ["albert", "modernbert", pytest.param("xlnet", marks=pytest.mark.large)]
+)
 def test_a_classifier_trains_with_recipes_and_its_exports_agree(family, colour_flags, tmp_path):
     flags = colour_flags | {"init_checkpoint": hub_model(tmp_path, family), "num_train_epochs": 1}
     recipes = {
@@ -55,9 +59,10 @@ def test_a_classifier_trains_with_recipes_and_its_exports_agree(family, colour_f
     before, after = (bert_tf.load_encoder(tmp_path / name) for name in ("hub", "run"))
     for old, new in zip(before.trainable_weights, after.trainable_weights, strict=True):
         assert (old.numpy() != new.numpy()).any(), new.path
-    assert json.loads((tmp_path / "run/bert_tf.json").read_text())["format_version"] == 2
+    version = json.loads((tmp_path / "run/bert_tf.json").read_text())["format_version"]
+    assert version == (3 if family == "modernbert" else 2)
     expected = bert_tf.load(tmp_path / "run").predict(TEXTS)
-    for form in ("saved_model", "huggingface"):
+    for form in ("saved_model", "huggingface", *(["onnx"] if family == "modernbert" else [])):
         run("export", model_dir=tmp_path / "run", export_dir=tmp_path / form, format=form)
         assert_same_answers(bert_tf.load(tmp_path / form).predict(TEXTS), expected)
 

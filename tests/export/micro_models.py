@@ -28,6 +28,7 @@ FAMILIES = {
     "bert": USUAL | {"hidden_act": "gelu_new"},
     "roberta": ROBERTA,
     "xlm-roberta": ROBERTA,
+    "camembert": ROBERTA,
     "distilbert": {"dim": 16, "n_layers": 1, "n_heads": 2, "hidden_dim": 24},
     "albert": USUAL | {"embedding_size": 8, "num_hidden_layers": 2},
     "electra": USUAL | {"embedding_size": 8},
@@ -40,6 +41,8 @@ FAMILIES = {
     "xlnet": {"d_model": 16, "n_layer": 1, "n_head": 2, "d_inner": 24},
     "longformer": ROBERTA | {"attention_window": 8},
     "big_bird": USUAL | {"block_size": 4, "num_random_blocks": 1},
+    "modernbert": USUAL
+    | {"num_hidden_layers": 2, "local_attention": 8, "classifier_pooling": "mean"},
 }
 LABELS, LENGTH = ("a", "b", "c"), 40
 # Each has settings that differ from their defaults, so a way out that loses one answers wrongly.

@@ -27,6 +27,7 @@ WAYS = {
     "release": {"format": "release"},
     "huggingface": {"format": "huggingface"},
     "keras_nlp": {"format": "keras_nlp"},
+    "model_garden": {"format": "model_garden"},
 }
 QUICK = [
     ("distilbert", "multi", "ids"),
@@ -44,6 +45,8 @@ SLOW = [
     ("longformer", "multi", "release"),
     ("albert", "pairs", "keras_nlp"),
     ("bert", "tagger", "keras_nlp"),
+    ("bert", "pairs", "model_garden"),
+    ("modernbert", "tagger", "saved_model"),
 ]
 IN_KERAS_NLP = ("bert", "roberta", "xlm-roberta", "distilbert", "albert", "deberta-v2")
 TEXTS = [
@@ -65,6 +68,8 @@ def crossings():
 
 
 def refusal(family, task, way):
+    if way == "model_garden" and (family != "bert" or task == "vectors"):
+        return "(?i)the Model Garden"
     if way == "keras_nlp" and family not in IN_KERAS_NLP:
         return "bert-tf writes keras-nlp's|hidden_act is gelu_erf"
     if way == "keras_nlp" and task not in ("pairs", "multi"):

@@ -31,5 +31,7 @@ def test_it_is_neither_asked_nor_converted_nor_trained_over(changed, tmp_path):
 def test_a_head_of_other_names_is_listed(changed):
     tensors = {n: v for n, v in tensors_in(changed).items() if not n.startswith("output_")}
     bundle.write(str(changed / "model.ckpt-937"), tensors)
-    with pytest.raises(UserError, match=r"no trained classifier head.*does not use: hidden/kernel"):
+    with pytest.raises(
+        UserError, match=r"no classifier head that bert-tf can.*does not use: hidden/kernel"
+    ):
         bert_tf.load(changed, task_name="mrpc")

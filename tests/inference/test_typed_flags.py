@@ -90,6 +90,16 @@ def test_a_plain_folder_can_give_vectors_in_place_of_labels(tmp_path):
     np.testing.assert_allclose(found["embedding"], expected, atol=1e-5)
 
 
+def test_an_export_can_pool_an_earlier_layer(tmp_path):
+    flags = {"model_dir": RELEASE / "single", "embedding_only": True, "format": "onnx"}
+    run("export", export_dir=tmp_path, pooling_layer=-2, **flags)
+    (found,) = bert_tf.load(tmp_path).predict(TEXTS[:1])
+    expected = layers_of(RELEASE / "single", TEXTS[0])[-2].mean(axis=0)
+    np.testing.assert_allclose(found["embedding"], expected, atol=1e-5)
+    with pytest.raises(bert_tf.UserError, match="from -2 to 1"):
+        run("export", export_dir=tmp_path, pooling_layer=2, **flags)
+
+
 def layers_of(model, text):
     tokenizer = bert_tf.load_tokenizer(model)
     ids = [tokenizer.vocabulary.cls_id, *tokenizer.encode(text), tokenizer.vocabulary.sep_id]

@@ -14,7 +14,7 @@ from bert_tf.inference.engines import conversion, runtimes
 from bert_tf.model.config import ATTENTIONS, BertConfig
 from bert_tf.model.encoder import BLOCKS, Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
-from bert_tf.model.layout import unpacked
+from bert_tf.model.layout import TokenLayout, unpacked
 from bert_tf.model.names import encoder_weights
 
 VARIANTS = {
@@ -26,6 +26,8 @@ VARIANTS = {
     "transformer_xl": {"type_vocab_size": 0},
     "window": {"attention_window": (4, 6), "sep_token_id": 2},
     "block_sparse": {"block_size": 2, "num_random_blocks": 1},
+    "rotary": {"attention_window": 4, "global_attn_every_n_layers": 2, "pre_layer_norm": True}
+    | {"global_rope_theta": 100, "local_rope_theta": 10},
 }
 MASK = (np.arange(19) < np.array([19, 3, 15, 5, 1, 9])[:, None]).astype(np.int32)
 INPUTS = {
@@ -120,6 +122,13 @@ def test_it_saves_inside_a_users_model(attention, tmp_path):
         assert_close([classifier.head.levels[0](pooled)], [expected])
 
 
+def test_a_local_layer_of_modernbert_scores_three_chunks_of_keys_at_any_length():
+    block = Encoder(config_of("rotary")).blocks[1]
+    inputs = {"input_mask": tf.ones((1, 600), tf.int32), "position_ids": tf.range(600)[None]}
+    _, attention = block(tf.ones((600, 8)), layout=TokenLayout(inputs, skip_padding=False))
+    assert attention.shape == (1, 2, 300, 2, 6)
+
+
 @pytest.mark.parametrize("attention", ["window", "block_sparse"])
 def test_sparse_attention_makes_no_tensor_that_grows_with_the_square(attention):
     def largest(width):
@@ -140,7 +149,7 @@ def test_sparse_attention_makes_no_tensor_that_grows_with_the_square(attention):
 @each_variant
 def test_its_config_reads_back_and_the_original_refuses_it(attention):
     values = config_of(attention).to_dict()
-    assert values["hidden_act"] == "gelu+format_version_2"
+    assert values["hidden_act"].replace("+pre_layer_norm", "") == "gelu+format_version_2"
     assert BertConfig.from_dict(values) == config_of(attention)
 
 

@@ -25,7 +25,8 @@ def test_a_forks_classifier_gives_the_originals_numbers(script, tmp_path):
     (tmp_path / "data").mkdir()
     for split in ("dev", "test"):
         shutil.copy(MICRO / f"mrpc/{split}.tsv", tmp_path / f"data/{split}.rows")
-    flags = {"processor": f"{script}:Pairs --suffix=rows", "data_dir": tmp_path / "data"}
+    flags = {"processor": f"{script} --suffix=rows", "task_name": "Pairs"}
+    flags |= {"data_dir": tmp_path / "data"}
     flags |= {"init_checkpoint": MICRO / "classifier", "max_seq_length": 40, **MICRO_FILES}
     run("run_classifier", do_eval=True, do_predict=True, output_dir=tmp_path / "out", **flags)
     found, expected = (
@@ -35,6 +36,13 @@ def test_a_forks_classifier_gives_the_originals_numbers(script, tmp_path):
     loss = scores_in(MICRO / "classifier")["eval_loss"]
     assert scores_in(tmp_path / "out")["eval_loss"] == pytest.approx(loss, abs=1e-5)
     assert not (tmp_path / "__pycache__").exists()
+
+
+@pytest.mark.slow
+def test_a_task_that_the_script_does_not_list_is_refused_with_those_that_it_does(script):
+    processor = Processor.parse(f"{script} --task_name=mrpc")
+    with pytest.raises(UserError, match="Its tasks are pairs, gathering"):
+        processors.read(processor, {"data_dir": "."}, ["train"], processors.as_texts)
 
 
 @pytest.mark.slow

@@ -19,11 +19,12 @@ HARD_TEXTS = [json.loads(line)["text"] for line in LINES]
 CORPUS = [*filter(None, (MICRO / "corpus.txt").read_text().splitlines()), *HARD_TEXTS[2:24]]
 FAMILIES = (
     *("distilbert", "mpnet", "roberta", "longformer", "deberta"),
-    *("xlm-roberta", "albert", "deberta-v2", "xlnet", "big_bird"),
+    *("xlm-roberta", "albert", "deberta-v2", "xlnet", "big_bird", "camembert", "modernbert"),
 )
 _BERTS = ["[CLS]", "[SEP]", "[MASK]"]
 _SENTENCEPIECES = {
     "xlm-roberta": ("sentencepiece.bpe.model", {}),
+    "camembert": ("sentencepiece.bpe.model", {}),
     "albert": (
         "spiece.model",
         {"control_symbols": ["<pad>", *_BERTS], "user_defined_symbols": "("},
@@ -45,12 +46,21 @@ def write_json(folder, **files):
     return folder
 
 
-def make(folder, family="bert", **settings):
-    """The files that the family's slow tokenizer saves. `settings` go in tokenizer_config.json."""
+def make(folder, family="bert", rules=None, **settings):
+    """The files that the family's slow tokenizer saves. `settings` go in tokenizer_config.json.
+
+    `rules` replace SentencePiece's own normalisation: what each of some characters becomes.
+    """
     folder.mkdir(exist_ok=True)
     if family in _SENTENCEPIECES:
         name, options = _SENTENCEPIECES[family]
         model = io.BytesIO()
+        if rules:
+            lines = (
+                f"{ord(c):X}\t{' '.join(f'{ord(n):X}' for n in new)}\n" for c, new in rules.items()
+            )
+            (folder / "rules.tsv").write_text("".join(lines))
+            options = options | {"normalization_rule_tsv": str(folder / "rules.tsv")}
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(CORPUS),
             model_writer=model,
@@ -64,12 +74,45 @@ def make(folder, family="bert", **settings):
     elif family in ("roberta", "longformer", "deberta"):
         markers = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
         _byte_pairs(folder, ["[PAD]", "[UNK]", *_BERTS] if family == "deberta" else markers)
+    elif family == "modernbert":
+        settings = _modern(folder) | settings
     else:
         more = "café Cafe Ada ##好 你 οδοσ 안 ##녕 <s> </s> <pad> <mask>"
         pieces = dict.fromkeys([*(MICRO / "vocab.txt").read_text().split(), *more.split()])
         (folder / "vocab.txt").write_text("".join(f"{piece}\n" for piece in pieces))
         settings = {"do_lower_case": True} | settings
     return write_json(folder, config={"model_type": family}, tokenizer_config=settings)
+
+
+def _modern(folder):
+    """As ModernBERT's: NFC, tokens for runs of spaces, and markers after the vocabulary."""
+    _byte_pairs(folder, [])
+    vocab = json.loads((folder / "vocab.json").read_text())
+    merges = (folder / "merges.txt").read_text().splitlines()[1:]
+    for name in ("vocab.json", "merges.txt"):
+        (folder / name).unlink()
+    spaces = {" " * count: len(vocab) + n for n, count in enumerate((4, 3, 2))}
+    names = {role: f"[{role.upper()}]" for role in ("unk", "cls", "sep", "pad", "mask")}
+    markers = {name: len(vocab) + len(spaces) + n for n, name in enumerate(names.values())}
+    plain = dict.fromkeys(("single_word", "lstrip", "rstrip"), False)
+    added = [
+        {"id": n, "content": text, "special": text in markers, "normalized": text in spaces} | plain
+        for text, n in (spaces | markers).items()
+    ]
+    by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    ends = {role: [names[role], markers[names[role]]] for role in ("cls", "sep")}
+    spec = {
+        "version": "1.0",
+        "added_tokens": added,
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": by_bytes,
+        "post_processor": {"type": "BertProcessing", **ends},
+        "model": {"type": "BPE", "vocab": vocab | spaces, "merges": merges},
+    }
+    write_json(folder, tokenizer=spec)
+    settings = {f"{role}_token": name for role, name in names.items()}
+    inputs = ["input_ids", "attention_mask"]
+    return settings | {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}
 
 
 def _byte_pairs(folder, markers):

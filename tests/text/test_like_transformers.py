@@ -40,6 +40,8 @@ SETTINGS = {
     "one_segment": ("bert", {"model_input_names": ["input_ids", "attention_mask"]}),
     "prefix_space": ("roberta", {"add_prefix_space": True}),
     "albert_cased": ("albert", {"do_lower_case": False, "keep_accents": True}),
+    "albert_own_rules": ("albert", {"rules": {"q": "k", "x": "ks", "\t": " ", "\n": " ", "~": ""}}),
+    "xlnet_own_rules": ("xlnet", {"rules": {"A": "a"}}),
     "deberta_uncased": ("deberta-v2", {"do_lower_case": True}),
     **{family: (family, {}) for family in ("bert", *FAMILIES)},
 }
@@ -47,6 +49,7 @@ PUBLISHED = (
     *("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "albert/albert-base-v2"),
     *("sentence-transformers/all-mpnet-base-v2", "google-bert/bert-base-multilingual-cased"),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "answerdotai/ModernBERT-base",
 )
 
 

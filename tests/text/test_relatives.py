@@ -30,9 +30,12 @@ KINDS = {
     "deberta": {"add_prefix_space": True},
     "deberta-v2": {"do_lower_case": True},
     "xlm-roberta": {},
+    "modernbert": {},
+    "albert": {"rules": {"\n": " ", "~": "-"}},
     "bert": {"do_lower_case": False, "strip_accents": True},
 }
 PARTS = [*"Adaé\u0301İΣ ,我😀\u200b\n\x00한`'", "[E1]", "<l>", "<r>", " red", "Co-vid", "  "]
+PARTS += ["\u1112\u1161", "\u11ab", "\u0323"]  # NFC joins these, and reorders the last.
 
 
 @pytest.fixture(scope="module")

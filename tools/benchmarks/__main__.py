@@ -3,8 +3,8 @@
 python -m tools.benchmarks --data_dir=data --classifier=run --torch_python=peers/bin/python
 python -m tools.benchmarks mrpc tiny --data_dir=data
 
-With no names it runs all but bfloat16, distillation, fgm, jax, longformer, lora, records,
-relatives, resume and techniques. docs/performance.md has the results.
+With no names it runs all but bfloat16, distillation, fgm, jax, longformer, lora, modernbert,
+records, relatives, resume and techniques. docs/performance.md has the results.
 """
 
 from pathlib import Path
@@ -26,7 +26,7 @@ STUDENT = flags.DEFINE_string("student", None, "A student of --classifier.")
 USE_TPU = flags.DEFINE_bool("use_tpu", False, "Run on this VM's TPU. A GPU is found by itself.")
 JOBS = flags.DEFINE_integer("jobs", 2, "For techniques: processes, of one thread each.")
 
-_ON_REQUEST = {"bfloat16", "fgm", "jax", "lora", "longformer", "relatives"}
+_ON_REQUEST = {"bfloat16", "fgm", "jax", "lora", "longformer", "modernbert", "relatives"}
 _ON_REQUEST |= {"distillation", "records", "resume"}
 _NEEDS = {name: [CLASSIFIER] for name in ("predict", "request", "int8", "first_answer")}
 _NEEDS["distillation"] = [CLASSIFIER, STUDENT]

@@ -61,6 +61,17 @@ class Races:
         for model in ("FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"):
             yield self._fine_tuning(f"Fine-tune {model} on MRPC", model, "MRPC", 128, self.steps)
 
+    def modernbert(self) -> Iterator[Race]:
+        model = "answerdotai/ModernBERT-base"
+        race = self._fine_tuning("Fine-tune ModernBERT on MRPC", model, "MRPC", 128, self.steps)
+        names = "bert-tf", "Hugging Face"  # keras-nlp has no ModernBERT.
+        yield race._replace(contenders={name: race.contenders[name] for name in names})
+        contenders = {
+            f"{length:,} tokens": Call("ours.long_texts.local_layer", {"length": length})
+            for length in (8192, 4096, 2048)
+        }
+        yield Race("A local layer of ModernBERT", "seconds", contenders, {"steps": self.steps})
+
     def longformer(self) -> Iterator[Race]:
         contenders = {
             f"{length:,} tokens": Call("ours.long_texts.gradients", {"length": length})

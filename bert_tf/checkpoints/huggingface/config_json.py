@@ -34,6 +34,8 @@ _REQUIRED = {  # Keys of which we can compute only this one value.
     "position_embedding_type": "absolute",
     "use_relative_position": False,
     "pruned_heads": None,
+    "rope_scaling": None,
+    "is_causal": False,
     "auto_map": None,  # The model brings its own code.
     "quantization_config": None,
 }

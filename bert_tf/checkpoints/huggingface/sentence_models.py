@@ -11,9 +11,9 @@ import safetensors.numpy
 from absl import logging
 
 from bert_tf import storage
+from bert_tf.checkpoints.huggingface import stores
 from bert_tf.checkpoints.huggingface.config_json import read_settings, write_settings
-from bert_tf.checkpoints.huggingface.download import SAFETENSORS
-from bert_tf.checkpoints.huggingface.weight_files import SafetensorsFile
+from bert_tf.checkpoints.huggingface.stores import SAFETENSORS
 from bert_tf.checkpoints.metadata import UNSUPPORTED, TaskRecord
 from bert_tf.errors import UserError
 from bert_tf.model.config import check_settings
@@ -42,14 +42,19 @@ class UnsupportedError(Exception):
     """The model's own answers need something that we lack. Its encoder is still of use."""
 
 
+def is_in(folder: str) -> bool:
+    return bool(_modules(folder))
+
+
 def read_tensors(folder: str) -> dict[str, np.ndarray]:
     """The weights of the Dense module, if there is one."""
-    path = dict(_modules(folder)).get("Dense")
-    if path is None or not storage.exists(os.path.join(path, SAFETENSORS)):
+    module = dict(_modules(folder)).get("Dense")
+    path = stores.find(module) if module else None
+    if path is None:
         return {}
-    file = SafetensorsFile(path)
-    kernel = file.read("linear.weight").T
-    bias = file.read("linear.bias") if "linear.bias" in file.names else np.zeros_like(kernel[0])
+    readers = stores.read(path)
+    kernel = readers["linear.weight"]().T
+    bias = readers["linear.bias"]() if "linear.bias" in readers else np.zeros_like(kernel[0])
     return {f"{SENTENCE_DENSE}/kernel": kernel, f"{SENTENCE_DENSE}/bias": bias}
 
 
@@ -131,7 +136,7 @@ def _dense(folder: str) -> list[Any]:
     values = read_settings(folder, "config.json")
     activation = values.get("activation_function", _ACTIVATIONS["tanh"])
     ours = {theirs: name for name, theirs in _ACTIVATIONS.items()}.get(activation)
-    if not storage.exists(os.path.join(folder, SAFETENSORS)):
+    if not stores.find(folder):
         raise UnsupportedError(f"its Dense module has no {SAFETENSORS}")
     if ours is None:
         raise UnsupportedError(f"its Dense module's activation_function is {activation}")

@@ -1,26 +1,17 @@
-"""Hugging Face's `model.safetensors`, under the names and in the shapes of Google's BERT code."""
+"""The weights of transformers' models, under the names and in the shapes of Google's BERT code."""
 
-import os
 import re
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors
 
-from bert_tf import storage
 from bert_tf.checkpoints.families import Family
 from bert_tf.checkpoints.huggingface import config_json
-from bert_tf.checkpoints.huggingface.download import SAFETENSORS
-from bert_tf.checkpoints.tensors import LazyTensors, Tensors
-from bert_tf.errors import UserError
-from bert_tf.model.names import DISCRIMINATOR, POOLER, POSITION_EMBEDDINGS
+from bert_tf.checkpoints.tensors import LazyTensors, Readers, Tensors
+from bert_tf.model.names import DISCRIMINATOR, POOLER, POOLER_NORM, POSITION_EMBEDDINGS
 from bert_tf.storage import JsonObject
 
-_FLOATS = ("F64", "F32", "F16", "BF16")
-_FUSED = ("query", "key", "value")  # DeBERTa's in_proj holds them side by side in each head.
+_FUSED = ("query", "key", "value")
 _WORDS = ("cls/predictions/transform/dense/", "cls/predictions/transform/LayerNorm/")
 _WORD_BIAS = "cls/predictions/output_bias"
 # Copies of tied weights, and what only a family's own pre-training reads.
@@ -32,12 +23,13 @@ _LEFT_OUT = re.compile(
 
 def _head_names(family: Family, is_classifier: bool) -> dict[str, str]:
     """Their name for each weight of ours that lies outside their encoder."""
-    dense, last = family.classifier if is_classifier else (None, "classifier")
+    dense, last = family.classifier if is_classifier or family.pooler_norm else (None, "classifier")
     layers = {
         "output_": last,
-        "cls/squad/output_": "qa_outputs",
+        "cls/squad/output_": last if family.pooler_norm else "qa_outputs",
         "cls/seq_relationship/output_": family.sentence,
         f"{POOLER}/": dense,
+        f"{POOLER_NORM}/": family.pooler_norm,
         f"{DISCRIMINATOR}/dense/": "discriminator_predictions.dense",
         f"{DISCRIMINATOR}/output_": "discriminator_predictions.dense_prediction",
         **dict(zip(_WORDS, family.words, strict=False)),
@@ -54,6 +46,24 @@ def _head_names(family: Family, is_classifier: bool) -> dict[str, str]:
             weight, bias = "kernel", "bias"
         names |= {ours + weight: f"{theirs}.weight", ours + bias: f"{theirs}.bias"}
     return names
+
+
+def _heads_in(readers: Readers, values: JsonObject, family: Family) -> dict[str, str]:
+    """The reverse of `_head_names`. Where heads share their names, the model shows which it has."""
+    classes = " ".join(values.get("architectures") or ())
+    names = _head_names(family, "Token" not in classes)
+    unlikely = []
+    if "QuestionAnswering" not in classes:
+        unlikely.append("cls/squad/")
+    if not any(name in readers for name in family.words[2:]):
+        unlikely.append("cls/predictions/")
+    order = sorted(names, key=lambda ours: not ours.startswith(tuple(unlikely)))
+    return {names[ours]: ours for ours in order}  # The last one wins.
+
+
+def _fused_groups(family: Family, heads: int) -> int:
+    """DeBERTa has a query, a key and a value for each head in turn. ModernBERT has each whole."""
+    return heads if family.fused == "in_proj" else 1
 
 
 def _translated(name: str, words: Mapping[str, str]) -> str:
@@ -82,48 +92,25 @@ def _their_name(name: str, family: Family) -> str:
     return f"{family.scope}.{_translated(name, family.names)}"
 
 
-class SafetensorsFile:
-    """The floating-point tensors of a safetensors file. Its integers are buffers of positions."""
-
-    def __init__(self, folder: str) -> None:
-        self._path = self._local = os.path.join(folder, SAFETENSORS)
-        if storage.is_remote(self._path):
-            self._scratch = tempfile.TemporaryDirectory()
-            self._local = os.path.join(self._scratch.name, SAFETENSORS)
-            Path(self._local).write_bytes(storage.read_bytes(self._path))
-        with self._open() as file:
-            self.names = [n for n in file.keys() if file.get_slice(n).get_dtype() in _FLOATS]  # noqa: SIM118
-
-    def read(self, name: str) -> np.ndarray:
-        with self._open() as file:
-            return file.get_tensor(name).astype(np.float32, copy=False)
-
-    def _open(self) -> Any:
-        try:
-            return safetensors.safe_open(self._local, "numpy")
-        except (safetensors.SafetensorError, OSError):
-            raise UserError(
-                f"{self._path} is missing, truncated or corrupt. Copy or download it again."
-            ) from None
+def modern_name(name: str) -> str:
+    """The oldest files keep TensorFlow's names for the weights of a LayerNorm."""
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
 
 class HuggingFaceTensors(LazyTensors):
-    def __init__(self, folder: str) -> None:
-        self._file = SafetensorsFile(folder)
-        values = config_json.read_settings(folder, config_json.CONFIG)
-        family = config_json.family_of(values, os.path.join(folder, config_json.CONFIG))
+    def __init__(self, readers: Readers, values: JsonObject, family: Family) -> None:
+        self._readers = readers
         self._values = values
         self._family = family
-        is_tagger = any("Token" in name for name in values.get("architectures") or ())
-        heads = {theirs: ours for ours, theirs in _head_names(family, not is_tagger).items()}
+        heads = _heads_in(readers, values, family)
         self._names = {}
-        has_scope = any(name.startswith(f"{family.scope}.") for name in self._file.names)
-        for stored in self._file.names:
-            name = re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", stored))
+        has_scope = any(name.startswith(f"{family.scope}.") for name in readers)
+        for stored in readers:
+            name = modern_name(stored)
             if name in heads:
                 self._names[heads[name]] = stored
-            elif name.endswith("in_proj.weight"):
-                parts = (name.replace("in_proj", part) for part in _FUSED)
+            elif family.fused and name.endswith(f"{family.fused}.weight"):
+                parts = (name.replace(family.fused, part) for part in _FUSED)
                 self._names |= {_our_name(part, family): stored for part in parts}
             elif _LEFT_OUT.search(name):
                 continue
@@ -142,13 +129,13 @@ class HuggingFaceTensors(LazyTensors):
 
     def __getitem__(self, name: str) -> np.ndarray:
         stored = self._names[name]
-        value = self._file.read(stored)
+        value = self._readers[stored]()
         if name == POSITION_EMBEDDINGS:
             return value[config_json.first_position(self._values, self._family) :]
         if not name.endswith("/kernel"):
             return value
-        if "in_proj" in stored:
-            heads = self._values.get("num_attention_heads", 12)
+        if stored.endswith(f"{self._family.fused}.weight"):
+            heads = _fused_groups(self._family, self._values.get("num_attention_heads", 12))
             size = value.shape[1]
             part = _FUSED.index(name.split("/")[-2])
             value = value.reshape(heads, 3, -1, size)[:, part].reshape(-1, size)
@@ -175,9 +162,10 @@ def to_theirs(tensors: Tensors, values: JsonObject, heads: int, is_classifier: b
         elif ours.endswith("/kernel"):
             value = value.T
         renamed[name] = value
-    if family.fields.get("attention") == "disentangled":
-        for name in [name for name in renamed if name.endswith("self.query.weight")]:
+    if family.fused:
+        groups = _fused_groups(family, heads)
+        for name in [name for name in renamed if name.endswith(".query.weight")]:
             parts = [renamed.pop(name.replace("query", part)) for part in _FUSED]
-            fused = np.stack([part.reshape(heads, -1, len(part)) for part in parts], axis=1)
-            renamed[name.replace("query", "in_proj")] = fused.reshape(-1, len(parts[0]))
+            fused = np.stack([part.reshape(groups, -1, len(part)) for part in parts], axis=1)
+            renamed[name.replace("query", family.fused)] = fused.reshape(-1, len(parts[0]))
     return {name: np.ascontiguousarray(value) for name, value in renamed.items()}

@@ -10,15 +10,17 @@ from bert_tf import storage
 from bert_tf.checkpoints.families import Family, family_named
 from bert_tf.checkpoints.huggingface import config_json, sentence_models, weight_files
 from bert_tf.checkpoints.huggingface.config_json import write_settings
-from bert_tf.checkpoints.huggingface.download import SAFETENSORS
 from bert_tf.checkpoints.huggingface.reading import (
     HEAD_FINGERPRINT,
     PROBLEMS,
+    Model,
     digest_of_head,
     read_tensors,
     settings_in,
     task_in_their_files,
 )
+from bert_tf.checkpoints.huggingface.stores import SAFETENSORS
+from bert_tf.checkpoints.locate import Location
 from bert_tf.checkpoints.metadata import Metadata, TaskRecord
 from bert_tf.checkpoints.tensors import Tensors
 from bert_tf.checkpoints.tokenizers import huggingface_files, stored_tokenizers
@@ -34,7 +36,8 @@ def write(
     family = family_named(config.family, "The model")
     record = record or TaskRecord("")
     task = record.settings
-    if config.pre_layer_norm or any(name.startswith("head/") for name in tensors):
+    norms_differ = config.pre_layer_norm != config.is_modern
+    if norms_differ or any(name.startswith("head/") for name in tensors):
         raise UserError(
             f"transformers' {family.title} has no pre-LayerNorm, no hierarchical head, no CRF, no "
             "--scale_labels and no pooling but cls. Use --format=release or saved_model."
@@ -74,8 +77,9 @@ def _architecture(
     family: Family, task: TaskRecord, tensors: Tensors
 ) -> tuple[str, tuple[str, ...]]:
     """How the name of transformers' class ends, and the scopes that it adds to the encoder."""
+    pooler = (POOLER,) if family.pooler_norm else ()
     if task.name == "tagging":
-        return "ForTokenClassification", ("output_",)
+        return "ForTokenClassification", ("output_", *pooler)
     if "output_bias" in tensors:
         return "ForSequenceClassification", ("output_", POOLER)
     if "cls/squad/output_bias" in tensors:
@@ -84,7 +88,7 @@ def _architecture(
                 f"transformers' {family.title} answers questions in another way. Use "
                 "--format=release or saved_model."
             )
-        return "ForQuestionAnswering", ("cls/squad/",)
+        return "ForQuestionAnswering", ("cls/squad/", *pooler)
     if f"{DISCRIMINATOR}/output_bias" in tensors and family.scope == "electra":
         return "ForPreTraining", (DISCRIMINATOR,)
     if "cls/predictions/output_bias" in tensors and family.words and task.name != "embedding":
@@ -98,8 +102,9 @@ def keep_settings(path: str, config: BertConfig, tokenizer: Tokenizer, metadata:
     """Adds to a written folder whatever reading it back would not give."""
     task = metadata.task
     if task:
-        tensors = read_tensors(path)
-        held = settings_in(task_in_their_files(path, config, tensors, tokenizer), task.name)
+        model = Model.at(Location(path, "huggingface", os.path.join(path, SAFETENSORS)))
+        tensors = read_tensors(model)
+        held = settings_in(task_in_their_files(model, config, tensors, tokenizer), task.name)
         kept = {name: value for name, value in task.settings.items() if value != held.get(name)}
         if kept:
             task = dataclasses.replace(

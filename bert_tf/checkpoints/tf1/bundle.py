@@ -25,6 +25,7 @@ class StoredTensors(LazyTensors):
     def __init__(self, stored: Iterable[str], origin: str) -> None:
         self._names = {name: name for name in stored}
         self._transposed: set[str] = set()
+        self._factors: dict[str, str] = {}
         # The word embeddings show the encoder's scope. Of several, prefer one that is called bert.
         table = WORD_EMBEDDINGS.removeprefix("bert/")
         scopes = [name.removesuffix(table) for name in self if f"/{name}".endswith(f"/{table}")]
@@ -50,23 +51,34 @@ class StoredTensors(LazyTensors):
             if transposed:
                 self._transposed.add(new_name)
 
+    def multiply(self, name: str, factor: str) -> None:
+        """Makes one tensor of the product of two."""
+        self._factors[name] = self._names.pop(factor)
+
     def stored_name(self, name: str) -> str:
         return self._names[name]
 
     def __getitem__(self, name: str) -> np.ndarray:
         value = self.read(self._names[name])
+        if name in self._factors:
+            return value @ self.read(self._factors[name])
         return value.T if name in self._transposed else value
 
 
-class Checkpoint(StoredTensors):
+class Bundle:
+    """The files of a checkpoint, of either version of TensorFlow."""
+
     def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+        self.prefix = prefix
         try:
             self._reader = tf.compat.v1.train.NewCheckpointReader(prefix)
-            stored = list(self._reader.get_variable_to_shape_map())
+            self.names = self._reader.get_variable_to_shape_map()
+            self._types = self._reader.get_variable_to_dtype_map()
         except _DAMAGE:
             raise self._damaged("index") from None
-        super().__init__(stored, prefix)
+
+    def is_weight(self, name: str) -> bool:
+        return bool(self.names.get(name)) and self._types[name].is_floating
 
     def read(self, stored: str) -> np.ndarray:
         try:
@@ -76,15 +88,24 @@ class Checkpoint(StoredTensors):
 
     def _damaged(self, suffix: str) -> UserError:
         remedy = "Copy or download it again."
-        others = checkpoints_in(os.path.dirname(self._prefix) or ".")
+        others = checkpoints_in(os.path.dirname(self.prefix) or ".")
         whole = next(filter(_is_whole, reversed(others)), None)
         if whole:
             remedy += (
                 f" Or use the last whole checkpoint: name {whole} as --model_dir or "
-                f"--init_checkpoint; or, for a run to go on from it, remove {self._prefix}.* and "
+                f"--init_checkpoint; or, for a run to go on from it, remove {self.prefix}.* and "
                 "give the same command."
             )
-        return UserError(f"{self._prefix}.{suffix} is missing, truncated or corrupt. {remedy}")
+        return UserError(f"{self.prefix}.{suffix} is missing, truncated or corrupt. {remedy}")
+
+
+class Checkpoint(StoredTensors):
+    def __init__(self, prefix: str) -> None:
+        self.bundle = Bundle(prefix)
+        super().__init__(self.bundle.names, prefix)
+
+    def read(self, stored: str) -> np.ndarray:
+        return self.bundle.read(stored)
 
 
 def _is_whole(prefix: str) -> bool:

@@ -1,4 +1,4 @@
-"""TensorFlow 1 graphs: a SavedModel, a TF Hub module, a frozen graph or a checkpoint's `.meta`.
+"""Stored graphs: a SavedModel, a TF Hub module, a frozen graph or a checkpoint's `.meta`.
 
 A graph is only read, never run. It shows what the weights cannot, such as the attention heads.
 """
@@ -15,25 +15,31 @@ from google.protobuf import message
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from bert_tf import storage
-from bert_tf.checkpoints.tf1 import bundle
+from bert_tf.checkpoints.tf1 import bundle, functions
 from bert_tf.errors import UserError
 
 _COPIES = ("Identity", "ReadVariableOp", "Reshape", "Cast", "StopGradient", "Switch", "Merge")
-_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2")
+_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum")
+# How the name of a pooler's output ends. Calls of functions may stand between its parts.
+POOLED = r"pooler(/dense|_transform|_dense)/(\w*PartitionedCall\w*/)*Tanh$"
 _SUMS = ("BiasAdd", "Add", "AddV2")
+_OF_SHAPES = ("Shape", "Size", "ZerosLike", "OnesLike")  # They read no values.
 _FLOATS = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
 _ACTIVATIONS = {
     frozenset({"Erf"}): "gelu_erf",
+    frozenset({"Erfc"}): "gelu_erf",
     frozenset({"Pow", "Tanh"}): "gelu",
     frozenset({"Relu"}): "relu",
     frozenset({"Tanh"}): "tanh",
 }
+_TELLING = {"Erf", "Erfc", "Pow", "Tanh", "Relu", "Sigmoid", "Relu6", "Softplus", "Elu"}
 
 
 class StoredGraph:
     def __init__(self, meta_graph: meta_graph_pb2.MetaGraphDef) -> None:
         self.signatures = meta_graph.signature_def
-        self.nodes = {node.name: node for node in meta_graph.graph_def.node}
+        self.nodes, self._results = functions.inlined(meta_graph)
+        self._assets = [asset.filename for asset in meta_graph.asset_file_def]
         self._readers = collections.defaultdict(list)
         for node in self.nodes.values():
             for name in node.input:
@@ -52,7 +58,7 @@ class StoredGraph:
 
     def origin(self, tensor: str, ends: Collection[str] = ()) -> str:
         """What a tensor is a copy of, but for dropout. It looks no further than `ends`."""
-        tensor = _with_index(tensor)
+        tensor = _with_index(self._results.get(tensor, tensor))
         while tensor not in ends:
             node = self.node(tensor)
             is_copy = node.op in _COPIES or re.search(r"(^|/)dropout(_\d+)?/", node.name)
@@ -79,7 +85,7 @@ class StoredGraph:
                 continue
             seen.add(tensor)
             node = self.node(tensor)
-            is_avoided = node.op in ("Shape", "Size") or (avoided and avoided in node.name)
+            is_avoided = node.op in _OF_SHAPES or (avoided and avoided in node.name)
             if tensor not in ends and not is_avoided:
                 waiting += node.input
         return seen.intersection(ends)
@@ -103,18 +109,37 @@ class StoredGraph:
 
     def activation(self) -> str | None:
         used = {node.op for node in self.matching(r"layer_0/intermediate/dense/\w+$")}
-        return _ACTIVATIONS.get(frozenset(used & {"Erf", "Pow", "Tanh", "Relu", "Sigmoid"}))
+        return _ACTIVATIONS.get(frozenset(used & _TELLING))
+
+    def activation_between(self, first: Any, second: Any) -> str | None:
+        """Of two products, the first of which leads to the second."""
+        used = set()
+        waiting = [second]
+        seen = {first.name}
+        while waiting:
+            for node in map(self.node, waiting.pop().input):
+                if node.name not in seen and node.op != "Shape":
+                    seen.add(node.name)
+                    used.add(node.op)
+                    waiting.append(node)
+        return _ACTIVATIONS.get(frozenset(used & _TELLING))
+
+    def products(self, kernel: str) -> Iterator[Any]:
+        readers = self.readers(self.nodes[kernel]) if kernel in self.nodes else ()
+        return (reader for reader in readers if reader.op in _PRODUCTS)
 
     def around(self, kernel: str) -> tuple[Any, set[str]] | None:
         """The node that a linear layer reads, and the ops that read its logits."""
-        if kernel not in self.nodes:
-            return None
-        for reader in self.readers(self.nodes[kernel]):
-            if reader.op in _PRODUCTS:
-                source = self.source(reader.input[0])
-                if source.input:
-                    return source, {node.op for node in self.readers(reader, _SUMS)}
+        for reader in self.products(kernel):
+            source = self.source(reader.input[0])
+            if source.input:
+                return source, {node.op for node in self.readers(reader, _SUMS)}
         return None
+
+    def vocabulary(self, folder: str) -> str | None:
+        """The path of a SavedModel's vocabulary: its only text among the assets."""
+        names = {os.path.basename(name) for name in self._assets if name.endswith(".txt")}
+        return os.path.join(folder, "assets", names.pop()) if len(names) == 1 else None
 
     def does_lower_case(self) -> bool | None:
         """What a TF Hub module says of its casing. None for other graphs."""
@@ -151,10 +176,10 @@ def read(path: str) -> StoredGraph:
     for parse in (_in_saved_model, meta_graph_pb2.MetaGraphDef.FromString, _frozen):
         try:
             meta_graph = parse(data)
-        except (message.DecodeError, ValueError):
+            if any(node.op for node in meta_graph.graph_def.node):
+                return StoredGraph(meta_graph)
+        except (message.DecodeError, ValueError, KeyError):
             continue
-        if any(node.op for node in meta_graph.graph_def.node):
-            return StoredGraph(meta_graph)
     raise UserError(
         f"{path} is not a whole SavedModel or frozen graph in binary form. Copy it again."
     )
@@ -165,13 +190,7 @@ def tensors_of(graph: StoredGraph, path: str) -> bundle.StoredTensors:
         return Constants(graph, path)
     if os.path.basename(path) != "saved_model.pb":
         raise UserError(f"{path} is a graph that was not frozen. Name its checkpoint instead.")
-    tensors = bundle.Checkpoint(os.path.join(os.path.dirname(path), "variables", "variables"))
-    if "_CHECKPOINTABLE_OBJECT_GRAPH" in tensors:
-        raise UserError(
-            f"{path} was saved by TensorFlow 2, which does not keep the variable names of Google's "
-            "BERT code. Name the run folder or checkpoint that it was exported from."
-        )
-    return tensors
+    return bundle.Checkpoint(os.path.join(os.path.dirname(path), "variables", "variables"))
 
 
 def _with_index(tensor: str) -> str:

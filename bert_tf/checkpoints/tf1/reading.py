@@ -1,7 +1,6 @@
 """Reads a TensorFlow 1 checkpoint, or a graph that holds its weights."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 from typing import Any
@@ -15,12 +14,16 @@ from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.saved_weights import FormatContents
 from bert_tf.checkpoints.tf1 import bundle, graphs, heads, relatives
 from bert_tf.checkpoints.tf1.graphs import StoredGraph
+from bert_tf.checkpoints.tf2 import reading as tf2
+from bert_tf.checkpoints.tf2.object_checkpoints import GRAPH
 from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 
 
 def read_checkpoint(location: Location) -> FormatContents:
     tensors = bundle.Checkpoint(location.path)
+    if GRAPH in tensors:
+        return tf2.read_objects(location, tensors.bundle)
     config_file = config_files.find(location)
     config = functools.partial(config_files.completed, tensors)
     metadata = Metadata.read(location.folder)
@@ -54,12 +57,15 @@ def read_graph(location: Location) -> FormatContents:
     """A SavedModel, a TF Hub module or a frozen graph. It is computed as its graph says."""
     graph = graphs.read(location.path)
     tensors = graphs.tensors_of(graph, location.path)
+    if isinstance(tensors, bundle.Checkpoint) and GRAPH in tensors:
+        return tf2.read_objects(location, tensors.bundle, graph)
     head = heads.adopt_head(tensors, graph, length=graph.attention_shape()[0])
     metadata = Metadata(head.task, do_lower_case=graph.does_lower_case())
     shown = _shown_by(graph)
 
     def config(given: BertConfig | None, origin: str) -> BertConfig:
-        return _checked(config_files.completed(tensors, given, origin, shown), shown, origin)
+        found = config_files.completed(tensors, given, origin, shown)
+        return config_files.checked(found, shown, origin)
 
     return FormatContents(
         tensors, metadata, config_files.find(location), config, head_change=head.change
@@ -72,19 +78,6 @@ def _shown_by(graph: StoredGraph | None) -> dict[str, Any]:
         return {}
     shown = {"num_attention_heads": graph.attention_shape()[1], "hidden_act": graph.activation()}
     return {key: value for key, value in shown.items() if value}
-
-
-def _checked(config: BertConfig, shown: dict[str, Any], origin: str) -> BertConfig:
-    if (config.hidden_act, shown.get("hidden_act")) == ("gelu", "gelu_erf"):
-        # Until 2019, "gelu" meant the erf form in Google's BERT code.
-        config = dataclasses.replace(config, hidden_act="gelu_erf")
-    for key, value in shown.items():
-        if getattr(config, key) != value:
-            raise UserError(
-                f"{origin} has {key} {value}, but the config says {getattr(config, key)}. Use the "
-                "bert_config.json that it was trained with, or none."
-            )
-    return config
 
 
 def _trained_length(folder: str, graph: StoredGraph | None) -> int | None:

@@ -1,4 +1,4 @@
-"""Google's TF1 releases of ALBERT, ELECTRA and BigBird, under BERT's names.
+"""Google's TF1 releases of ALBERT, ELECTRA and BigBird, and albert_zh, under BERT's names.
 
 Huawei's NEZHA has BERT's names already, and `BertConfig` reads its config and ALBERT's.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 from bert_tf.checkpoints.tensors import without_slots
 from bert_tf.checkpoints.tf1.bundle import StoredTensors
+from bert_tf.errors import UserError
 from bert_tf.model.config import BertConfig
 from bert_tf.model.names import (
     DISCRIMINATOR,
@@ -21,6 +22,7 @@ from bert_tf.model.names import (
 
 _EMBEDDING_NORM = "bert/embeddings/LayerNorm"
 _PROJECTION = "bert/embeddings/projection"
+_WORD_PROJECTION = f"{WORD_EMBEDDINGS}_2"
 _GROUP = r"^bert/encoder/transformer/group_(\d+)/inner_group_0"
 _LAYER = r"bert/encoder/layer_\1"
 _HEAD_SIZE = 64  # In every release that has no config.
@@ -34,6 +36,7 @@ _NAMES: dict[str, dict[str, str | None]] = {
         f"{_GROUP}/ffn_1/intermediate/output": f"{_LAYER}/output",
         f"{_GROUP}/LayerNorm_1": f"{_LAYER}/output/LayerNorm",
     },
+    "albert_zh": {"^bert/encoder/layer_shared/": "bert/encoder/layer_0/"},
     "electra": {
         "^(electra/)?embeddings_project": _PROJECTION,
         "^discriminator_predictions/dense/": f"{DISCRIMINATOR}/dense/",
@@ -46,6 +49,7 @@ _NAMES: dict[str, dict[str, str | None]] = {
 }
 _FIELDS: dict[str, dict[str, Any]] = {
     "albert": {},
+    "albert_zh": {"family": "albert", "num_hidden_groups": 1},
     "electra": {"hidden_act": "gelu_erf", "pooler_act": "gelu_erf"},  # Its "gelu" is the erf form.
     "big_bird": {
         "pooler_act": "gelu",
@@ -60,6 +64,11 @@ def adopt(tensors: StoredTensors) -> str | None:
     """Renames the weights of a relative's release, and gives its family."""
     if "bert/encoder/embedding_hidden_mapping_in/kernel" in tensors:
         family = "albert"
+    elif _WORD_PROJECTION in tensors:
+        family = "albert_zh"
+        # It projects the words alone, and their table in the masked-word head too. So it is a model
+        # whose table is the product.
+        tensors.multiply(WORD_EMBEDDINGS, _WORD_PROJECTION)
     elif "discriminator_predictions/dense/kernel" in tensors or (
         WORD_EMBEDDINGS in tensors and tensors.stored_name(WORD_EMBEDDINGS).startswith("electra/")
     ):
@@ -84,6 +93,11 @@ def config_of(family: str, tensors: StoredTensors, given: BertConfig | None) -> 
     """The config of a relative's release. The weights show its sizes, unless one is `given`."""
     rows, word_size = tensors[WORD_EMBEDDINGS].shape
     size, inner = tensors["bert/encoder/layer_0/intermediate/dense/kernel"].shape
+    if given is None and family == "albert_zh":
+        raise UserError(
+            "The layers of albert_zh share their weights, so only its config can count them. Give "
+            "--bert_config_file, such as albert_config_tiny.json."
+        )
     if given is None:
         layers = [name for name in tensors if re.search(r"layer_\d+/output/dense/bias$", name)]
         given = BertConfig(
@@ -98,4 +112,5 @@ def config_of(family: str, tensors: StoredTensors, given: BertConfig | None) -> 
     elif given.family == family:
         return given
     projected = word_size if f"{_PROJECTION}/kernel" in tensors else None
-    return dataclasses.replace(given, family=family, embedding_size=projected, **_FIELDS[family])
+    given = dataclasses.replace(given, family=family, embedding_size=projected)
+    return dataclasses.replace(given, **_FIELDS[family])

@@ -53,7 +53,7 @@ _HARMLESS = {
     *("max_length", "stride", "truncation_strategy", "init_inputs", "name_or_path", "use_fast"),
     *("special_tokens_map_file", "tokenizer_file", "full_tokenizer_file", "vocab_file"),
     *("merges_file", "processor_class", "backend", "is_local", "local_files_only", "vocab_type"),
-    *("sp_model_kwargs", "remove_space"),
+    *("sp_model_kwargs", "remove_space", "unk_id"),
 }
 _OTHER_NAMES = {".txt": "vocabulary.txt", ".json": "vocabulary.json", ".model": "vocabulary.spm"}
 

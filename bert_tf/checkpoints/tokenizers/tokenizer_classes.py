@@ -65,6 +65,9 @@ def _scores(style: str, model: Any) -> list[tuple[str, float]]:
     if style == "xlm-roberta":  # fairseq's markers take the place of the first three tokens.
         markers = [(name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")]
         return [*markers, *scores[3:], ("<mask>", 0.0)]
+    if style == "camembert":  # They come before its own, whose <unk> is never given.
+        markers = [(name, 0.0) for name in ("<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>")]
+        return [*markers, ("<unk>NOTUSED", -100.0), *scores[1:], ("<mask>", 0.0)]
     if style in ("albert", "xlnet"):  # A low score keeps a comma apart from the digit before it.
         for number, (piece, score) in enumerate(scores):
             if piece[-2:-1].isdigit() and piece.endswith(","):
@@ -119,6 +122,9 @@ CLASSES = {
     "XLMRobertaTokenizer": TokenizerClass(
         *_model("sentencepiece.bpe.model", "xlm-roberta"), _ROBERTA, ()
     ),
+    "CamembertTokenizer": TokenizerClass(
+        *_model("sentencepiece.bpe.model", "camembert"), _ROBERTA, ()
+    ),
     "AlbertTokenizer": TokenizerClass(*_model("spiece.model", "albert"), _ALBERT),
     "BigBirdTokenizer": TokenizerClass(*_model("spiece.model", "plain"), _ALBERT, (), _ENDS),
     "XLNetTokenizer": TokenizerClass(*_model("spiece.model", "xlnet"), _XLNET, ends=_ENDS),
@@ -128,10 +134,12 @@ CLASSES = {
 CLASS_OF_FAMILY = {
     "albert": "AlbertTokenizer",
     "big_bird": "BigBirdTokenizer",
+    "camembert": "CamembertTokenizer",
     "deberta": "DebertaTokenizer",
     "deberta-v2": "DebertaV2Tokenizer",
     "distilbert": "DistilBertTokenizer",
     "longformer": "LongformerTokenizer",
+    "modernbert": GENERIC,
     "mpnet": "MPNetTokenizer",
     "roberta": "RobertaTokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",

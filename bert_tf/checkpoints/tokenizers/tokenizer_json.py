@@ -34,9 +34,11 @@ _WORD_SETTINGS = {
 }
 _REPLACEMENTS = {("``", '"'): "Quotes", ("''", '"'): "Quotes"}
 _REPLACEMENTS |= {(" {2,}", " "): "Squeeze", (" {2,}", WORD_START): "Squeeze"}
+_REPLACEMENTS |= {(r" +\z", ""): "StripSpaces"}
+_UNUSED_BYTES = {0xC0, 0xC1, *range(0xF5, 0x100)}  # No UTF-8 has them.
 _SENTENCEPIECE_STEPS = (
-    "(Quotes Quotes )?(NFKD StripAccents )?(Lowercase )?(Strip )?(Precompiled )?(Strip )?"
-    "(Squeeze |(Squeeze )?WhitespaceSplit )Metaspace"
+    "(Quotes Quotes )?(NFKD StripAccents )?(Lowercase )?(Strip )?(Precompiled )?"
+    "(Strip |StripSpaces )?(Squeeze |(Squeeze )?WhitespaceSplit )Metaspace"
 )
 
 
@@ -202,15 +204,15 @@ def subwords(
     kind = sentencepiece_model.BPE if is_bpe else sentencepiece_model.UNIGRAM
 
     names = [_name_of(step) for step in steps]
-    if names == ["ByteLevel"] and is_bpe:
-        _require(steps[0], origin, use_regex=(True,))
-        missing = set(BYTE_LETTERS) - set(own)
+    if names in (["ByteLevel"], ["NFC", "ByteLevel"]) and is_bpe:
+        _require(steps[-1], origin, use_regex=(True,))
+        missing = {c for byte, c in enumerate(BYTE_LETTERS) if byte not in _UNUSED_BYTES} - set(own)
         if missing:
             raise unsupported(origin, "a vocabulary without the bytes", "".join(sorted(missing)))
         vocabulary: Vocabulary = ByteVocabulary(own, markers, added).checked(origin)
         proto = sentencepiece_model.build(scored, vocabulary.unk_id, kind, add_dummy_prefix=False)
         prefix = bool(config.get("add_prefix_space"))
-        return Tokenizer(vocabulary, False, ByteRules(proto, files, config, prefix))
+        return Tokenizer(vocabulary, False, ByteRules(proto, files, config, prefix, "NFC" in names))
 
     if not re.fullmatch(_SENTENCEPIECE_STEPS, " ".join(names)):
         raise unsupported(origin, "the normalizer and pre_tokenizer", names)
@@ -221,7 +223,7 @@ def subwords(
     vocabulary = SentencePieceVocabulary(own, markers, added).checked(origin)
     charsmap = base64.b64decode(by_name.get("Precompiled", {}).get("precompiled_charsmap") or "")
     proto = sentencepiece_model.build(scored, vocabulary.unk_id, kind, charsmap)
-    rules = _with_spaces(SentencePieceRules(proto, files, config), names, origin)
+    rules = _with_spaces(SentencePieceRules(proto, files, config), names)
     return Tokenizer(vocabulary, "Lowercase" in names, rules)
 
 
@@ -244,7 +246,7 @@ def _name_of(step: JsonObject) -> str:
     return _REPLACEMENTS.get((pattern, step["content"]), "Replace")
 
 
-def _with_spaces(rules: SentencePieceRules, steps: list[str], origin: str) -> SentencePieceRules:
+def _with_spaces(rules: SentencePieceRules, steps: list[str]) -> SentencePieceRules:
     """Adds the rules by which transformers' steps treat spaces otherwise than SentencePiece.
 
     Above all, SentencePiece drops a space at the end of a text, and transformers may keep it.
@@ -256,8 +258,6 @@ def _with_spaces(rules: SentencePieceRules, steps: list[str], origin: str) -> Se
     become = {c: model.normalize(f"a{c}b")[2:-1] for c in [*unseen, WORD_START, "\ufffd"]}
     spaces = "".join(c for c in become if become[c] == WORD_START)
     dropped = "".join(c for c in become if become[c] == "")
-    if "Quotes" in steps and FILLER not in dropped:
-        raise unsupported(origin, "the normalizer, without SentencePiece's own,", steps)
     rules = dataclasses.replace(
         rules,
         drops_filler=FILLER in dropped,
@@ -266,7 +266,7 @@ def _with_spaces(rules: SentencePieceRules, steps: list[str], origin: str) -> Se
     )
     if "WhitespaceSplit" in steps:
         return dataclasses.replace(rules, spaces="".join(c for c in SPACES if become[c] == c))
-    trimmed = SPACES if "Strip" in steps else ""
+    trimmed = SPACES if "Strip" in steps else " " if "StripSpaces" in steps else ""
     if "Precompiled Strip" in " ".join(steps):
         trimmed += spaces + dropped
     last_space = f"[{literal(spaces)}]"

@@ -32,7 +32,7 @@ class GraphBytePairs:
         self.table = tensorflow_text.SentencepieceTokenizer(splitter.rules.model)
 
     def normalise(self, texts: tf.Tensor) -> tf.Tensor:
-        return texts
+        return tensorflow_text.normalize_utf8(texts, "NFC") if self._rules.composes else texts
 
     def ids(self, normalised: tf.Tensor) -> tf.RaggedTensor:
         words = self._words(self._prefixed(normalised))
@@ -75,7 +75,7 @@ class GraphSentencePieces:
         replace = tf.strings.regex_replace
         texts = replace(texts, r"\x00", subwords.NUL)
         if rules.joins_quotes:
-            texts = replace(texts, "``|''", f'"{subwords.FILLER}')
+            texts = replace(texts, subwords.QUOTES, '"')
         if self.dropped_accent:
             texts = replace(tensorflow_text.normalize_utf8(texts, "NFKD"), self.dropped_accent, "")
         if self._splitter.do_lower_case:

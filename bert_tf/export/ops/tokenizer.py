@@ -39,6 +39,7 @@ class GraphTokenizer:
         self._in_raw = tokenizer.in_raw
         self._in_normalised = tokenizer.in_normalised
         self._splitter = _IN_OPS[type(tokenizer.splitter)](tokenizer.splitter)
+        self._joined = tokenizer.splitter.joined
         self.table = self._splitter.table
 
     def words(self, texts: tf.Tensor) -> tf.RaggedTensor:
@@ -60,7 +61,10 @@ class GraphTokenizer:
 
     def _spans(self, texts: tf.Tensor) -> tf.RaggedTensor:
         splitter = self._splitter
-        raw = tf.strings.unicode_split(texts, "UTF-8")
+        if self._joined:  # Those characters count as one here.
+            raw = split_round(texts, f"(?s){self._joined}|.")
+        else:
+            raw = tf.strings.unicode_split(texts, "UTF-8")
         spans = _around(self._in_normalised, splitter.normalise(texts), splitter.spans)
         ids, starts, ends, opens = tf.unstack(spans.values, 4, axis=1)
         is_empty = starts == ends
@@ -75,10 +79,10 @@ class GraphTokenizer:
         if splitter.dropped_accent:  # A token takes in the accents that were dropped after it.
             is_accent = tf.strings.regex_full_match(raw.values, splitter.dropped_accent)
             ends = next_where(~is_accent, tf.minimum(ends, tf.size(sizes)))
-        base = of_row(raw.row_starts(), spans)
+        places = tf.concat([[0], tf.cumsum(length(raw.values))], 0)
+        base = tf.gather(places, of_row(raw.row_starts(), spans))
         limit = of_row(raw.row_limits(), spans)
-        starts = tf.minimum(starts, limit) - base
-        ends = tf.minimum(ends, limit) - base
+        starts, ends = (tf.gather(places, tf.minimum(n, limit)) - base for n in (starts, ends))
         return spans_of(spans, ids, starts, tf.where(is_empty, starts, ends), opens)
 
 
@@ -108,7 +112,7 @@ def _around(finder: AddedTokenFinder, texts: tf.Tensor, split: Split) -> tf.Ragg
         found = found.with_values(found.values + of_row(offset, found)[:, None] * [0, 1, 1, 0])
         start = offset + length(parts.values) - length(replace(parts.values, "^ +", ""))
         end = tf.maximum(start, offset + length(replace(parts.values, " +$", "")))
-        ids = tf.stack([ids, start, end, tf.ones_like(ids)], axis=1)
+        ids = tf.stack([ids, start, end, tf.cast(start < end, tf.int32)], axis=1)
     counts = tf.cast(is_token, tf.int64)
     tokens = tf.RaggedTensor.from_row_lengths(
         tf.boolean_mask(ids, is_token), counts, validate=False

@@ -134,7 +134,8 @@ class ClassificationReading(Reading[T]):
             return f"has pooling {stored.get('pooling', 'cls')}, not {task.pooling}"
         if list(stored.get("label_scale", ())) != list(task.label_scale or ()):
             return "has its labels on another scale"
-        outputs = len(weights.tensors.get("output_bias", [0]))
+        biases = ("output_bias", "head/level_0/output_bias")
+        outputs = next((len(weights.tensors[n]) for n in biases if n in weights.tensors), 1)
         if not stored.get("labels") and [outputs] != task.labelling.sizes:
             return f"has a head with {outputs} outputs, not {sum(task.labelling.sizes)}"
         return super().head_mismatch(task, weights)

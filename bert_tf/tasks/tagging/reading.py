@@ -62,7 +62,7 @@ class TaggingReading(Reading[Tagging]):
         stored = self.stored(weights)
         if stored.get("crf", False) != task.crf:
             return "has no CRF" if task.crf else "has a CRF"
-        if stored.get("labels"):
+        if stored.get("labels") and stored["labels"][0] != "LABEL_0":  # transformers' placeholder.
             return super().head_mismatch(task, weights)
         classes = _classes_in(weights)
         if classes != len(task.labels):

@@ -20,7 +20,8 @@ from bert_tf.training.trainer import Losses
 
 def keep_layers(weights: SavedWeights, layers: Sequence[int]) -> SavedWeights:
     """The model with only these of its blocks, in this order."""
-    if weights.config.num_hidden_groups or len(set(weights.config.windows)) > 1:
+    config = weights.config
+    if config.num_hidden_groups or len(set(config.windows)) > 1 or config.is_modern:
         raise UserError(
             f"{weights.origin} shares its layers, or gives each another window. Drop "
             "--student_layers, and name a smaller model in --init_checkpoint."

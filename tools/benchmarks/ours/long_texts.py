@@ -1,12 +1,26 @@
-"""A Longformer of Base's width, with random weights, on one text that fills its row."""
+"""Models for long texts, of Base's width and with random weights, on a text that fills its row."""
 
 import tensorflow as tf
 
 from bert_tf.checkpoints.huggingface import config_json
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import ClassifierHead, TaskModel
-from bert_tf.model.layout import unpacked
+from bert_tf.model.layout import TokenLayout, unpacked
 from tools.benchmarks.timing import seconds
+
+
+def local_layer(length: int, steps: int) -> list[float]:
+    """The seconds of each pass through one of ModernBERT's blocks with a window."""
+    config = config_json.to_config({"model_type": "modernbert", "num_hidden_layers": 2}, "")
+    block = Encoder(config).blocks[1]
+    tokens = tf.random.normal((length, config.hidden_size))
+    inputs = {"input_mask": tf.ones((1, length), tf.int32), "position_ids": tf.range(length)[None]}
+
+    @tf.function(autograph=False)
+    def step(tokens: tf.Tensor, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        return block(tokens, layout=TokenLayout(inputs, skip_padding=False))[0]
+
+    return [seconds(lambda: step(tokens, inputs).numpy()) for _ in range(steps + 1)][1:]
 
 
 def gradients(length: int, layers: int, steps: int) -> list[float]:
