@@ -41,3 +41,9 @@ def test_minilm_on_sts_b(caplog):
     assert float(spearman) == pytest.approx(0.867, abs=0.002)
     index = bert_tf.build_index(["I forgot my password.", "My parcel is late."])
     assert index.search(["Where is my order?"])[0][0]["row"] == 1
+
+
+def test_modernbert_knows_the_capital_of_france(capsys):
+    text = "The capital of France is [MASK]."
+    run("fill_mask", init_checkpoint="answerdotai/ModernBERT-base", text=text)
+    assert capsys.readouterr().out.splitlines()[2].split()[1] == "Paris"

@@ -133,7 +133,7 @@ def test_every_familys_export_gets_our_probabilities_from_raw_text(tmp_path):
 
 @pytest.mark.large
 @needs_torch
-def test_the_real_weights_of_six_relatives(tmp_path):
+def test_the_real_weights_of_five_relatives(tmp_path):
     """From raw text. transformers then gives the same from the smallest one's export."""
     names = [
         "FacebookAI/roberta-base",
@@ -141,7 +141,6 @@ def test_the_real_weights_of_six_relatives(tmp_path):
         "distilbert/distilbert-base-uncased",
         "albert/albert-base-v2",
         "sentence-transformers/all-mpnet-base-v2",
-        "answerdotai/ModernBERT-base",
     ]
     folders = [locate(name).folder for name in names]
     run("export", model_dir=names[3], export_dir=tmp_path / "albert", format="huggingface")
