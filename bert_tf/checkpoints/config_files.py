@@ -18,7 +18,6 @@ from bert_tf.model.names import FINAL_NORM, POSITION_EMBEDDINGS, SEGMENT_EMBEDDI
 
 CONFIG = "bert_config.json"
 _NAMES = CONFIG, "config.json", "albert_config.json"
-_OF_A_SIZE = r"albert_config_\w+\.json"  # As in albert_zh's releases.
 
 
 def find(location: Location) -> str | None:
@@ -26,20 +25,27 @@ def find(location: Location) -> str | None:
     folders = location.folder, os.path.dirname(location.path)
     names = (config_json.CONFIG, *_NAMES) if location.is_of_transformers else _NAMES
     paths = (os.path.join(folder, name) for folder in folders for name in names)
-    sized = [n for n in storage.names_in(location.folder) if re.fullmatch(_OF_A_SIZE, n)]
-    only = os.path.join(location.folder, sized[0]) if len(sized) == 1 else None
-    return next(filter(storage.exists, paths), only)
+    return next(filter(storage.exists, paths), None) or _of_a_size(location.folder)
+
+
+def _of_a_size(folder: str) -> str | None:
+    """albert_zh's releases name their config after the model's size."""
+    names = [n for n in storage.names_in(folder) if re.fullmatch(r"albert_config_\w+\.json", n)]
+    return os.path.join(folder, names[0]) if len(names) == 1 else None
 
 
 def read(path: str, location: Location | None = None) -> BertConfig:
     if path.lower().endswith((".yaml", ".yml")):
         return Params.read(path).config()
     values = storage.read_json(path)
-    # Its first versions named no model_type, and kept the name of Google's file.
-    is_theirs = location and location.is_of_transformers and path == find(location)
-    if "model_type" in values or is_theirs:
+    if "model_type" in values or (location and _is_of_transformers(path, location)):
         return config_json.to_config(values, path, bool(location and location.is_release))
     return BertConfig.from_dict(values, path)
+
+
+def _is_of_transformers(path: str, location: Location) -> bool:
+    """Its first versions named no model_type, and kept the name of Google's file."""
+    return location.is_of_transformers and path == find(location)
 
 
 def completed(

@@ -41,6 +41,10 @@ class TaskRecord:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     format_version: int = dataclasses.field(default=1, compare=False)
 
+    @classmethod
+    def unsupported(cls, reason: str, **settings: Any) -> Self:
+        return cls(UNSUPPORTED, settings | {"reason": reason}, 2)
+
     @property
     def refusal(self) -> str | None:
         """Why the model's own answers cannot be given."""

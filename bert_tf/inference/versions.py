@@ -14,11 +14,7 @@ from bert_tf.text.tokenizer import Tokenizer
 SAVED_MODEL = "saved_model.pb"
 ONNX_MODEL = "model.onnx"
 EXTRA_ASSETS = "assets.extra"
-_OWN_WEIGHTS = {
-    *WEIGHT_FILES,
-    ADAPTER_CONFIG,
-    "model.weights.h5",
-}  # Hugging Face's and keras-nlp's.
+_OWN_WEIGHTS = {*WEIGHT_FILES, ADAPTER_CONFIG, "model.weights.h5"}  # The last is keras-nlp's.
 
 
 def numbers_in(export_dir: str) -> list[int]:

@@ -13,9 +13,7 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf.batching import packing
-from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.huggingface import config_json, writing
-from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.errors import UserError
 from bert_tf.inference.engines.keras_model import build_model
@@ -31,6 +29,7 @@ from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Markers, Vocabulary
 from tests import transformers_records
 from tests.checkpoints.drawn_weights import WORD_COLUMNS, draw
+from tests.checkpoints.probing import weights_of
 
 pytestmark = pytest.mark.slow
 CASES = [
@@ -69,10 +68,6 @@ def references(request, tmp_path_factory):
         (folder.parent / "texts.json").write_text(json.dumps(texts))
         np.savez(root / f"{name}.npz", *(stored[f"{name}/{n}"] for n in range(len(texts))))
     return root
-
-
-def weights_of(folder, **options):
-    return open_weights(ModelOptions(init_checkpoint=str(folder), **options))
 
 
 def inputs_of(folder):

@@ -12,7 +12,7 @@ from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.families import Family
 from bert_tf.checkpoints.huggingface import config_json, reading, sentence_models, stores
 from bert_tf.checkpoints.huggingface.stores import ADAPTER_CONFIG, ADAPTER_FILES
-from bert_tf.checkpoints.huggingface.weight_files import modern_name
+from bert_tf.checkpoints.huggingface.weight_files import current_name
 from bert_tf.checkpoints.locate import Location, locate
 from bert_tf.checkpoints.saved_weights import FormatContents
 from bert_tf.checkpoints.tensors import Reader, Readers
@@ -55,7 +55,7 @@ def read(location: Location) -> FormatContents:
     family = config_json.family_of(values, str(config_file))
 
     weights = stores.read(base.path)
-    changes = stores.read(stores.find(location.folder, ADAPTER_FILES) or _missing(location.folder))
+    changes = _changes(location.folder)
     class_name = (settings.get("auto_mapping") or {}).get("base_model_class")
     if settings.get("task_type") in _CLASSES:  # PEFT then stores the whole head.
         class_name = family.classes + _CLASSES[settings["task_type"]]
@@ -66,7 +66,7 @@ def read(location: Location) -> FormatContents:
 
     is_sentence_model = sentence_models.is_in(location.folder)
     folder = location.folder if is_sentence_model else base.folder
-    contents = reading.contents_of(reading.Model(folder, values, readers), config_file)
+    contents = reading.contents_of(reading.Model(folder, config_file, values, family, readers))
     has_tokenizer = storage.exists(os.path.join(location.folder, huggingface_files.CONFIG))
     return contents._replace(tokenizer_folder=location.folder if has_tokenizer else base.folder)
 
@@ -83,8 +83,11 @@ def _settings(path: str) -> JsonObject:
     return settings
 
 
-def _missing(folder: str) -> str:
-    raise UserError(f"{folder} has no {' or '.join(ADAPTER_FILES)}. Copy or download it again.")
+def _changes(folder: str) -> Readers:
+    path = stores.find(folder, ADAPTER_FILES)
+    if path is None:
+        raise UserError(f"{folder} has no {' or '.join(ADAPTER_FILES)}. Copy or download it again.")
+    return stores.read(path)
 
 
 def _base(folder: str, settings: JsonObject, path: str) -> Location:
@@ -114,7 +117,7 @@ def _merged(
 ) -> Readers:
     # Only one of the two may have been made with a head, and so have the encoder in a scope.
     scope = f"{family.scope}."
-    stored = {modern_name(name).removeprefix(scope): name for name in weights}
+    stored = {current_name(name).removeprefix(scope): name for name in weights}
     changes = {
         re.sub(r"^base_model\.model\.|\b(base_layer|modules_to_save)\.", "", name): reader
         for name, reader in changes.items()

@@ -12,13 +12,14 @@ from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints import config_files
+from bert_tf.checkpoints.families import Family
 from bert_tf.checkpoints.fingerprints import digest
 from bert_tf.checkpoints.huggingface import config_json, sentence_models, stores
 from bert_tf.checkpoints.huggingface.config_json import read_settings
 from bert_tf.checkpoints.huggingface.sentence_models import UnsupportedError
 from bert_tf.checkpoints.huggingface.weight_files import HuggingFaceTensors
 from bert_tf.checkpoints.locate import Location
-from bert_tf.checkpoints.metadata import METADATA, UNSUPPORTED, Metadata, TaskRecord
+from bert_tf.checkpoints.metadata import METADATA, Metadata, TaskRecord
 from bert_tf.checkpoints.saved_weights import FormatContents
 from bert_tf.checkpoints.tensors import Readers, Tensors
 from bert_tf.errors import UserError
@@ -36,7 +37,9 @@ class Model(NamedTuple):
     """A model as transformers has it."""
 
     folder: str  # Where sentence-transformers' files and bert_tf.json would be.
-    values: JsonObject  # Of its config.
+    config_file: str | None
+    values: JsonObject  # Of that file.
+    family: Family
     readers: Readers
 
     @classmethod
@@ -57,29 +60,28 @@ class Model(NamedTuple):
                 f"{location.path} holds LoRA's matrices, but not their scale. Save the adapter "
                 "with PEFT's save_pretrained(), and name that folder."
             )
-        return cls(location.folder, values, readers)
+        return cls(location.folder, config_file, values, family, readers)
 
 
 def read(location: Location) -> FormatContents:
-    return contents_of(Model.at(location), config_files.find(location))
+    return contents_of(Model.at(location))
 
 
-def contents_of(model: Model, config_file: str | None) -> FormatContents:
+def contents_of(model: Model) -> FormatContents:
     ours = Metadata.read(model.folder) or Metadata()  # Our exports remember their columns.
     tensors = read_tensors(model)
     return FormatContents(
         tensors,
         Metadata(run=ours.run),
-        config_file,
+        model.config_file,
         functools.partial(config_files.completed, tensors),
         task=lambda config, tokenizer: read_task(model, config, tensors, tokenizer),
     )
 
 
 def read_tensors(model: Model) -> Tensors:
-    folder, values, readers = model
-    family = config_json.family_of(values, os.path.join(folder, config_json.CONFIG))
-    tensors = HuggingFaceTensors(readers, values, family)
+    folder, values = model.folder, model.values
+    tensors = HuggingFaceTensors(model.readers, values, model.family)
     if values.get("tie_word_embeddings") is False and "cls/predictions/output_bias" in tensors:
         logging.warning(
             "%s: tie_word_embeddings is false. Its masked-word head is left out.", folder
@@ -103,7 +105,7 @@ def read_task(
     kept = dict(ours.settings)
     if kept.pop(HEAD_FINGERPRINT) != digest_of_head(tensors):
         reason = f"its {METADATA} was written for another head, so remove that file"
-        return TaskRecord(UNSUPPORTED, {"reason": reason}, 2)
+        return TaskRecord.unsupported(reason)
     return dataclasses.replace(ours, settings={**settings_in(theirs, ours.name), **kept})
 
 
@@ -120,7 +122,7 @@ def digest_of_head(tensors: Tensors) -> str:
 def task_in_their_files(
     model: Model, config: BertConfig, tensors: Tensors, tokenizer: Tokenizer | None
 ) -> TaskRecord | None:
-    folder, values, _ = model
+    folder, values = model.folder, model.values
     length = config.max_position_embeddings
     limit = read_settings(folder, "tokenizer_config.json").get("model_max_length")
     if isinstance(limit, int | float) and limit > 2:
@@ -143,7 +145,7 @@ def task_in_their_files(
             raise UnsupportedError("its pooling mode cls takes the first token, which is no marker")
         return task
     except UnsupportedError as error:
-        return TaskRecord(UNSUPPORTED, {"reason": str(error)}, 2)
+        return TaskRecord.unsupported(str(error))
 
 
 def _class_of(values: JsonObject) -> str:

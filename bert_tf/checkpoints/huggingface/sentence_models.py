@@ -14,7 +14,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.huggingface import stores
 from bert_tf.checkpoints.huggingface.config_json import read_settings, write_settings
 from bert_tf.checkpoints.huggingface.stores import SAFETENSORS
-from bert_tf.checkpoints.metadata import UNSUPPORTED, TaskRecord
+from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.errors import UserError
 from bert_tf.model.config import check_settings
 from bert_tf.model.names import SENTENCE_DENSE
@@ -89,8 +89,8 @@ def read_task(folder: str, length: int, tokenizer: Tokenizer | None) -> TaskReco
         added["dense"] = _dense(paths["Dense"])
     added = {name: value for name, value in added.items() if value}
     if any(storage.exists(os.path.join(folder, name)) for name in _SETFIT_FILES):
-        refusal = {"reason": "it is a SetFit classifier, and SetFit's head is not read"}
-        return TaskRecord(UNSUPPORTED, settings | added | refusal, 2)
+        reason = "it is a SetFit classifier, and SetFit's head is not read"
+        return TaskRecord.unsupported(reason, **settings | added)
     return TaskRecord("embedding", settings | added, 2 if added else 1)
 
 

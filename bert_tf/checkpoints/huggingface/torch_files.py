@@ -23,7 +23,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.tensors import Readers, damaged
 from bert_tf.errors import UserError
 
-_MOST_PICKLE_BYTES = 16 << 20  # That of BERT Large has 0.1 MB.
+_MOST_PICKLE_BYTES = 16 << 20  # It holds only names and shapes.
 _MAGIC = 0x1950A86A20F9469CFC6C  # Files from before PyTorch 1.6 start with it.
 _FLOATS = {"Double": "<f8", "Float": "<f4", "Half": "<f2", "BFloat16": ml_dtypes.bfloat16}
 _INTEGERS = {"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1", "Bool": "?"}
@@ -93,16 +93,17 @@ class _Unpickler(pickle.Unpickler):
 def read(path: str) -> Readers:
     """The floating-point tensors. The integers in a model's file are buffers of positions."""
     with _opened(path) as file:
-        start = file.read(_MOST_PICKLE_BYTES)
+        is_zip = file.read(2) == b"PK"
+        file.seek(0)
         storages: dict[str, _Storage] = {}
         load = functools.partial(_load, path=path, storages=storages)
-        if start.startswith(b"PK"):
+        if is_zip:
             archive = zipfile.ZipFile(file)
             (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
             saved = load(io.BytesIO(archive.open(name).read(_MOST_PICKLE_BYTES)))
             places: Mapping[str, Any] = _in_archive(archive, name.removesuffix(".pkl"), storages)
         else:
-            pickles = io.BytesIO(start)
+            pickles = io.BytesIO(file.read(_MOST_PICKLE_BYTES))
             if load(pickles) != _MAGIC:
                 raise ValueError("It was not written by torch.save.")
             _, _, saved, keys = (load(pickles) for _ in range(4))

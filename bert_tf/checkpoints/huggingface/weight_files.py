@@ -92,7 +92,7 @@ def _their_name(name: str, family: Family) -> str:
     return f"{family.scope}.{_translated(name, family.names)}"
 
 
-def modern_name(name: str) -> str:
+def current_name(name: str) -> str:
     """The oldest files keep TensorFlow's names for the weights of a LayerNorm."""
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
@@ -106,7 +106,7 @@ class HuggingFaceTensors(LazyTensors):
         self._names = {}
         has_scope = any(name.startswith(f"{family.scope}.") for name in readers)
         for stored in readers:
-            name = modern_name(stored)
+            name = current_name(stored)
             if name in heads:
                 self._names[heads[name]] = stored
             elif family.fused and name.endswith(f"{family.fused}.weight"):

@@ -6,7 +6,7 @@ from typing import Any
 from tensorflow.core.framework import node_def_pb2
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_MOST_NODES = 500_000  # A signature of BERT Large has under 10,000.
+_MOST_NODES = 500_000
 
 
 def inlined(meta_graph: Any) -> tuple[dict[str, Any], dict[str, str]]:

@@ -95,9 +95,8 @@ def _task_of(weights: SavedWeights) -> JsonObject:
 
 def _build(task: JsonObject, tensors: Tensors) -> tuple[Any, str]:
     """The model, and our scope for the weights of its last layer."""
-    with mock.patch.dict(
-        os.environ
-    ):  # The import would switch the process's `tf.keras` to Keras 2.
+    # The import would switch the process's `tf.keras` to Keras 2.
+    with mock.patch.dict(os.environ):
         from official.modeling import tf_utils
         from official.nlp.configs import encoders
         from official.nlp.modeling import layers, models

@@ -67,12 +67,9 @@ def _check_self_contained(file: h5py.File, path: str) -> None:
         if not isinstance(link, h5py.HardLink):
             return name
         item = file[name]
-        is_dataset = isinstance(item, h5py.Dataset)
-        return (
-            name
-            if is_dataset and (item.external or item.is_virtual or item.nbytes > size)
-            else None
-        )
+        if not isinstance(item, h5py.Dataset):
+            return None
+        return name if item.external or item.is_virtual or item.nbytes > size else None
 
     name = file.visititems_links(is_foreign)
     if name:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bert_tf.checkpoints.metadata import UNSUPPORTED, TaskRecord
+from bert_tf.checkpoints.metadata import TaskRecord
 from bert_tf.checkpoints.tensors import Readers, transposed
 
 
@@ -27,7 +27,3 @@ def classification(outputs: int, has_sigmoid: bool, settings: Mapping[str, Any])
     elif outputs == 1:
         settings = {**settings, "label_type": "regression", "labels": []}
     return TaskRecord("classification", settings)
-
-
-def unsupported(reason: str) -> TaskRecord:
-    return TaskRecord(UNSUPPORTED, {"reason": reason}, 2)

@@ -132,10 +132,10 @@ def _adopt_head(readers: Readers, layers: Layers) -> TaskRecord | None:
     outputs = len(readers[f"{dense[0]}/bias"]())
     activation = settings.get("activation", "softmax" if outputs > 1 else None)
     if activation not in ("softmax", "sigmoid", "linear"):
-        return heads.unsupported(f"the activation of its layer {names[-1]} is not known")
+        return TaskRecord.unsupported(f"the activation of its layer {names[-1]} is not known")
     if before in ("Pooler-Dense", "NSP-Dense"):
         if layers[before].get("activation", "tanh") != "tanh":
-            return heads.unsupported("its pooler has no tanh")
+            return TaskRecord.unsupported("its pooler has no tanh")
         return heads.classification(heads.adopt(readers, dense[0]), activation == "sigmoid", {})
     if before in ("CLS-token", "Extract"):
         heads.adopt(readers, dense[0], "head/level_0/")
@@ -143,4 +143,4 @@ def _adopt_head(readers: Readers, layers: Layers) -> TaskRecord | None:
     if before.endswith("-FeedForward-Norm") and activation != "sigmoid":
         heads.adopt(readers, dense[0])
         return TaskRecord("tagging")
-    return heads.unsupported(f"its head reads the layer {before}, which is not followed")
+    return TaskRecord.unsupported(f"its head reads the layer {before}, which is not followed")

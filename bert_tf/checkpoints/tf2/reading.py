@@ -1,6 +1,5 @@
 """Tells, from the names of a Keras 2 model's variables, which library built it."""
 
-from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.huggingface import reading as huggingface
 from bert_tf.checkpoints.huggingface import stores
 from bert_tf.checkpoints.locate import Location
@@ -38,7 +37,7 @@ def _read(
         return garden.read(location, variables, objects, graph)
     if any("_._0/" in name for name in variables):
         model = huggingface.Model.at(location, stores.from_keras(variables))
-        return huggingface.contents_of(model, config_files.find(location))
+        return huggingface.contents_of(model)
     if keras_berts.holds(variables):
         raise UserError(
             f"{location.path} does not keep the order of the layers of bert4keras or keras-bert. "
