@@ -45,7 +45,7 @@ def read(path: str, location: Location | None = None) -> BertConfig:
 
 def _is_of_transformers(path: str, location: Location) -> bool:
     """Its first versions named no model_type, and kept the name of Google's file."""
-    return location.is_of_transformers and path == find(location)
+    return location.is_of_transformers and (path.endswith("/config.json") or path == find(location))
 
 
 def completed(

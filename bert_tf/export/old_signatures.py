@@ -163,9 +163,14 @@ def _meaning(graph: graphs.StoredGraph, tensor: str) -> str | None:
         is_last = not graph.matching(rf"layer_(\._)?{int(layer[1]) + 1}/")
         return "sequence_output" if is_last else f"{LAYER}{layer[1]}"
     half = node.input[0] if node.op == "Squeeze" else tensor
-    if graph.node(half).op in ("Unpack", "Split") and graph.matching(_SPANS):
+    if _gives_two_parts(graph.node(half)) and graph.matching(_SPANS):
         return "end_logits" if half.endswith(":1") else "start_logits"
     return _BY_LAST_OP.get(node.op)
+
+
+def _gives_two_parts(node: Any) -> bool:
+    count = {"Unpack": "num", "Split": "num_split"}.get(node.op)
+    return count is not None and bool(node.attr[count].i == 2)
 
 
 def _features(graph: graphs.StoredGraph, parser: Any) -> dict[str, tuple[str, Any]]:

@@ -64,6 +64,13 @@ def test_a_file_may_have_any_name_and_googles_name_for_its_config(models):
         assert_alike(logits_of(name), np.load("zip/logits.npy"))
 
 
+def test_a_config_json_from_elsewhere_is_read_as_transformers_reads_it(models):
+    values = json.loads(Path("older/config.json").read_text())
+    del values["model_type"]
+    Path("older/config.json").write_text(json.dumps(values))
+    assert weights_of("zip", bert_config_file="older/config.json").config.hidden_act == "gelu_erf"
+
+
 @pytest.mark.parametrize("adapter", ["classifier", "tagger", "scaled", "dora"])
 def test_an_adapter_gives_the_logits_of_peft(models, adapter, caplog):
     assert_alike(logits_of(adapter, labels=list("abc")), np.load(f"{adapter}/logits.npy"))

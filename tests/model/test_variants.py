@@ -149,7 +149,8 @@ def test_sparse_attention_makes_no_tensor_that_grows_with_the_square(attention):
 @each_variant
 def test_its_config_reads_back_and_the_original_refuses_it(attention):
     values = config_of(attention).to_dict()
-    assert values["hidden_act"].replace("+pre_layer_norm", "") == "gelu+format_version_2"
+    marks = "+pre_layer_norm+format_version_2" if attention == "rotary" else "+format_version_2"
+    assert values["hidden_act"] == f"gelu{marks}"
     assert BertConfig.from_dict(values) == config_of(attention)
 
 
