@@ -1,20 +1,22 @@
 """Fine-tuning as scikit-learn estimators."""
 
+import contextlib
 import dataclasses
 import functools
 import os
 import pathlib
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn import base, utils
 from sklearn.utils import multiclass, validation
 
-from bert_tf import api
+from bert_tf import api, storage
 from bert_tf.checkpoints import folder
 from bert_tf.checkpoints.options import ModelOptions
+from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tensors import without_slots
 from bert_tf.errors import UserError
 from bert_tf.inference.loading import load
@@ -79,11 +81,27 @@ class _Estimator(base.BaseEstimator):
             raise UserError(f"The estimator sets {min(taken)} itself. Drop it from options.")
         return {"recipe": "auto", "do_eval": False, "seed": seed, **options, **given}
 
-    @functools.cached_property
-    def _predictor(self) -> Predictor:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a model folder that every command opens, and that answers in the terms of `y`."""
+        validation.check_is_fitted(self, "files_")
+        storage.require_empty(os.fspath(path))
+        with self._unpacked() as scratch, storage.draft_folder(os.fspath(path)) as draft:
+            weights = folder.open_weights(ModelOptions(init_checkpoint=scratch))
+            folder.write_release(draft, self._in_terms_of_y(weights))
+
+    def _in_terms_of_y(self, weights: SavedWeights) -> SavedWeights:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _unpacked(self) -> Iterator[str]:
         with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
             for name, content in self.files_.items():
                 pathlib.Path(scratch, name).write_bytes(content)
+            yield scratch
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        with self._unpacked() as scratch:
             return load(scratch)
 
     def _answers(self, X: Any, key: str) -> np.ndarray:
@@ -120,9 +138,30 @@ class TextClassifier(base.ClassifierMixin, _Estimator):
         if len(classes) < 2:
             raise ValueError("y has only one class. Add rows of other classes.")
         names = [f"c{n}" for n in range(len(classes))]
-        self._fit(X, labels, labels=names, label_type="multi" if is_multi else "single")
+        task = {"labels": names, "label_type": "multi" if is_multi else "single"}
+        self._fit(X, labels, **task, **self._none_label(classes))
         self.classes_, self.is_multilabel_ = classes, is_multi
         return self
+
+    def _none_label(self, classes: np.ndarray) -> dict[str, str]:
+        if "none_label" not in (self.options or {}):
+            return {}
+        wanted = (self.options or {})["none_label"]
+        if wanted not in classes.tolist():
+            raise ValueError(f"none_label is {wanted!r}, which no row of y has. Add such rows.")
+        return {"none_label": f"c{classes.tolist().index(wanted)}"}
+
+    def _in_terms_of_y(self, weights: SavedWeights) -> SavedWeights:
+        task = weights.metadata.task
+        assert task
+        names = {f"c{number}": str(name) for number, name in enumerate(self.classes_)}
+        settings = {**task.settings, "labels": list(names.values())}
+        if "none_label" in settings:
+            settings["none_label"] = names[settings["none_label"]]
+        metadata = dataclasses.replace(
+            weights.metadata, task=dataclasses.replace(task, settings=settings)
+        )
+        return dataclasses.replace(weights, metadata=metadata)
 
     def predict(self, X: Any) -> np.ndarray:
         validation.check_is_fitted(self, "files_")
@@ -148,6 +187,14 @@ class TextRegressor(base.RegressorMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         return self._answers(X, "score") * self.scale_ + self.mean_
+
+    def _in_terms_of_y(self, weights: SavedWeights) -> SavedWeights:
+        tensors = dict(weights.tensors)
+        for name in tensors:
+            if name.startswith(("output_", "head/level_0/")):
+                shift = self.mean_ if name.endswith("output_bias") else 0
+                tensors[name] = (tensors[name] * self.scale_ + shift).astype(np.float32)
+        return dataclasses.replace(weights, tensors=tensors)
 
 
 def _rows(X: Any) -> list[tuple[str, str | None]]:

@@ -1,13 +1,32 @@
-"""Hides the notices that TensorFlow's C++ writes despite TF_CPP_MIN_LOG_LEVEL."""
+"""Hides messages that would only mislead."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 
+from absl import logging
+
+
+@contextlib.contextmanager
+def without_log() -> Iterator[None]:
+    """For work that is only tried. Whatever is then chosen says all of it again."""
+
+    def drop(_: object) -> bool:
+        return False
+
+    logging.get_absl_logger().addFilter(drop)
+    try:
+        yield
+    finally:
+        logging.get_absl_logger().removeFilter(drop)
+
 
 @contextlib.contextmanager
 def without_native_notices() -> Iterator[None]:
-    """They come from the first use of a device or of XLA, and from graph conversion."""
+    """Those that TensorFlow's C++ writes despite TF_CPP_MIN_LOG_LEVEL.
+
+    They come from the first use of a device or of XLA, and from graph conversion.
+    """
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
         yield
         return

@@ -33,6 +33,13 @@ def test_a_classifier_keeps_its_classes_survives_pickle_and_leaves_no_files(
     )
     assert not any(tmp_path.glob("bert-tf-*"))
 
+    model.save(tmp_path / "saved")
+    answers = bert_tf.load(tmp_path / "saved").predict(TEXTS)
+    assert [answer["label"] for answer in answers] == list(map(str, CLASSES))
+    np.testing.assert_array_equal([answer["probabilities"] for answer in answers], probabilities)
+    with pytest.raises(bert_tf.UserError, match="saved"):
+        model.save(tmp_path / "saved")
+
     fresh = base.clone(model)
     assert fresh.get_params() == model.get_params()
     with pytest.raises(exceptions.NotFittedError):
@@ -80,6 +87,14 @@ def test_a_regressor_learns_pairs_at_any_scale_and_forgets_when_fitted_again(pre
     model = bert_tf.TextRegressor(pretrained, **QUICK)
     assert model.fit(pairs, prices).score(pairs, prices) > 0.9
     assert model.fit(pairs, -prices).score(pairs, -prices) > 0.9
+
+
+def test_a_saved_regressor_answers_in_the_unit_of_its_numbers(pretrained, tmp_path):
+    model = bert_tf.TextRegressor(pretrained, options={"method": "frozen"})
+    model.fit(TEXTS, 1000 + 10.0 * CLASSES).save(tmp_path / "saved")
+    found = [answer["score"] for answer in bert_tf.load(tmp_path / "saved").predict(TEXTS)]
+    np.testing.assert_allclose(found, model.predict(TEXTS), rtol=1e-5)
+    assert np.ptp(found) > 50
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from tests.tf1_forks import FORKS, SCRIPT
 # Later pages use the models of earlier ones. The commands of performance.md are not run here.
 PAGES = (
     "your-data migrating techniques other-tasks serving pretraining pretraining-steps tpu "
-    "python-api quickstart-zh training trust search"
+    "python-api quickstart-zh training few-labels trust search"
 )
 PATHS = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES.split())]
 SETTING_UP = (
@@ -34,6 +34,7 @@ SETTING_UP = (
     "--",
 )
 SMALLER = {
+    r"bert-tf train --labels": f"bert-tf  train --init_checkpoint={TINY} --labels",
     r"bert-tf train ": f"bert-tf train --init_checkpoint={TINY} --num_train_epochs=3 ",
     r"bert-tf run_embedder ": f"bert-tf run_embedder --init_checkpoint={TINY} ",
     r"\w+_L-12_H-768_A-12": TINY,

@@ -27,9 +27,18 @@ RELEASE_2 = ROOT / "tests/data/release_2"
 ANSWERS_2 = json.loads((RELEASE_2 / "answers.json").read_text())
 
 
+def answers_of(model, texts):
+    """Those releases gave an entity no probability of its own."""
+    answers = bert_tf.load(model).predict(texts)
+    for answer in answers:
+        for entity in answer.get("entities", ()):
+            entity.pop("probability", None)
+    return answers
+
+
 @pytest.mark.parametrize("name", [*CLASSIFIERS, "tagger", "saved_model", "onnx", "release"])
 def test_a_model_gives_its_answers(name):
-    assert_same_answers(bert_tf.load(RELEASE_1 / name).predict(TEXTS), ANSWERS_1[name])
+    assert_same_answers(answers_of(RELEASE_1 / name, TEXTS), ANSWERS_1[name])
 
 
 def test_an_int8_export_gives_its_answers():
@@ -58,7 +67,7 @@ def test_an_index_finds_its_rows():
 
 @pytest.mark.parametrize("name", pin_release.MODELS_2)
 def test_a_model_of_release_2_gives_its_answers(name):
-    assert_same_answers(bert_tf.load(RELEASE_2 / name).predict(MARKED_TEXTS), ANSWERS_2[name])
+    assert_same_answers(answers_of(RELEASE_2 / name, MARKED_TEXTS), ANSWERS_2[name])
 
 
 @pytest.mark.parametrize("name", pin_release.ANSWERERS_2)

@@ -32,6 +32,17 @@ FOR_TEXTS = {
     "zh": _CHINESE,
     "": DefaultModels(_MULTILINGUAL_SENTENCE_MODEL, _XLM),
 }
+# What the auto recipe tries on few rows, the smallest first. Each has the mistakes that it usually
+# makes under a linear head, as a share of the first one's.
+FOR_FEW_TEXTS = {
+    "en": {
+        SENTENCE_MODEL: 1.0,
+        "intfloat/e5-small-v2": 0.85,
+        "sentence-transformers/all-mpnet-base-v2": 0.8,
+    },
+    "zh": {_MULTILINGUAL_SENTENCE_MODEL: 1.0, _CHINESE.on_cpu: 1.0},
+    "": {_MULTILINGUAL_SENTENCE_MODEL: 1.0},
+}
 # Taggers get cased models, because capitals are the best sign of a name.
 FOR_WORDS = {
     "en": DefaultModels(_CASED, _CASED),

@@ -6,6 +6,7 @@ import pkgutil
 
 from bert_tf.checkpoints import config_files, resize_embeddings
 from bert_tf.checkpoints.config_files import CONFIG
+from bert_tf.checkpoints.huggingface.download import commit_of
 from bert_tf.checkpoints.locate import Location, locate
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.checkpoints.options import ModelOptions
@@ -118,6 +119,7 @@ def _read(location: Location, options: ModelOptions, fallback: SavedWeights | No
         refusal,
         folder=location.folder if location.prefix else None,
         trained_length=contents.trained_length,
+        revision=commit_of(location.folder),
     )
 
 

@@ -78,6 +78,7 @@ class Metadata:
     has_pooler: bool | None = None
     model_name: str | None = None  # Of an export, in a server's URLs.
     quantize: str | None = None
+    provenance: dict | None = None  # What it was made from: see fine_tuning/provenance.py.
 
     @property
     def columns(self) -> dict[str, Any] | None:

@@ -22,6 +22,8 @@ _ONLY_OURS = {
     "thresholds": None,
     "temperature": None,
     "target_precision": None,
+    "scope": None,
+    "none_label": None,
     "truncation": "head",
     "prompt": None,
     "fillers": None,
@@ -41,8 +43,12 @@ def write(form: str, weights: SavedWeights, encoder: Encoder, path: str, check: 
     heads = (n for n in without_slots(weights.tensors) if n.startswith(_HEADS))
     tensors |= {name: weights.tensors[name] for name in heads if "/decoder/" not in name}
     weights.check_unused(tensors, trains=False)
+    stored = weights.metadata
     metadata = Metadata(
-        weights.metadata.task, weights.metadata.run, has_pooler=None if has_pooler else False
+        stored.task,
+        stored.run,
+        has_pooler=None if has_pooler else False,
+        provenance=stored.provenance,
     )
     weights = dataclasses.replace(weights, tensors=tensors, metadata=metadata)
     if form != "release":
@@ -65,7 +71,8 @@ def _for_another_tool(weights: SavedWeights) -> SavedWeights:
         temperature = settings.pop("temperature")
         tensors = {**tensors, **{name: tensors[name] / temperature for name in _LAST_LAYER}}
         task = dataclasses.replace(task, settings=settings)
-    metadata = Metadata(task, RunRecord(columns=columns) if columns else None)
+    run = RunRecord(columns=columns) if columns else None
+    metadata = Metadata(task, run, provenance=weights.metadata.provenance)
     return dataclasses.replace(weights, tensors=tensors, metadata=metadata)
 
 

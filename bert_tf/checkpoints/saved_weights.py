@@ -57,6 +57,7 @@ class SavedWeights:
     folder: str | None = None  # Only a checkpoint has one.
     trained_length: int | None = None  # The max_seq_length of a run of Google's BERT code.
     stored_tensors: Tensors | None = None  # The tensors before flags added tokens, if they did.
+    revision: str | None = None  # The commit of a model from the Hugging Face Hub.
 
     @functools.cached_property
     def fingerprint(self) -> str | None:

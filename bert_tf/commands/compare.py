@@ -1,7 +1,7 @@
 """Show trained runs side by side, and whether their difference exceeds noise.
 
 bert-tf compare run other
-bert-tf compare run other --dev_file=dev.csv
+bert-tf compare run other --dev_file=dev.csv --max_score_drop=0.01
 """
 
 from bert_tf.checkpoints.locate import repository_of
@@ -20,6 +20,9 @@ class CompareOptions(Options):
     )
     dev_file: str | None = option(
         None, "Score them on these rows. By default, as each last scored itself.", exists=True
+    )
+    max_score_drop: float | None = option(
+        None, "Fail if a run's score is this much below the first's, such as 0.01.", minimum=0
     )
 
 
@@ -42,3 +45,6 @@ def run(flags: Flags) -> None:
 
     entries = comparison.examine_all(names, flags[FileOptions], flags[TableOptions])
     print(comparison.describe(entries))
+    most = flags[CompareOptions].max_score_drop
+    if most is not None:
+        comparison.require_no_drop(entries, most)

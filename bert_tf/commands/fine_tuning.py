@@ -4,20 +4,19 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from absl import logging
-
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.commands.flags import Flags, Groups
+from bert_tf.commands.flags import Flags, Groups, names_in
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.commands.unused import refuse_idle, refuse_layout, refuse_typed
 from bert_tf.errors import UserError
 from bert_tf.export.options import ExportOptions
 from bert_tf.options import Options, option
-from bert_tf.readers import processors, splits
+from bert_tf.readers import labels, processors, splits
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.sources import Source
 from bert_tf.runtime.options import DeviceOptions
+from bert_tf.tasks.options import LabelOptions
 from bert_tf.training.options import (
     EpochOptions,
     FineTuneOptions,
@@ -28,6 +27,7 @@ from bert_tf.training.options import (
 )
 from bert_tf.training.recipes.options import (
     DistillationOptions,
+    MethodOptions,
     RateOptions,
     RecipeOptions,
     RegularizationOptions,
@@ -59,8 +59,9 @@ class Command(NamedTuple):
     idle_flags: Mapping[str, str]  # Those of its groups that it refuses, each with the reason.
     # Checks the flags. The splits that it is given are in memory, and need no file.
     build_options: Callable[[Flags, Collection[str]], FineTuneOptions]
-    auto_rules: auto.TaskRules | None = None  # Without them, its default is a sentence model.
+    auto_rules: auto.TaskRules | None = None
     from_processor: processors.Converter | None = None
+    has_default_model: bool = False  # A sentence model, even without the auto recipe.
 
 
 def groups(*own: type[Options]) -> tuple[type[Options], ...]:
@@ -83,30 +84,50 @@ def run(
     refuse_idle(typed, command.idle_flags)
     has_all_data = not in_memory and _are_on_disk(typed)
     flags, examples = _with_processor(command, typed, in_memory)
-    options = command.build_options(flags, examples)
+    examples = _with_names_as_rows(flags, examples)
+    first = command.build_options(flags, examples)
 
     from bert_tf.fine_tuning import choosing, fine_tune  # They load TensorFlow.
 
-    values = {name: v for name, v in flags.typed.items() if v is not None and name != "recipe"}
-    choice = None
-    if command.auto_rules and options.trains and flags[RecipeChoice].recipe == "auto":
-        choice = choosing.by_auto_recipe(command.auto_rules, values, options, examples)
-    elif not command.auto_rules and _names_no_model(options):
-        choice = choosing.sentence_model(values, options, examples)
-    if choice:
-        chosen = command.build_options(Flags(flags.groups, choice.flags), examples)
-        options = dataclasses.replace(chosen, writes_records=options.writes_records)
-        examples = choice.examples
-        if choice.note:
-            logging.info("The auto recipe chose:\n  %s", options.command.text)
-            logging.info("%s", choice.note)
+    def finished(options: FineTuneOptions) -> FineTuneOptions:
+        options = dataclasses.replace(options, writes_records=first.writes_records)
+        line = options.command
+        if (
+            flags is not typed
+        ):  # A fork's processor has read the rows, so do as Google's script does.
+            line = typed.command_line(line.name)
+            options = dataclasses.replace(options, writes_records=True, scores_every_row=True)
+        return dataclasses.replace(options, command=line._replace(has_all_data=has_all_data))
 
-    line = options.command
-    if flags is not typed:  # A fork's processor has read the rows, so do as Google's script does.
-        line = typed.command_line(line.name)
-        options = dataclasses.replace(options, writes_records=True, scores_every_row=True)
-    options = dataclasses.replace(options, command=line._replace(has_all_data=has_all_data))
-    return fine_tune.fine_tune(options, examples, choice.start if choice else None)
+    def build(chosen: Mapping[str, Any]) -> FineTuneOptions:
+        return finished(command.build_options(Flags(flags.groups, chosen), examples))
+
+    values = {name: v for name, v in flags.typed.items() if v is not None and name != "recipe"}
+    if command.auto_rules and first.trains and flags[RecipeChoice].recipe == "auto":
+        if flags is not typed and "method" in names_in(flags.groups):  # As with --task_name.
+            values.setdefault("method", "fine_tuning")
+        choice = choosing.by_auto_recipe(command.auto_rules, values, first, examples, build)
+    elif command.has_default_model and _names_no_model(first):
+        choice = choosing.sentence_model(values, first, examples, build)
+    else:
+        choice = choosing.Choice(finished(first), examples)
+    return fine_tune.fine_tune(*choice)
+
+
+def _with_names_as_rows(flags: Flags, in_memory: InMemory) -> InMemory:
+    """With --labels and no training rows, a frozen encoder learns from the names alone."""
+    typed = flags.typed
+    has_rows = "train" in in_memory or typed.get("train_file") or typed.get("data_dir")
+    if has_rows or not (typed.get("do_train") and typed.get("method") == "frozen"):
+        return in_memory
+    names = [name for name in flags[LabelOptions].labels or () if name != typed.get("none_label")]
+    for name in names:
+        if not labels.as_words(name):
+            raise UserError(
+                f"Without --train_file, the labels' names are all there is to learn from, and "
+                f"{name!r:.40} says nothing. Name each label in words, such as lost_card."
+            )
+    return {**in_memory, "train": labels.as_rows(names)} if names else in_memory
 
 
 def _are_on_disk(flags: Flags) -> bool:
@@ -137,9 +158,9 @@ def _with_processor(command: Command, flags: Flags, in_memory: InMemory) -> tupl
 
     shown = {name: value for name, value in flags.typed.items() if name in _FOR_PROCESSORS}
     optional = () if evaluates else ["dev"]
-    labels, rows = processors.read(processor, shown, asked, command.from_processor, optional)
-    if len(labels) > 1 and not values.get("labels") and values.get("label_type") != "regression":
-        values["labels"] = labels
+    names, rows = processors.read(processor, shown, asked, command.from_processor, optional)
+    if len(names) > 1 and not values.get("labels") and values.get("label_type") != "regression":
+        values["labels"] = names
     return Flags(flags.groups, values), {**rows, **in_memory}
 
 
@@ -181,6 +202,8 @@ def build_options(
         raise UserError("--output_dir is required for training. Name a new folder.")
 
     _refuse_unused(flags, files)
+    if trains:
+        _refuse_unused_by_method(flags, task_name)
     wanted = _wanted_splits(flags, has_dev=bool(splits.find_split("dev", files)))
     to_read = [split for split in wanted if split not in in_memory]
     for split in to_read:
@@ -208,6 +231,27 @@ def build_options(
         writes_records=bool(files.task_name),
         scores_every_row=bool(files.task_name),
     )
+
+
+def _refuse_unused_by_method(flags: Flags, task_name: str) -> None:
+    given, method = flags.non_default(), flags[MethodOptions].method
+    is_auto = flags[RecipeChoice].recipe == "auto"
+    if not is_auto:
+        refuse_typed(flags, ["time_budget"], "is for the search of --recipe=auto")
+    if "unlabelled_file" not in given and "self_training" in given:
+        raise UserError("--self_training needs an --unlabelled_file. Give one, or drop it.")
+    if "unlabelled_file" in given and "teacher" not in given and task_name != "classification":
+        raise UserError("--unlabelled_file needs a --teacher to label it.")
+    if method == "fine_tuning" and not (is_auto and "method" not in flags.typed):
+        names = given.keys() & {"head_penalty", "label_names_as_rows", "self_training"}
+        refuse_typed(flags, names, "is for a fitted head, which --method=fine_tuning has not")
+    if method == "frozen":
+        refuse_typed(
+            flags, auto.STEP_FLAGS, "is for training steps, and --method=frozen makes none"
+        )
+    if method != "fine_tuning":
+        names = auto.FINE_TUNING_FLAGS if method != "head_first" else {"teacher"}
+        refuse_typed(flags, names, f"does not go with --method={method}")
 
 
 def _refuse_unused(flags: Flags, files: FileOptions) -> None:

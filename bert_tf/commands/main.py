@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+import bert_tf
 from bert_tf.commands import buckets, console, flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import Interrupted, UserError
@@ -16,12 +17,13 @@ _TRAINING = "init_checkpoint train_file dev_file output_dir recipe learning_rate
 # By job, each command with the flags that its `--help` shows. `--helpfull` shows all.
 JOBS = {
     "Train on labelled data": {
-        "train": "train_file output_dir dev_file test_file init_checkpoint task",
+        "train": "train_file output_dir dev_file test_file init_checkpoint task none_label "
+        "unlabelled_file time_budget",
         "run_classifier": f"{_TRAINING} test_file max_seq_length label_type",
         "run_tagger": f"{_TRAINING} test_file",
         "run_squad": _TRAINING.replace("dev_file", "predict_file"),
         "augment": "train_file output_file synonyms_file replace_by_model translate_command",
-        "compare": "dev_file",
+        "compare": "dev_file max_score_drop",
     },
     "Use a trained model": {
         "predict": "model_dir text input_file output_file keep_columns explain engine",
@@ -32,7 +34,7 @@ JOBS = {
         "search": "input_file id_column index_dir query top_k add_file remove reranker keywords "
         "init_checkpoint",
         "run_embedder": "train_file dev_file dev_fraction output_dir init_checkpoint "
-        "hard_negatives learning_rate num_train_epochs",
+        "recipe hard_negatives learning_rate num_train_epochs",
         "extract_features": "init_checkpoint input_file output_file layers pooling",
     },
     "Look inside a model": {
@@ -62,7 +64,9 @@ def run(arguments: Sequence[str]) -> int:
     """Runs a command line and returns its exit status."""
     name = arguments[0].removesuffix(".py") if arguments else "--help"
     try:
-        if name in flags.HELP:
+        if "--version" in arguments:
+            print(f"bert-tf {bert_tf.__version__}")
+        elif name in flags.HELP:
             print(_overview())
         elif name not in COMMANDS:
             raise UserError(f"{name} is not a command. Use one of {', '.join(COMMANDS)}.")

@@ -13,7 +13,7 @@ from bert_tf.readers.options import FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.readers.processors import ProcessorOptions, as_texts
 from bert_tf.tasks.options import ClassifierOptions
 from bert_tf.training.options import FineTuneOptions
-from bert_tf.training.recipes.options import ConfidenceOptions, ImbalanceOptions
+from bert_tf.training.recipes.options import ConfidenceOptions, ImbalanceOptions, MethodOptions
 from bert_tf.tuning import auto
 
 GROUPS = fine_tuning.groups(
@@ -21,6 +21,7 @@ GROUPS = fine_tuning.groups(
     ProcessorOptions,
     TableOptions,
     ClassifierOptions,
+    MethodOptions,
     ImbalanceOptions,
     ConfidenceOptions,
 )

@@ -5,7 +5,7 @@ bert-tf run_embedder --init_checkpoint=embedder --dev_file=more_pairs.csv
 
 The columns tell the kinds apart: question and answer; those and negative; sentence1, sentence2
 and score; or text and label. Training starts from a sentence model for the texts' language, unless
---init_checkpoint names another.
+--init_checkpoint names another. --recipe=auto chooses the dev rows and the training flags.
 """
 
 import contextlib
@@ -27,6 +27,7 @@ from bert_tf.training.recipes.options import (
     RegularizationOptions,
     StoppingOptions,
 )
+from bert_tf.tuning import auto
 
 
 def _check_range(ends: list[str]) -> None:
@@ -65,6 +66,7 @@ class EmbedderOptions(Options):
 
 GROUPS = (
     *(RunOptions, ModelOptions, FileOptions, TableOptions, EmbedderOptions, NegativeOptions),
+    fine_tuning.RecipeChoice,
     *(TrainOptions, EpochOptions, RateOptions, RegularizationOptions, StoppingOptions),
     *(ExportOptions, DeviceOptions),
 )
@@ -81,7 +83,9 @@ def build_options(flags: Flags, in_memory: Collection[str]) -> FineTuneOptions:
     return fine_tuning.build_options(flags, "run_embedder", "embedding", task, in_memory)
 
 
-COMMAND = fine_tuning.Command(GROUPS, IDLE_FLAGS, build_options)
+COMMAND = fine_tuning.Command(
+    GROUPS, IDLE_FLAGS, build_options, auto.RULES["embedder"], has_default_model=True
+)
 
 
 def run(flags: Flags) -> None:

@@ -2,7 +2,9 @@
 
   bert-tf train --train_file=train.csv --output_dir=run
 
-It runs run_classifier, run_tagger or run_squad with --recipe=auto, and takes their flags. It
+It runs run_classifier, run_tagger or run_squad with --recipe=auto, and takes their flags. On up
+to 5,000 rows, a classifier's model and method are chosen by cross-validation. With no rows,
+--labels=billing,lost_parcel gives a first model from the names. It
 prints the command that it chose. Any flag that you give wins. The recipe replaces several of the
 defaults below, such as those of the learning rate, the epochs and the batch size.
 """
@@ -42,8 +44,12 @@ def run(flags: Flags) -> None:
 
 def resolve(flags: Flags) -> tuple[fine_tuning.Command, Flags]:
     """The command that trains on the file, and its flags."""
-    if not flags.typed.keys() & {"train_file", "data_dir"} or not flags.typed.get("output_dir"):
+    has_rows = flags.typed.keys() & {"train_file", "data_dir"}
+    if not (has_rows or "labels" in flags.typed) or not flags.typed.get("output_dir"):
         raise UserError("Give --train_file, and a new folder in --output_dir.")
+    if not has_rows:  # The labels' names are the rows.
+        first = {"task": "classifier", "method": "frozen", "label_names_as_rows": False}
+        flags = Flags(flags.groups, {**first, **flags.typed})
     files = flags[FileOptions]
     takers = [name for name in _COMMANDS if not _foreign(name, flags)]
     name = flags[TaskChoice].task

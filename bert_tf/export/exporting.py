@@ -122,7 +122,7 @@ def _after_training(model: ModelOptions, task: Task, options: ExportOptions) -> 
 def write_version(predictor: Predictor, export_dir: str) -> str:
     """The usual SavedModel of a run folder's predictor, on any engine. Returns its folder."""
     on_keras = as_predictor(predictor.model, predictor.task, predictor.tokenizer, connect())
-    on_keras.columns = predictor.columns
+    on_keras.columns, on_keras.provenance = predictor.columns, predictor.provenance
     return _write_version(on_keras, ExportOptions(export_dir), FormatOptions())
 
 
@@ -235,7 +235,13 @@ def _metadata_of(predictor: Predictor, options: ExportOptions, form: FormatOptio
         # A release that knows only version 1 would send text to this SavedModel, which takes ids.
         record = dataclasses.replace(record, format_version=max(2, record.format_version))
     run = RunRecord(columns=predictor.columns)
-    metadata = Metadata(record, run, model_name=options.model_name, quantize=form.precision)
+    metadata = Metadata(
+        record,
+        run,
+        model_name=options.model_name,
+        quantize=form.precision,
+        provenance=predictor.provenance,
+    )
     return stored_tokenizers.with_settings(metadata, predictor.tokenizer)
 
 

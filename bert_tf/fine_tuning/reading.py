@@ -5,16 +5,25 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from absl import logging
+
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
+from bert_tf.inference.predictor import size_in_bytes
+from bert_tf.readers.options import TableOptions
 from bert_tf.readers.sources import open_source
 from bert_tf.readers.splits import require_split
-from bert_tf.readers.texts import with_stored_columns
-from bert_tf.tasks import recorded
+from bert_tf.readers.spool import spooled
+from bert_tf.readers.texts import read_examples, with_stored_columns
+from bert_tf.tasks import baseline, recorded
 from bert_tf.tasks.settings import Given
 from bert_tf.tasks.table import TRAINABLE, reading_of
 from bert_tf.tasks.task import Examples
 from bert_tf.training.options import FineTuneOptions
+
+_MOST_UNLABELLED = 20_000
+_UNLABELLED_BYTES = 400_000  # About 100,000 tokens.
+_BYTES_READ = 500  # Of a long text.
 
 
 def read_texts(
@@ -31,7 +40,7 @@ def read_texts(
                 f"file that they were made from, or {remedy}."
             )
         examples |= reading.read(split, options.files, options.training.table, given)
-    return examples
+    return _with_unlabelled(options, examples)
 
 
 def read(
@@ -62,4 +71,30 @@ def read(
             files = dataclasses.replace(files, **named)
         reader = functools.partial(reading.read, split, files, given=layout)
         examples |= with_stored_columns(reader, options.training.table, columns)
-    return examples, given
+    return _with_unlabelled(options, examples), given
+
+
+def _with_unlabelled(
+    options: FineTuneOptions, examples: dict[str, Examples]
+) -> dict[str, Examples]:
+    distillation = options.recipes.distillation
+    if not (options.trains and distillation.unlabelled_file) or "unlabelled" in examples:
+        return examples
+    read = functools.partial(read_examples, distillation.unlabelled_file, labelled=False)
+    rows = spooled(with_stored_columns(read, TableOptions(), vars(options.training.table)))
+    return examples | {"unlabelled": rows if distillation.teacher else _sample(rows)}
+
+
+def _sample(rows: Examples) -> Examples:
+    """Different texts from all over the file: as many as a large encoder reads in a minute."""
+    some = baseline.sample(rows, _MOST_UNLABELLED)
+    different = list(
+        {(row.text, row.pair): row for row in reversed(some) if row.text.strip()}.values()
+    )
+    if not different:
+        raise UserError(f"{rows[0].file} has only empty texts. Check --text_column.")
+    size = sum(min(size_in_bytes(row) + 12, _BYTES_READ) for row in different)
+    sample = baseline.sample(different[::-1], int(len(different) * _UNLABELLED_BYTES / size))
+    if len(sample) < len(rows):
+        logging.info("%s", f"{rows[0].file}: {len(sample):,} of its {len(rows):,} rows are used.")
+    return sample

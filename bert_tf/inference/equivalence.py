@@ -1,5 +1,6 @@
 """Decides whether an export or a conversion answers as its model does."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -88,15 +89,27 @@ def require_same(found: Mapping[str, Any], expected: Expected, where: str) -> No
     """Numbers must agree within the tolerance, and all else exactly, unless answers tie."""
     answers = expected.answers()
     require_well_formed(found, answers, where)
+    found, answers = _with_numbers_apart(found), _with_numbers_apart(answers)
     nudged = None  # They take time, and are seldom needed.
     for name, wanted in answers.items():
         limit = TOLERANCE * _scale_of(wanted)
         for row, (given, right) in enumerate(zip(found[name], wanted, strict=True)):
             if _distance(given, right) <= limit:
                 continue
-            nudged = nudged or expected.nudged_answers()
+            nudged = nudged or list(map(_with_numbers_apart, expected.nudged_answers()))
             if not _is_tie(given, right, [other[name][row] for other in nudged], limit):
                 raise mismatch(f"{name} {where}")
+
+
+def _with_numbers_apart(answers: Mapping[str, Any]) -> dict[str, Any]:
+    """The probabilities in JSON text become an output of their own, to be compared as numbers."""
+    parted = dict(answers)
+    for name in [name for name in answers if name.endswith("_json")]:
+        rows = [json.loads(text) for text in answers[name]]
+        numbers = [np.array([item.pop("probability", 0.0) for item in row], float) for row in rows]
+        parted[name] = np.array(list(map(json.dumps, rows)), object)
+        parted[f"the probabilities in {name}"] = np.fromiter(numbers, object, len(rows))
+    return parted
 
 
 def require_well_formed(found: Mapping[str, Any], answers: Arrays, where: str) -> None:
@@ -132,6 +145,8 @@ def _is_tie(given: Any, right: Any, nudged: list[Any], limit: float) -> bool:
 
 def _distance(first: Any, second: Any) -> float:
     """Anything but real numbers is either equal or infinitely far apart."""
+    if np.shape(first) != np.shape(second):
+        return np.inf
     differs = np.asarray(first != second)
     if not differs.any():
         return 0.0

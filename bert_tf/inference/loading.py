@@ -101,7 +101,7 @@ def open_export(version_dir: str, engine: str = "auto", is_one_job: bool = False
         from bert_tf.inference.engines import saved_model
 
         predictor = saved_model.open_predictor(version_dir, task, metadata)
-    predictor.columns = metadata.columns
+    predictor.columns, predictor.provenance = metadata.columns, metadata.provenance
     return predictor
 
 

@@ -44,6 +44,7 @@ class Predictor:
         self.network = network
         self._model = model
         self.columns: dict[str, Any] | None = None  # That the model was trained on.
+        self.provenance: dict[str, Any] | None = None  # What the model was made from.
         self.learned = LearnedRows()  # An export for serving does not know them.
         # A run that does not record the rows that it learned. Its files may still show them.
         self.earlier_run: SavedWeights | None = None

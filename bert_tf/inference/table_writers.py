@@ -27,7 +27,7 @@ def write(file_format: str, chunks: Iterable[Rows], output: IO[bytes]) -> None:
             file.seek(0)
             shutil.copyfileobj(file, output)
         return
-    as_text: Callable[[Rows], str] = _as_csv if file_format == "csv" else results.as_tsv
+    as_text: Callable[[Rows], str] = as_csv if file_format == "csv" else results.as_tsv
     for rows in _with_one_header(chunks):
         output.write(as_text(rows).encode(errors="replace"))
         output.flush()
@@ -38,7 +38,7 @@ def _with_one_header(chunks: Iterable[Rows]) -> Iterator[Rows]:
         yield rows if number == 0 else rows[1:]
 
 
-def _as_csv(rows: Rows) -> str:
+def as_csv(rows: Rows) -> str:
     def cell(value: Any) -> str:
         return results.as_text(value) if isinstance(value, str) else results.as_numbers(value)
 

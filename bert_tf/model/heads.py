@@ -119,9 +119,11 @@ class ClassifierHead(EmbeddingHead):
     """Gives the logits of each level, side by side. A level also sees the last one's prediction.
 
     With a `scale`, a mean and a standard deviation, its layer gives a number's standard score.
+    With `centres`, it also gives the cosine between the pooled vector and the nearest of them.
     """
 
     global_tokens = 1
+    gives_vectors = False
 
     def __init__(
         self,
@@ -130,10 +132,12 @@ class ClassifierHead(EmbeddingHead):
         levels: Sequence[int],
         rate: float,
         scale: Sequence[float] | None = None,
+        centres: np.ndarray | None = None,
     ) -> None:
         super().__init__(size, pooling)
         self.rate = rate
         self.scale = tuple(scale or ())
+        self.centres = centres
         classes_above = (0, *levels[:-1])
         self.levels = [
             Output(size + above, classes)
@@ -142,12 +146,36 @@ class ClassifierHead(EmbeddingHead):
 
     def call(self, encoded: Tensors, batch: Tensors, seed: Tensor | None = None) -> Tensors:
         pooled = dropout(self.pooling(encoded, batch["is_real"]), self.rate, seed)
+        outputs = {"logits": self._logits(pooled)}
+        if self.centres is not None:
+            unit = pooled * ops.rsqrt(ops.maximum(ops.sum(pooled**2, axis=1, keepdims=True), 1e-12))
+            outputs["nearness"] = ops.max(ops.matmul(unit, self.centres.T), axis=1)
+        if self.gives_vectors:
+            outputs["pooled"] = pooled
+        return outputs
+
+    def _logits(self, pooled: Tensor) -> Tensor:
         logits = [self.levels[0](pooled)]
         if self.scale:
-            return {"logits": self.scale[0] + self.scale[1] * logits[0]}
+            return self.scale[0] + self.scale[1] * logits[0]
         for level in self.levels[1:]:
             logits.append(level(ops.concatenate([pooled, ops.softmax(logits[-1])], axis=1)))
-        return {"logits": ops.concatenate(logits, axis=1)}
+        return ops.concatenate(logits, axis=1)
+
+    def linear(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights, [C, H], and the biases of all levels, without what they see of another."""
+        size = self.levels[0].kernel.shape[1]
+        weights = [level.kernel.numpy()[:, :size] for level in self.levels]
+        return np.concatenate(weights), np.concatenate([one.bias.numpy() for one in self.levels])
+
+    def assign_linear(self, weights: np.ndarray, bias: np.ndarray) -> None:
+        start = 0
+        for level in self.levels:
+            classes, inputs = level.kernel.shape
+            own = slice(start, start + classes)
+            level.kernel.assign(np.pad(weights[own], [(0, 0), (0, inputs - weights.shape[1])]))
+            level.bias.assign(bias[own])
+            start += classes
 
     def named_weights(self) -> dict[str, Any]:
         if self.pooling.kind == "cls" and len(self.levels) == 1 and not self.scale:

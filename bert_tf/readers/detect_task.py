@@ -1,16 +1,14 @@
 """Tells which task a training file is for, and what its labels are."""
 
 import collections
-import contextlib
 import itertools
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from absl import logging
-
 from bert_tf.errors import UserError
+from bert_tf.quiet import without_log
 from bert_tf.readers import labels, questions, tagged, tags
 from bert_tf.readers.example import Example, LabelSet
 from bert_tf.readers.options import TableOptions
@@ -38,7 +36,7 @@ def task_of(source: Source, table: TableOptions, given: Mapping[str, Any]) -> st
         faults = {}
         for name, check in checks.items():
             try:
-                with _without_log():
+                with without_log():  # What the wrong readers say would mislead.
                     check(beginning, table, given)
             except UserError as error:
                 faults[name] = str(error)
@@ -52,20 +50,6 @@ def task_of(source: Source, table: TableOptions, given: Mapping[str, Any]) -> st
         raise UserError(faults["classifier"])
     reasons = "".join(f"\n  For --task={name}: {fault}" for name, fault in faults.items())
     raise UserError(f"No task can read {source}. Correct it for the one that you mean.{reasons}")
-
-
-@contextlib.contextmanager
-def _without_log() -> Iterator[None]:
-    """What the wrong readers say would mislead, and the right one will speak of the whole file."""
-
-    def drop(_: Any) -> bool:
-        return False
-
-    logging.get_absl_logger().addFilter(drop)
-    try:
-        yield
-    finally:
-        logging.get_absl_logger().removeFilter(drop)
 
 
 def check_labels(source: str | Source, table: TableOptions, given: Mapping[str, Any]) -> None:

@@ -28,6 +28,7 @@ _NEVER_CLASSES = re.compile(
     r"nan|<na>|#n/a|#[a-z/0]+[!?]|unsup(ervised)?|(un|not?[_-]?)(label(l?ed)?|annotated)"
     r"([_-]?(data|texts?))?|[未无無](标注|標註|标签|標籤)"
 )
+_NO_WORDS = re.compile(r"(label|class|c)?[\d ]*|\w")
 _PLACEHOLDERS = ("-", "-1", "-100", "?", "n/a", "null")  # If they are rare.
 
 
@@ -228,7 +229,10 @@ def path_separator(examples: Sequence[Example]) -> str:
 
 
 def find_labels(
-    examples: Sequence[Example], are_classes: bool = True, may_be_several: bool = True
+    examples: Sequence[Example],
+    are_classes: bool = True,
+    may_be_several: bool = True,
+    none_label: str | None = None,
 ) -> tuple[str, ...]:
     """The labels, in sorted order. Spellings that differ only in form are one label.
 
@@ -258,6 +262,8 @@ def find_labels(
         raise UserError(f"{file} has only the label {examples[0].label!r}. Add other classes.")
     if are_classes:
         for label in _placeholders(usual, counts):
+            if none_label and _class_of(label) == _class_of(none_label):
+                continue
             raise UserError(
                 f"{where(label)}: {label!r}, on {counts[label]:,} of {counts.total():,} rows, may "
                 f"mean that a row has no label. If so, give --skip_labels='{label}'; if it is a "
@@ -267,6 +273,25 @@ def find_labels(
         _check_joined(usual, file)
     is_numbered = all(folded(label).isdecimal() for label in usual.values())
     return tuple(sorted(usual.values(), key=lambda n: int(folded(n)) if is_numbered else folded(n)))
+
+
+def spelled_as(labels: Sequence[str], name: str) -> str:
+    """The one of the labels that is this name in another form; or else the name."""
+    same = (label for label in labels if _class_of(label) == _class_of(name))
+    return name if name in labels else next(same, name)
+
+
+def as_words(label: str) -> str:
+    """lost_card, LostCard and cards/lost as a text. Empty for a label such as 3 or LABEL_3."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label.removeprefix(FASTTEXT_PREFIX))
+    words = " ".join(re.split(r"[\s_>/:|.-]+", words)).strip().lower()
+    return "" if words.isascii() and _NO_WORDS.fullmatch(words) else words
+
+
+def as_rows(labels: Iterable[str]) -> list[Example]:
+    """A row for each label that is made of words, with those as its text."""
+    rows = (Example(as_words(label), label=label, file="--labels") for label in labels)
+    return [row for row in rows if row.text]
 
 
 def means_unlabelled(label: str) -> bool:
@@ -310,7 +335,7 @@ def _check_joined(usual: Mapping[str, str], file: str) -> None:
                 return
 
 
-def label_ids(examples: Iterable[Example], labels: Sequence[str]) -> list[int]:
+def label_ids(examples: Iterable[Example], labels: Sequence[str], remedy: str = "") -> list[int]:
     exact = {label: number for number, label in enumerate(labels)}
     loose = {key(label): n for key in (_class_of, folded) for label, n in exact.items()}
 
@@ -323,7 +348,7 @@ def label_ids(examples: Iterable[Example], labels: Sequence[str]) -> list[int]:
             known = ", ".join(labels[:20]) + (", ..." if len(labels) > 20 else "")
             raise UserError(
                 f"{example.where}: label {label!r:.60} is not one of {known}. Correct the row or "
-                "add the label to --labels, or leave it out with --skip_labels."
+                f"add the label to --labels, or leave it out with --skip_labels.{remedy}"
             )
         return number
 

@@ -17,11 +17,11 @@ from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.texts import with_stored_columns
-from bert_tf.reports import noise
+from bert_tf.reports import noise, regressions
 from bert_tf.reports.evaluation import RunScores
 from bert_tf.runtime.devices import connect
 from bert_tf.tasks.learned import learned_by
-from bert_tf.tasks.table import has_scores, reading_of, resolve_trained, trained_for
+from bert_tf.tasks.table import has_scores, reading_of, resolve_trained, scoring_of, trained_for
 from bert_tf.tasks.task import Task
 from bert_tf.training import held_out
 
@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     evaluation: RunScores | None
     costs: Mapping[str, str]
     settings: Mapping[str, Any]
+    details: regressions.Details | None = None
 
 
 def examine_all(names: Sequence[str], files: FileOptions, table: TableOptions) -> list[Entry]:
@@ -62,16 +63,16 @@ def _examine(
     if not has_scores(task):
         raise UserError(f"{name} gives vectors, which have no score. Name trained runs.")
     model = build_predictor(weights, task, devices)
+    evaluation, details = RunScores.read(name, weights.step), None
     if files.dev_file:
-        evaluation: RunScores | None = _evaluate(model, models, files, table)
-    else:
-        evaluation = RunScores.read(name, weights.step)
-    return Entry(name, evaluation, _costs(model), _settings(task, weights))
+        evaluation, details = _evaluate(model, models, files, table)
+    return Entry(name, evaluation, _costs(model), _settings(task, weights), details)
 
 
 def _evaluate(
     model: Predictor, models: Sequence[SavedWeights], files: FileOptions, table: TableOptions
-) -> RunScores:
+) -> tuple[RunScores, regressions.Details]:
+    """The rows may have the labels of any of the models."""
     task = model.task
     settings = task.record().settings
     rows = with_stored_columns(
@@ -82,7 +83,16 @@ def _evaluate(
     for other in models:
         learned |= learned_by(other, task, {"dev": rows})
     rows = held_out.unlearned(rows, task, learned)
-    return RunScores.of(task, rows, model.answer(rows, _BATCH_SIZE))
+    stored = [other.metadata.settings_of(task.name) for other in models]
+    labels = [name for one in stored for name in (*one.get("labels", ()), one.get("none_label"))]
+    scoring = scoring_of(task)
+    wider, answers = scoring.with_labels(
+        list(dict.fromkeys(filter(None, labels))), model.answer(rows, _BATCH_SIZE)
+    )
+    details = regressions.Details(
+        rows, scoring_of(wider).review(rows, answers), scoring.knows(rows)
+    )
+    return RunScores.of(wider, rows, answers), details
 
 
 def _costs(model: Predictor) -> dict[str, str]:
@@ -101,6 +111,8 @@ def _settings(task: Task, weights: SavedWeights) -> dict[str, Any]:
         **weights.config.to_dict(),
         "step": weights.step,
     }
+    if "scope" in settings:  # Its centres differ between any two models.
+        settings["scope"] = "found"
     run = weights.metadata.run
     if run:
         settings |= {"initial weights": run.initial_weights, "training data": run.data}
@@ -132,8 +144,34 @@ def describe(entries: Sequence[Entry]) -> str:
         *([cell[:40] for cell in row] for row in settings if len(set(row[1:])) > 1),
     ]
     header = ["", *(entry.name for entry in entries)]
-    verdicts = (_verdict(entry, entries[0], len(entries) - 1) for entry in entries[1:])
-    return "\n".join([tabulate.tabulate(table, header, disable_numparse=True), "", *verdicts])
+    lines = [tabulate.tabulate(table, header, disable_numparse=True)]
+    for entry in entries[1:]:
+        lines += ["", _verdict(entry, entries[0], len(entries) - 1)]
+        sides = _sides(entry, entries[0])
+        lines += regressions.describe(*sides) if sides else ()
+    return "\n".join(lines)
+
+
+def require_no_drop(entries: Sequence[Entry], most: float) -> None:
+    """Fails if a model's main score is further below the first one's."""
+    first = entries[0]
+    for entry in entries[1:]:
+        sides = _sides(entry, first)
+        if not sides:
+            raise UserError("--max_score_drop needs scores on the same rows. Give --dev_file.")
+        drop = regressions.largest_drop(*sides)
+        if not drop <= most + 1e-9:
+            raise UserError(
+                f"{entry.name} is worse than {first.name} by {drop:.3f} in "
+                f"{sides[0].evaluation.rows.name}, and --max_score_drop allows {most:g}."
+            )
+
+
+def _sides(*entries: Entry) -> list[regressions.Side]:
+    """None unless they were scored alike, on the same rows."""
+    sides = [regressions.Side(e.evaluation, e.details) for e in entries if e.evaluation]
+    kinds = {(side.evaluation.data, side.evaluation.rows.name) for side in sides}
+    return sides if len(sides) == len(entries) and len(kinds) == 1 else []
 
 
 def _scores(evaluation: RunScores | None) -> dict[str, str]:
@@ -146,13 +184,13 @@ def _scores(evaluation: RunScores | None) -> dict[str, str]:
 
 def _verdict(entry: Entry, first: Entry, tests: int) -> str:
     """Each of the `tests` gives luck a chance, so their number multiplies the p-value."""
-    own = entry.evaluation
-    other = first.evaluation
-    if not (own and other) or (own.data, own.rows.name) != (other.data, other.rows.name):
+    sides = _sides(entry, first)
+    if not sides:
         return (
             f"{entry.name} and {first.name} were not scored alike on the same rows, so they "
             "cannot be compared. Give --dev_file."
         )
+    own, other = (side.evaluation for side in sides)
     found = noise.difference(own.rows, other.rows)
     found = found._replace(p_value=min(1, found.p_value * tests))  # Bonferroni's correction.
     change = own.rows.values.mean() - other.rows.values.mean()

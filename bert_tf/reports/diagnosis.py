@@ -27,6 +27,7 @@ _MULTILINGUAL = default_models.FOR_WORDS[""].on_cpu
 _OF_THE_MODEL = (  # Flags that suit only the model that they were chosen for.
     *("init_checkpoint", "bert_config_file", "vocab_file", "do_lower_case", "strip_accents"),
     *("override_casing", "learning_rate", "num_train_epochs", "eval_steps", "freeze_layers"),
+    *("method", "head_penalty", "label_names_as_rows", "self_training"),
 )
 _NEW_ROWS = "Give new rows in --dev_file: the starting model has learned these, or may have."
 
@@ -138,18 +139,19 @@ def _one_answer(facts: Facts) -> Result:
 
 def _underfitting(facts: Facts) -> Result:
     sample = facts.training.sample if facts.training else None
-    if not (sample and facts.dev):
+    held_out = facts.dev or facts.folds
+    if not (sample and held_out):
         return None
     # The sample may lack some labels, which would lower its macro F1.
     metric = "micro_f1" if "micro_f1" in sample.scores else facts.metric
     own = sample.scores[metric]
-    dev = facts.dev.scores[metric]
+    dev = held_out.scores[metric]
     has_peaked = facts.step < 0.7 * max(facts.history.scores, default=0)
     if own >= _FITS or own - dev > _GAP or has_peaked or _fall(facts):
         return True
     evidence = (
         f"On {sample.size} that it was trained on, the model's {metric} is only {own:.3f}. On "
-        f"dev it is {dev:.3f}."
+        f"{'dev' if facts.dev else 'the folds'} it is {dev:.3f}."
     )
     return Finding("Underfitting", evidence, *_to_learn(facts))
 
@@ -158,11 +160,23 @@ def _to_learn(facts: Facts) -> tuple[str, dict[str, Any]]:
     """The remedy and the flags for a model that has not learned, judged by the auto recipe."""
     if not (facts.training and facts.config):
         return "Check that these rows are like those that the model was trained on.", {}
+    if facts.selected:
+        return (
+            "No candidate did better. Check the labels, label more rows, or raise --time_budget.",
+            {},
+        )
+    if facts.training.method in ("frozen", "contrastive"):
+        changes: dict[str, Any] = {
+            "recipe": "auto",
+            "method": "head_first",
+            "num_train_epochs": None,
+        }
+        return "Fine-tune the whole model, and not only its head.", changes
     rate = facts.training.learning_rate
     epochs = facts.training.epochs
     usual_rate = auto.learning_rate(facts.config)
     usual_epochs = auto.num_epochs(facts.counts["train"], facts.config)
-    changes: dict[str, Any] = {"adam_bias_correction": True}
+    changes = {"adam_bias_correction": True}
     steps = []
     if _needs_scaling(facts):
         steps.append("scale the labels, since a new head does not learn numbers of this size")
@@ -232,7 +246,7 @@ def _overfitting(facts: Facts) -> Result:
 
 def _cut_texts(facts: Facts) -> Result:
     limit = facts.max_input_length
-    sizes = facts.sizes.get("train") or facts.sizes["dev"]
+    sizes = facts.sizes.get("train") or facts.sizes.get("dev") or facts.sizes["test"]
     if not (limit and facts.config):
         return True
     cut = sizes.share_over(limit)
@@ -300,6 +314,7 @@ def _simpler_methods(facts: Facts) -> Result:
     if lead.verdict == "better":
         return True
     defaults = {name for models in default_models.FOR_TEXTS.values() for name in models}
+    defaults.update(*default_models.FOR_FEW_TEXTS.values())
     if lead.gain > 0 or (lead.verdict != "worse" and standings.rows < 100):
         changes = {} if facts.crossed or "teacher" in flags else {"folds": 5}
         remedy = "Label more rows." if facts.crossed else "Judge on all the rows, in five folds."
@@ -313,17 +328,21 @@ def _simpler_methods(facts: Facts) -> Result:
 
 
 def _overconfidence(facts: Facts) -> Result:
-    if not (facts.review and facts.review.confidence and facts.dev):
+    if not (facts.review and facts.review.confidence and facts.main):
         return None
     confidence, right = facts.review.confidence
-    if confidence - right <= 0.05 + _luck(facts.counts["dev"]):
+    if confidence - right <= 0.05 + _luck(facts.main.rows):
         return True
     evidence = f"The model gives its answers a probability of {readable(confidence)} on average, "
     evidence += f"but only {right:.1%} of them are right."
     if "temperature" in facts.settings:
         return Finding("The probabilities are too high", evidence, "Do not rely on them here.")
-    remedy = "Calibrate them on the dev rows."
-    return Finding("The probabilities are too high", evidence, remedy, {"calibrate": True})
+    changes: dict[str, Any] = {"calibrate": True}
+    if facts.training and not (facts.dev or facts.folds):
+        changes["dev_fraction"] = 0.1
+    return Finding(
+        "The probabilities are too high", evidence, "Calibrate them on dev rows.", changes
+    )
 
 
 def _other_model(facts: Facts, name: str | None) -> dict[str, Any]:

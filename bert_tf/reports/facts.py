@@ -1,10 +1,11 @@
 """What a report is made from."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.model.config import BertConfig
@@ -15,15 +16,17 @@ from bert_tf.tasks.encoding import Sizes, encode
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.review import Review
 from bert_tf.tasks.table import scoring_of
-from bert_tf.tasks.task import Answered, Examples, Task
+from bert_tf.tasks.task import Answered, Arrays, Examples, Task
 from bert_tf.training.command_line import CommandLine
 from bert_tf.training.evaluator import Evaluator
 from bert_tf.training.history import History
 from bert_tf.training.job import Job
 from bert_tf.training.run import is_inside
 from bert_tf.tuning.folds import CrossValidation
+from bert_tf.tuning.selected import Selected
 
 _SAMPLE = 300  # This many of the training rows are scored.
+_ROLES = {"cross_validation": "Folds", "dev": "Dev", "test": "Test"}
 
 
 class Scored(NamedTuple):
@@ -33,6 +36,8 @@ class Scored(NamedTuple):
     source: str
     scores: Mapping[str, float]
     size: str = ""  # The number of rows, with its unit.
+    rows: int = 0
+    learned: int = 0  # How many of them the model has learned.
 
 
 class Outcome(NamedTuple):
@@ -45,6 +50,29 @@ class Outcome(NamedTuple):
     initial_scores: dict[str, float]  # On dev, of the model that the run started from.
     sample: Scored | None
     crossed: CrossValidation | None
+    selected: Selected | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Judged:
+    """Labelled rows with their answers: of the folds, of dev, or of test."""
+
+    task: Task
+    examples: Examples
+    answers: Arrays
+    scores: Mapping[str, float]
+    learned: int = 0  # How many of the rows the model has learned.
+
+    @classmethod
+    def of(
+        cls, job: Job, task: Task, examples: Examples, answers: Arrays, scores: Mapping[str, float]
+    ) -> Self:
+        named = {name.removeprefix("eval_"): v for name, v in scores.items() if name != "loss"}
+        return cls(task, examples, answers, named, job.learned_count(examples))
+
+    @functools.cached_property
+    def review(self) -> Review:
+        return scoring_of(self.task).review(self.examples, self.answers)
 
 
 class TrainingFacts(NamedTuple):
@@ -57,6 +85,7 @@ class TrainingFacts(NamedTuple):
     has_texts: bool = True  # Rather than records.
     can_repeat: bool = True  # Whether the command names all its data, and the model to start from.
     can_hold_out: bool = True  # Whether train has rows that the starting model has not learned.
+    method: str = "fine_tuning"
 
 
 class Gap(NamedTuple):
@@ -87,6 +116,8 @@ class Facts:
     step: int  # The step of the model that is scored.
     dev: Scored | None = None
     test: Scored | None = None
+    folds: Scored | None = None
+    is_about_test: bool = False
     summary: str = ""
     evaluated: str | None = None  # For an evaluation alone, a name for its rows.
     pretraining: PretrainingFacts | None = None
@@ -106,6 +137,12 @@ class Facts:
     tuning_notes: Sequence[str] = ()
     standings: baselines.Standings | None = None
     crossed: CrossValidation | None = None
+    selected: Selected | None = None
+
+    @property
+    def main(self) -> Scored | None:
+        """The rows that the summary, the review and the standings are about."""
+        return self.test if self.is_about_test else self.dev or self.folds
 
 
 def score_sample(job: Job, model: Evaluator) -> Scored | None:
@@ -120,10 +157,8 @@ def score_sample(job: Job, model: Evaluator) -> Scored | None:
     return _scored("Training sample", task, rows, scores)
 
 
-def gather(
-    job: Job, outcome: Outcome, test_rows: Sequence[int], test_scores: Mapping[str, float]
-) -> Facts:
-    """The facts of a fine-tuning command. `test_rows` numbers the rows behind `test_scores`."""
+def gather(job: Job, outcome: Outcome, judged: Mapping[str, Judged]) -> Facts:
+    """The facts of a fine-tuning command. `judged` has some of the keys of `_ROLES`."""
     options = job.options
     run = job.run
     splits = job.splits
@@ -133,32 +168,34 @@ def gather(
     if run.resumes and options.trains and not run.records_its_options:  # Nothing was left to train.
         command = CommandLine(note="The folder does not record the flags that it was trained with.")
 
-    dev = outcome.answered.get("dev")
+    dev = judged.get("dev")
+    roles = [role for role in reversed(_ROLES) if role in judged]
+    if roles[:1] == ["test"] and judged["test"].learned and (options.trains or dev):
+        del roles[0]  # They show only how well the model remembers.
+    role, main = (roles[0], judged[roles[0]]) if roles else ("", None)
     history = run.history
     evaluated = None
     if outcome.initial_scores:  # Only for the report: no checkpoint has this step.
         history = dataclasses.replace(history, scores={0: outcome.initial_scores} | history.scores)
-    if dev and not (options.trains and is_of_training(history, outcome.step, outcome.dev_scores)):
+    has_other_dev = dev and not is_of_training(history, outcome.step, outcome.dev_scores)
+    if main and (has_other_dev or not options.trains):
         history = History()
-        evaluated = name_of(_source(dev.examples), digest_of(dev.examples))
+        evaluated = name_of(source_of(main.examples), digest_of(main.examples))
 
-    learned_in_dev = job.learned_count(dev.examples) if dev else None
-    dev_scored = test_scored = None
-    if dev and outcome.dev_scores:
-        dev_scored = _scored("Dev", task, dev.examples, outcome.dev_scores, learned_in_dev or 0)
-    if test_scores:
-        wanted = set(test_rows)
-        rows = [row for number, row in enumerate(splits["test"].examples) if number in wanted]
-        test_scored = _scored("Test", task, rows, test_scores, job.learned_count(rows))
-    judged = dev or outcome.crossed
-    review = scoring.review(judged.examples, judged.answers) if judged else None
+    scored = {
+        name: _scored(_ROLES[name], task, one.examples, one.scores, one.learned)
+        for name, one in judged.items()
+    }
+    review = main.review if main else None
     record = run.metadata.run or run.weights.metadata.run
     return Facts(
         command=command,
         history=history,
         step=outcome.step,
-        dev=dev_scored,
-        test=test_scored,
+        dev=scored.get("dev"),
+        test=scored.get("test"),
+        folds=scored.get("cross_validation"),
+        is_about_test=role == "test",
         summary=review.summary if review else "",
         evaluated=evaluated,
         config=run.weights.config,
@@ -170,12 +207,13 @@ def gather(
         max_input_length=task.max_input_length,
         review=review,
         training=_training(job, command, outcome.sample) if options.trains else None,
-        learned_dev_rows=learned_in_dev,
+        learned_dev_rows=dev.learned if dev else None,
         knows_learned_rows=_knows_learned_rows(job),
         is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
         tuning_notes=scoring.calibration_notes(),
-        standings=_standings(job, outcome, learned_in_dev or 0),
+        standings=_standings(job, outcome, role, main) if main else None,
         crossed=outcome.crossed,
+        selected=outcome.selected,
     )
 
 
@@ -183,18 +221,16 @@ def _knows_learned_rows(job: Job) -> bool:
     return job.run.learned is None or job.run.learned.is_complete
 
 
-def _standings(job: Job, outcome: Outcome, learned_in_dev: int) -> baselines.Standings | None:
-    task = outcome.model.task
-    crossed = outcome.crossed
-    if crossed:
+def _standings(job: Job, outcome: Outcome, role: str, main: Judged) -> baselines.Standings | None:
+    task, crossed = main.task, outcome.crossed
+    if crossed and role == "cross_validation":
         return baselines.rank(task, crossed.examples, crossed.answers, crossed.baselines)
-    dev = outcome.answered.get("dev")
     train = job.splits.get("train")
-    if not (dev and train):
+    if not train:
         return None
-    rivals = scoring_of(task).baselines(train.examples, dev.examples)
+    rivals = scoring_of(task).baselines(train.examples, main.examples)
     is_known = _knows_learned_rows(job)
-    return baselines.rank(task, dev.examples, dev.answers, rivals, learned_in_dev, is_known)
+    return baselines.rank(task, main.examples, main.answers, rivals, main.learned, is_known)
 
 
 def _training(job: Job, command: CommandLine, sample: Scored | None) -> TrainingFacts:
@@ -208,6 +244,7 @@ def _training(job: Job, command: CommandLine, sample: Scored | None) -> Training
         has_texts=not isinstance(train.examples[0].text, RecordedText),
         can_repeat=_can_repeat(command, job.run.folder),
         can_hold_out=_knows_learned_rows(job) and not was_learned.all(),
+        method=job.options.recipes.method.method,
     )
 
 
@@ -224,7 +261,7 @@ def name_of(file: str, digest: str) -> str:
     return f"{''.join(c for c in stem if c.isalnum() or c in '-_')[:40]}-{digest[:6]}"
 
 
-def _source(examples: Examples) -> str:
+def source_of(examples: Examples) -> str:
     """Their file; or, with a folder for each class, the folder above those."""
     first, last = examples[0].file, examples[-1].file
     return first if first == last else os.path.dirname(os.path.dirname(first))
@@ -233,11 +270,10 @@ def _source(examples: Examples) -> str:
 def _scored(
     role: str, task: Task, examples: Examples, scores: Mapping[str, float], learned: int = 0
 ) -> Scored:
-    named = {name.removeprefix("eval_"): value for name, value in scores.items() if name != "loss"}
     size = f"{len(examples):,} {scoring_of(task).unit}"
     if learned:
         size += f" ({learned:,} also in training)"
-    return Scored(role, _source(examples), named, size)
+    return Scored(role, source_of(examples), scores, size, len(examples), learned)
 
 
 def _can_repeat(command: CommandLine, folder: str) -> bool:

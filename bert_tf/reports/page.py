@@ -77,7 +77,7 @@ def _render(facts: Facts, diagnosis: Diagnosis, output_dir: str) -> bytes:
         for finding, new_folder in zip(diagnosis.findings, _unused(output_dir), strict=False)
     ]
     sample = facts.training.sample if facts.training else None
-    scored = [one for one in (facts.dev, facts.test, sample) if one]
+    scored = [one for one in (facts.dev, facts.folds, facts.test, sample) if one]
     return pages.render(
         "reports/report.html",
         facts=facts,

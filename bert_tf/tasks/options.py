@@ -50,6 +50,9 @@ class ClassifierOptions(LabelOptions):
     label_separator: str | None = option(
         None, "What divides a row's labels (a comma by default) or a label's levels (found)."
     )
+    none_label: str | None = option(
+        None, "The label of rows that belong to no class, and the answer to texts like them."
+    )
     scale_labels: bool | None = option(
         None,
         "Train a regression on standard scores, so that it can learn numbers such as prices or "
@@ -87,6 +90,10 @@ class ClassifierOptions(LabelOptions):
         super().__post_init__()
         if self.label_words and not self.prompt:
             raise UserError("--label_words needs --prompt, such as '{text} It was [MASK].'")
+        if self.none_label is not None and not self.none_label.strip():
+            raise UserError("--none_label needs a name, such as --none_label=other.")
+        if self.none_label and (self.prompt or self.head):
+            raise UserError("--none_label does not go with --prompt or --head. Drop one of them.")
         if self.prompt is None:
             return
         gaps = re.findall(r"(?:\[MASK\] *)+", self.prompt)

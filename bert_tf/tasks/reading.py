@@ -1,6 +1,7 @@
 """The part of a task that reads its rows, and makes its settings from flags, rows and a model."""
 
 import abc
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
@@ -10,6 +11,7 @@ from absl import logging
 
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
+from bert_tf.readers.labels import folded
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.tasks import encoding
 from bert_tf.tasks.recorded import FeatureRecord
@@ -69,6 +71,18 @@ class Reading(abc.ABC, Generic[T]):
         if stored and stored != wanted:
             return f"has the labels {', '.join(stored)}, not {', '.join(wanted)}"
         return None
+
+    def shared_labels(self, task: T, weights: SavedWeights) -> dict[int, int]:
+        """If the stored head differs only in its labels: the stored number of each that stays."""
+        stored = self.stored(weights).get("labels")
+        wanted = task.record().settings.get("labels")
+        if not (stored and wanted and self.head_mismatch(task, weights)):
+            return {}
+        as_stored: dict[str, Any] = {"labels": stored}
+        if self.head_mismatch(dataclasses.replace(task, **as_stored), weights):
+            return {}
+        numbers = {folded(label): number for number, label in enumerate(stored)}
+        return {n: numbers[name] for n, name in enumerate(map(folded, wanted)) if name in numbers}
 
     def of_teacher(self, task: T, teacher: SavedWeights, student: Tokenizer) -> T:
         """The task as a teacher does it. By default, on the student's own windows."""

@@ -30,18 +30,22 @@ def write_scores(folder: Folder, scores: Mapping[str, float], step: int) -> None
     write_lines(folder, SCORES, scores, global_step=step)
 
 
-def write_test_scores(
-    folder: Folder, scoring: Scoring, test: Answered, rows: Sequence[int]
-) -> dict[str, float]:
-    """Scores the test rows of these numbers. The answers are written, so a fault only warns."""
-    folder.remove(TEST_SCORES)  # Those of an earlier test file would mislead.
-    if not rows:
-        return {}
+def some_rows(answered: Answered, rows: Sequence[int]) -> tuple[Examples, Arrays]:
+    """The examples of these numbers, and their answers."""
+    if len(rows) == len(answered.examples):
+        return answered.examples, answered.answers
     wanted = set(rows)
-    examples = [example for number, example in enumerate(test.examples) if number in wanted]
-    answers = test.answers
-    if len(rows) < len(test.examples):
-        answers = {name: values[rows] for name, values in answers.items()}
+    examples = [example for number, example in enumerate(answered.examples) if number in wanted]
+    return examples, {name: values[rows] for name, values in answered.answers.items()}
+
+
+def write_test_scores(
+    folder: Folder, scoring: Scoring, examples: Examples, answers: Arrays
+) -> dict[str, float]:
+    """The answers are written already, so a fault only warns."""
+    folder.remove(TEST_SCORES)  # Those of an earlier test file would mislead.
+    if not examples:
+        return {}
     try:
         scores = scoring.score(examples, answers)
         write_lines(folder, TEST_SCORES, {f"test_{name}": value for name, value in scores.items()})

@@ -13,15 +13,16 @@ from bert_tf.text.windows import Features
 T = TypeVar("T", bound=Task)
 
 # The settings that are fitted after training, on held-out rows.
-CALIBRATED = ("temperature", "thresholds", "target_precision", "sure_from")
+CALIBRATED = ("temperature", "thresholds", "target_precision", "sure_from", "scope", "none_label")
 
 
 class Calibration(NamedTuple):
-    """What to fit on held-out rows, in this order. The names are those of the flags."""
+    """What to fit on held-out rows. The names are those of the flags."""
 
     calibrate: bool = False
     tune_thresholds: bool = False
     target_precision: float | None = None
+    find_scope: bool = False
 
 
 class Scoring(abc.ABC, Generic[T]):
@@ -61,6 +62,14 @@ class Scoring(abc.ABC, Generic[T]):
     def class_counts(self, windows: Features) -> dict[str, int]:
         """The examples of each class. Empty if the labels are not classes."""
         return {}
+
+    def with_labels(self, labels: Sequence[str], answers: Arrays) -> tuple[T, Arrays]:
+        """The task and its answers, as if it had these labels too and never gave them."""
+        return self.task, answers
+
+    def knows(self, examples: Examples) -> np.ndarray:
+        """For each example, whether the task has all of its labels."""
+        return np.ones(len(examples), bool)
 
     def calibrated(self, held_out: Sequence[Answered], calibration: Calibration) -> T:
         """The same task, with the settings that suit these examples best."""

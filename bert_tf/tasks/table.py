@@ -15,6 +15,8 @@ from bert_tf.tasks.answering.scoring import AnsweringScoring
 from bert_tf.tasks.answering.task import Answering
 from bert_tf.tasks.answering.writing import AnsweringWriting
 from bert_tf.tasks.classification.custom_head import CustomClassification, CustomReading
+from bert_tf.tasks.classification.fitting import Fitting
+from bert_tf.tasks.classification.linear import Linear as Linear
 from bert_tf.tasks.classification.reading import ClassificationReading
 from bert_tf.tasks.classification.scoring import ClassificationScoring
 from bert_tf.tasks.classification.task import Classification
@@ -102,6 +104,16 @@ def scoring_of(task: T) -> Scoring[T]:
 
 def writing_of(task: T) -> Writing[T]:
     return _parts_of(task).writing(task)
+
+
+def can_fit(task: Task) -> bool:
+    """Whether its head is a linear layer on one vector, which `fitting_of` can fit in one go."""
+    return type(task) is Classification and not task.prompt
+
+
+def fitting_of(task: Task) -> Fitting:
+    assert isinstance(task, Classification)
+    return Fitting(task)
 
 
 def rebuild(record: TaskRecord) -> Task:

@@ -9,7 +9,7 @@ from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.metadata import RunRecord
 from bert_tf.errors import UserError
 from bert_tf.tasks.scoring import Calibration
-from bert_tf.tasks.table import scoring_of
+from bert_tf.tasks.table import can_fit, scoring_of
 from bert_tf.tasks.task import Answered, Task
 from bert_tf.training.job import Job
 from bert_tf.training.options import FineTuneOptions
@@ -17,9 +17,11 @@ from bert_tf.training.options import FineTuneOptions
 
 def asked_for(options: FineTuneOptions) -> Calibration:
     recipes = options.recipes
-    return Calibration(
+    asked = Calibration(
         tune_thresholds=recipes.imbalance.tune_thresholds, **vars(recipes.confidence)
     )
+    needs_scope = options.trains and "none_label" in options.task
+    return asked._replace(find_scope=asked.find_scope or needs_scope)
 
 
 def check(job: Job) -> None:
@@ -28,6 +30,12 @@ def check(job: Job) -> None:
     if not asked:
         return
     flag = f"--{asked[0]}"
+    if asked[0] == "find_scope" and "none_label" in job.options.task:
+        flag = "--none_label"
+    if "find_scope" in asked and not can_fit(job.task):
+        raise UserError("--find_scope does not go with --prompt or --head. Drop one of them.")
+    if "find_scope" in asked and not job.options.trains:
+        raise UserError("--find_scope needs the training rows. Add it to the command that trained.")
     dev = job.splits.get("dev")
     has_folds = bool(job.options.recipes.repeats.folds)
     if not job.task.has_classes:
@@ -50,7 +58,7 @@ def calibrate(job: Job, task: Task, held_out: Sequence[Answered]) -> Task:
         for line in scoring_of(task).calibration_notes():
             logging.info("%s", line)
         stored = job.run.metadata
-        rows = digest_of(example for part in held_out for example in part.examples)
+        rows = digest_of(held_out[-1].examples)  # The dev rows come last, if they are among them.
         record = dataclasses.replace(stored.run or RunRecord(), tuned_on=rows)
         job.run.store(dataclasses.replace(stored, task=task.record(), run=record))
     return task

@@ -1,16 +1,21 @@
 """Runs a model on rows that are already encoded, and scores it."""
 
 import dataclasses
+import functools
+
+import numpy as np
 
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.inference.engines.keras_model import build_model
-from bert_tf.model.heads import TaskModel
+from bert_tf.model.heads import ClassifierHead, TaskModel
 from bert_tf.runtime.devices import Devices
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.tasks.table import learning_of, scoring_of
 from bert_tf.tasks.task import Answered, Arrays, Task
-from bert_tf.text.windows import Features
+from bert_tf.text.windows import Features, select
+
+_VECTOR_BATCH_SIZE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +36,31 @@ class Evaluator:
     @property
     def model(self) -> TaskModel:
         return self.runner.model
+
+    def for_task(self, task: Task) -> "Evaluator":
+        """The same weights under other settings, which may give the head more outputs."""
+        devices = self.runner.devices
+        with devices.scope():
+            head = learning_of(task).build_head(self.model.encoder)
+        values = devices.fetch(self.model.head.named_weights())
+        for name, weight in head.named_weights().items():
+            weight.assign(values[name])
+        return Evaluator(
+            task, Runner(TaskModel(self.model.encoder, head), devices), self.batch_size
+        )
+
+    @functools.cached_property
+    def with_vectors(self) -> "Evaluator":
+        """A classifier whose outputs also have the `pooled` vectors."""
+        other = self.for_task(self.task)
+        assert isinstance(other.model.head, ClassifierHead)
+        other.model.head.gives_vectors = True
+        return dataclasses.replace(other, batch_size=max(self.batch_size, _VECTOR_BATCH_SIZE))
+
+    def vectors(self, windows: Features) -> np.ndarray:
+        order = np.argsort(windows["input_ids"].lengths, kind="stable")  # For less padding.
+        found = self.with_vectors.outputs(select(windows, order), "Computing vectors")["pooled"]
+        return found[np.argsort(order)]
 
     def outputs(self, windows: Features, title: str) -> Arrays:
         """`title` is that of the progress bar."""

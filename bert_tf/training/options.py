@@ -195,3 +195,4 @@ class FineTuneOptions:
     inputs: Inputs
     writes_records: bool  # Only where Google's scripts would, since records hold all the texts.
     scores_every_row: bool  # As Google's scripts do, even a dev row that is also a training row.
+    is_by_recipe: bool = False  # Whether the auto recipe has chosen the flags that were not typed.

@@ -7,19 +7,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
+import numpy as np
 from absl import logging
 
 from bert_tf import storage
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.learned_rows import LearnedRows
 from bert_tf.checkpoints.locate import checkpoints_in, newest_checkpoint
-from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord
+from bert_tf.checkpoints.metadata import METADATA, Metadata, RunRecord, TaskRecord
 from bert_tf.checkpoints.options import ModelOptions
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tensors import restore
 from bert_tf.checkpoints.tf1 import bundle
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
+from bert_tf.runtime.devices import Devices
 from bert_tf.runtime.runner import run_training
 from bert_tf.training import loop
 from bert_tf.training.history import HISTORY, History
@@ -50,6 +52,7 @@ class Run:
     learned_at_start: LearnedRows = dataclasses.field(default_factory=LearnedRows)
     is_own_start: bool = False  # Whether --init_checkpoint names the run that is resumed.
     scratch: Sequence[str] = ()  # Folders that the data pipeline fills as the run goes.
+    provenance: dict[str, Any] | None = None  # For the model to store.
 
     @classmethod
     def open(
@@ -100,6 +103,12 @@ class Run:
     @property
     def folder(self) -> str:
         return self.files.path
+
+    def from_start(self) -> "Run":
+        """As it was at step 0, for a model that is fitted beside it and never stored."""
+        if not self.initial:
+            raise UserError("This run needs the model that it starts from. Give --init_checkpoint.")
+        return dataclasses.replace(self, weights=self.initial, resumes=False)
 
     def require_room(self) -> None:
         """Refuses, before the slow work, a folder where saving would replace someone's file."""
@@ -177,17 +186,38 @@ class Run:
         own = ModelOptions() if self.metadata.task else model
         return dataclasses.replace(own, init_checkpoint=self.folder)
 
-    def train(
-        self, trainer: Trainer, record: RunRecord, evaluate: Evaluate | None, stopping: Stopping
+    def keep(
+        self, weights: Mapping[str, Any], task: TaskRecord, record: RunRecord, devices: Devices
     ) -> None:
+        """Stores a model that was fitted in one go, as step 1."""
+        state = {**devices.fetch(weights), "global_step": np.int64(1)}
+        if devices.writes:
+            self._begin(task, self._completed(record))
+            self.history.write(self.files)
+            bundle.write(bundle.step_prefix(self.folder, 1), state, self.files)
+            bundle.list_steps(self.files, 1, None, self._keeping)
+        self.step = 1
+        devices.anyone(False)  # The other workers wait until the chief has written.
+
+    def _begin(self, task: TaskRecord, record: RunRecord) -> None:
+        if self.overwrites:
+            self.files.check_lock()
+            self.files.clear_run()
+        self.store(Metadata(task, record, provenance=self.provenance))
+
+    def _completed(self, record: RunRecord) -> RunRecord:
         if self.resumes:
             initial = self.metadata.run.initial_weights if self.metadata.run else None
         else:
             initial = (self.initial or self.weights).fingerprint
         learned = self.learned or LearnedRows.of(self.weights.metadata)
         stored = learned.as_stored() if learned.is_worth_storing else None
-        keeps = self._keeps(trainer.options)
-        record = dataclasses.replace(record, initial_weights=initial, learned=stored, keeps=keeps)
+        return dataclasses.replace(record, initial_weights=initial, learned=stored)
+
+    def train(
+        self, trainer: Trainer, record: RunRecord, evaluate: Evaluate | None, stopping: Stopping
+    ) -> None:
+        record = dataclasses.replace(self._completed(record), keeps=self._keeps(trainer.options))
         if trainer.options.profile_steps:
             self._check_profile(trainer.options.profiled_steps, trainer.schedule)
         work = functools.partial(self._train, trainer, record, evaluate, stopping)
@@ -214,10 +244,7 @@ class Run:
             restore(trainer.state_to_resume(stored), stored, self.weights.origin)
             logging.info("Resuming at step %d.", self.step)
         if devices.writes:
-            if self.overwrites:
-                self.files.check_lock()
-                self.files.clear_run()
-            self.store(Metadata(trainer.objective.record(), record))
+            self._begin(trainer.objective.record(), record)
             for name in self.scratch:
                 self.files.claim(name)
 

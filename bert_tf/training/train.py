@@ -17,17 +17,23 @@ from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.recorded import RecordedText
 from bert_tf.tasks.settings import Given
 from bert_tf.tasks.splits import EncodedSplit, encode_split
-from bert_tf.tasks.table import TRAINABLE, reading_of, resolve_trained, writing_of
+from bert_tf.tasks.table import (
+    TRAINABLE,
+    can_fit,
+    fitting_of,
+    reading_of,
+    resolve_trained,
+    writing_of,
+)
 from bert_tf.tasks.task import Examples, Task
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.training import calibration, held_out
+from bert_tf.training import calibration, fitted, held_out, supervised
 from bert_tf.training.history import History
 from bert_tf.training.job import Job, Start, Trained
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.recipes import distillation
 from bert_tf.training.run import Run
 from bert_tf.training.run_folder import RunFolder
-from bert_tf.training.supervised import fit
 
 _SHOWN_TOKENS = 60
 
@@ -51,6 +57,13 @@ def train(
         run.require_room()
         run.watch = watch
         return fit(job)
+
+
+def fit(job: Job) -> Trained:
+    """By the job's --method."""
+    if job.options.recipes.method.ends_with_head:
+        return fitted.fit(job, train)
+    return supervised.fit(job)
 
 
 def open_start(options: FineTuneOptions) -> Start:
@@ -101,16 +114,18 @@ def prepare(
         learned |= learned_by(run.weights, task, examples, fraction, has_start=bool(run.initial))
     examples, run.learned = _hold_out(examples, task, learned, run, options)
     _check_recipes(options, task, examples.get("dev", ()))
+    if options.trains:
+        _check_method(options, task, "unlabelled" in examples)
 
     tokenizer = run.weights.require_tokenizer()
     # The model learns nothing of a test set's labels, which need not even be its own.
     splits = {
-        name: encode_split(task, tokenizer, rows, name, labelled=name != "test")
+        name: encode_split(task, tokenizer, rows, name, labelled=name in ("train", "dev"))
         for name, rows in examples.items()
     }
     if "train" in splits:
         _show_first(splits["train"], tokenizer)
-    return Job(options, devices, start._replace(weights=run.initial), run, task, splits)
+    return Job(options, devices, dataclasses.replace(start, weights=run.initial), run, task, splits)
 
 
 def _hold_out(
@@ -149,6 +164,26 @@ def _check_recipes(options: FineTuneOptions, task: Task, dev: Examples) -> None:
             raise UserError(
                 f"{example.where}: this dev row was made by augment. Evaluate on real rows."
             )
+
+
+def _check_method(options: FineTuneOptions, task: Task, has_unlabelled: bool) -> None:
+    method = options.recipes.method
+    fitting = fitting_of(task) if can_fit(task) else None
+    has_classes = fitting and task.has_classes
+    if has_unlabelled and not (has_classes or options.recipes.distillation.teacher):
+        raise UserError("--unlabelled_file needs a --teacher to label it, or a task with classes.")
+    if method.method == "fine_tuning":
+        return
+    if not fitting:
+        raise UserError(f"--method={method.method} does not go with --prompt or --head. Drop one.")
+    if method.self_training and not fitting.has_one_class_a_row:
+        raise UserError("--self_training needs one class for each row. Drop it.")
+    if method.method == "contrastive" and (task.takes_pairs or not fitting.has_one_class_a_row):
+        raise UserError(
+            "--method=contrastive needs single texts, with one class each. Use head_first."
+        )
+    if method.label_names_as_rows and not fitting.name_rows():
+        raise UserError("--label_names_as_rows needs single texts, and labels of words. Drop it.")
 
 
 def _show_first(split: EncodedSplit, tokenizer: Tokenizer) -> None:

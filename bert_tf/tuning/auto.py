@@ -15,10 +15,22 @@ from bert_tf.model.config import BertConfig
 from bert_tf.readers import detect_task, glue, labels
 from bert_tf.readers.example import Example
 from bert_tf.training.epochs import BASE_SIZE, num_epochs
+from bert_tf.training.options import EpochOptions, TrainOptions
+from bert_tf.training.recipes.options import RateOptions, RegularizationOptions, StoppingOptions
 
 Values = Mapping[str, Any]  # Flags, by name.
 _FEWEST_TO_SELECT = 200  # On fewer dev rows, the step that scores best is mostly the luckiest.
 _EVALUATIONS = 10
+_MOST_CENTRES = 1000  # A model's bert_tf.json holds them.
+_OF_STEPS = TrainOptions, EpochOptions, RateOptions, RegularizationOptions
+# The flags that mean nothing to a frozen encoder; and those that only fine-tuning takes.
+STEP_FLAGS = {name for group in _OF_STEPS for name in group.__dataclass_fields__} - {"seed"}
+FINE_TUNING_FLAGS = {
+    *StoppingOptions.__dataclass_fields__,
+    *("head_dropout", "adversarial", "focal_gamma", "trials", "teacher", "student_layers"),
+}
+# Whoever types one of these has said how to train, so there is no search among candidates.
+SETTLING_FLAGS = STEP_FLAGS | FINE_TUNING_FLAGS | {"dev_fraction", "task_name", "prompt", "head"}
 
 
 class Situation(NamedTuple):
@@ -36,6 +48,7 @@ class Situation(NamedTuple):
     cpu_has_bfloat16: bool = False
     dev_is_learned: bool = False  # The dev file holds nothing but training rows.
     most_held_out: int | None = None  # If the model has learned some of the rows already.
+    teachers_rows: int = 0  # Unlabelled ones, which each epoch also goes through.
 
 
 class Plan(NamedTuple):
@@ -57,34 +70,39 @@ def plan(situation: Situation, task_flags: Callable[[Situation, int], Values]) -
     if situation.dev_is_learned:
         dev_rows = 0  # They can choose neither a step nor a temperature.
     flags = {**task_flags(situation, dev_rows), **flags}
-    flags.setdefault("adam_bias_correction", True)
-    flags.setdefault("learning_rate", learning_rate(situation.config, "lora_rank" in flags))
-    if "student_layers" in flags and "teacher" in flags and "init_checkpoint" not in flags:
-        flags.setdefault("distill_layers", 0.0 if situation.config.is_sparse else 1.0)
     if (
         situation.cpu_has_bfloat16
         and not situation.has_accelerator
         and situation.config.hidden_size >= 768
     ):
         flags.setdefault("precision", "bfloat16")  # A narrow network would gain little.
+    limit = flags.get("max_seq_length", "auto")
+    limit = situation.config.max_position_embeddings if limit == "auto" else int(limit)
+    longest = min(max(situation.lengths), limit)
+    if flags.get("method") == "frozen":
+        return Plan(flags, 0, 0, longest)
+
+    flags.setdefault("adam_bias_correction", True)
+    flags.setdefault("learning_rate", learning_rate(situation.config, "lora_rank" in flags))
+    if "student_layers" in flags and "teacher" in flags and "init_checkpoint" not in flags:
+        flags.setdefault("distill_layers", 0.0 if situation.config.is_sparse else 1.0)
     epochs = flags.setdefault("num_train_epochs", num_epochs(rows, situation.config))
 
     shares = situation.replicas * flags.get("gradient_accumulation_steps", 1)
     batch = flags.setdefault("train_batch_size", math.ceil(batch_size(rows) / shares) * shares)
-    limit = flags["max_seq_length"]
-    limit = situation.config.max_position_embeddings if limit == "auto" else int(limit)
     length = statistics.mean(min(length, limit) for length in situation.lengths)
     flags.setdefault(
         "gradient_accumulation_steps", _parts(batch // situation.replicas, length, situation)
     )
 
-    if dev_rows >= _FEWEST_TO_SELECT and not flags.get("folds"):
+    is_contrastive = flags.get("method") == "contrastive"
+    steps = max(1, int((rows + situation.teachers_rows) / batch * epochs))
+    if dev_rows >= _FEWEST_TO_SELECT and not flags.get("folds") and not is_contrastive:
         # Typed epochs do not count here, so that a run can be given more of them and go on.
         usual = rows / batch * num_epochs(rows, situation.config)
         interval = flags.setdefault("eval_steps", math.ceil(usual / _EVALUATIONS))
         flags.setdefault("early_stopping_patience", max(2, math.ceil(usual / interval / 2)))
-    steps = max(1, int(rows / batch * epochs))
-    return Plan(flags, steps, steps * batch * length, min(max(situation.lengths), limit))
+    return Plan(flags, steps, steps * batch * length, longest)
 
 
 def dev_fraction(rows: int) -> float:
@@ -149,11 +167,25 @@ def _classifier_flags(situation: Situation, dev_rows: int) -> Values:
             flags["scale_labels"] = scales
     elif dev_rows or situation.typed.get("folds"):
         flags["calibrate"] = True
+        flags |= _scope_flags(situation, label_type)
+    if situation.typed.get("method") == "contrastive":
+        flags |= _embedder_flags(situation, dev_rows)
     if label_type == "multi" and "calibrate" in flags:
         flags["tune_thresholds"] = True
-        if dev_rows >= _FEWEST_TO_SELECT and not situation.typed.get("folds"):
+        is_stepwise = situation.typed.get("method") != "frozen"
+        if dev_rows >= _FEWEST_TO_SELECT and is_stepwise and not situation.typed.get("folds"):
             flags["best_metric"] = "loss"  # F1 means little until the thresholds are tuned.
     return flags
+
+
+def _scope_flags(situation: Situation, label_type: str | None) -> Values:
+    names = {name for row in situation.train for name in labels.parts_of(row, None)}
+    has_too_many = label_type != "multi" and len(names) > _MOST_CENTRES
+    if situation.typed.keys() & {"prompt", "head"} or has_too_many or not names:
+        return {}
+    stored = situation.metadata.settings_of("classification")
+    keeps_none = "none_label" in stored and label_type != "multi"
+    return {"find_scope": True} | ({"none_label": stored["none_label"]} if keeps_none else {})
 
 
 def needs_scaling(mean: float, deviation: float) -> bool:
@@ -172,6 +204,16 @@ def _squad_flags(situation: Situation, dev_rows: int) -> Values:
     return flags
 
 
+def _embedder_flags(situation: Situation, dev_rows: int) -> Values:
+    """Each row has two texts, and the other rows of its batch are its negatives."""
+    rows = len(situation.train)
+    shares = situation.replicas * situation.typed.get("gradient_accumulation_steps", 1)
+    return {
+        "train_batch_size": math.ceil(min(2 * batch_size(rows), 64) / shares) * shares,
+        "num_train_epochs": math.ceil(num_epochs(rows, situation.config) / 2),
+    }
+
+
 class TaskRules(NamedTuple):
     """A task, as `bert-tf train` and the recipe know it."""
 
@@ -179,10 +221,17 @@ class TaskRules(NamedTuple):
     models: default_models.ByLanguage
     flags: Callable[[Situation, int], Values]  # The task's own, given the number of dev rows.
     dev_flag: str = "dev_file"
+    candidates: Mapping[str, Mapping[str, float]] = {}  # The models of its search, by language.
 
 
 RULES = {
-    "classifier": TaskRules("run_classifier", default_models.FOR_TEXTS, _classifier_flags),
+    "classifier": TaskRules(
+        "run_classifier",
+        default_models.FOR_TEXTS,
+        _classifier_flags,
+        candidates=default_models.FOR_FEW_TEXTS,
+    ),
+    "embedder": TaskRules("run_embedder", default_models.FOR_VECTORS, _embedder_flags),
     "tagger": TaskRules("run_tagger", default_models.FOR_WORDS, _tagger_flags),
     "squad": TaskRules(
         "run_squad",

@@ -16,7 +16,9 @@ from bert_tf.runtime.tensorflow import capacity
 from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.table import TRAINABLE, has_head
 from bert_tf.tasks.task import Examples, Task
-from bert_tf.training import held_out
+from bert_tf.text.languages import language_of
+from bert_tf.training import held_out, supervised
+from bert_tf.training.job import Job
 from bert_tf.tuning import auto
 
 _SAMPLE_ROWS = 1000
@@ -32,7 +34,12 @@ def default_model(
     return default_models.choose(models, texts, devices.has_accelerator)
 
 
-def choose_flags(
+def default_candidates(rules: auto.TaskRules, train: Examples) -> Mapping[str, float]:
+    language = language_of(text for row in train for text in (row.text, row.pair or ""))
+    return rules.candidates.get(language, rules.candidates[""])
+
+
+def plan(
     rules: auto.TaskRules,
     task_name: str,
     typed: Mapping[str, Any],
@@ -40,8 +47,7 @@ def choose_flags(
     weights: SavedWeights,
     teacher: SavedWeights | None,
     devices: Devices,
-) -> tuple[dict[str, Any], str]:
-    """The typed flags with the chosen ones, and a sentence on how long the run will be."""
+) -> auto.Plan:
     situation = _situation(TRAINABLE[task_name], typed, examples, weights, teacher, devices)
     has_no_dev = situation.most_held_out == 0 and not situation.dev_rows
     if has_no_dev and not typed.keys() & {"dev_fraction", "folds"}:
@@ -49,17 +55,33 @@ def choose_flags(
             "No rows are held out, since the starting model has learned them, or may have. For a "
             "score, give new rows in --dev_file."
         )
-    plan = auto.plan(situation, rules.flags)
-    flags = plan.flags
-    if typed.get("do_train") and (situation.dev_rows or flags["dev_fraction"]):
-        flags.setdefault("do_eval", True)
+    found = auto.plan(situation, rules.flags)
+    if typed.get("do_train") and (situation.dev_rows or found.flags["dev_fraction"]):
+        found.flags.setdefault("do_eval", True)
+    return found
 
-    planned = dataclasses.replace(devices, precision=flags.get("precision", devices.precision))
-    seconds = capacity.training_seconds(weights.config, plan.steps, plan.tokens, planned)
-    if "xla" not in typed and _is_xla_worth_a_trial(weights.config, seconds, devices):
-        batch_tokens = round(plan.tokens / plan.steps)
-        flags["xla"] = capacity.xla_is_faster(weights.config, batch_tokens, plan.length, devices)
-    return flags, f"{plan.steps:,} steps at most. {_expected_time(seconds)}"
+
+def seconds_of(plan: auto.Plan, config: BertConfig, devices: Devices) -> float | None:
+    planned = dataclasses.replace(devices, precision=plan.flags.get("precision", devices.precision))
+    return capacity.training_seconds(config, plan.steps, plan.tokens, planned)
+
+
+def with_xla_if_faster(plan: auto.Plan, config: BertConfig, devices: Devices) -> dict[str, Any]:
+    """The plan's flags."""
+    may_gain = devices.is_plain_cpu and config.hidden_size <= _WIDEST_FOR_XLA
+    if "xla" in plan.flags or not (may_gain and plan.steps):
+        return plan.flags
+    if (seconds_of(plan, config, devices) or 0) <= _SECONDS_TO_TRY_XLA:
+        return plan.flags
+    batch_tokens = round(plan.tokens / plan.steps)
+    return plan.flags | {"xla": capacity.xla_is_faster(config, batch_tokens, plan.length, devices)}
+
+
+def expected_length(job: Job, runs: float) -> str:
+    """In a sentence. `runs` counts the job itself, and the share of it that each fold trains."""
+    steps, tokens = (runs * value for value in supervised.length_of(job))
+    seconds = capacity.training_seconds(job.run.weights.config, round(steps), tokens, job.devices)
+    return f"{round(steps):,} steps at most. {_expected_time(seconds)}"
 
 
 def _situation(
@@ -91,12 +113,8 @@ def _situation(
         cpu_has_bfloat16=capacity.cpu_has_bfloat16(),
         dev_is_learned=bool(dev and is_learned.all()),
         most_held_out=held_out.most_rows(keys, fraction, learned),
+        teachers_rows=len(examples.get("unlabelled", ())) if teacher else 0,
     )
-
-
-def _is_xla_worth_a_trial(config: BertConfig, seconds: float | None, devices: Devices) -> bool:
-    may_gain = devices.is_plain_cpu and config.hidden_size <= _WIDEST_FOR_XLA
-    return may_gain and (seconds or 0) > _SECONDS_TO_TRY_XLA
 
 
 def _expected_time(seconds: float | None) -> str:

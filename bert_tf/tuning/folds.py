@@ -15,12 +15,15 @@ from bert_tf.outputs import Folder
 from bert_tf.readers.spool import spooled
 from bert_tf.tasks import results
 from bert_tf.tasks.scoring import Calibration
-from bert_tf.tasks.splits import encode_split
+from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.task import Answered, Arrays, Examples, Task
+from bert_tf.text.windows import Features, select
 from bert_tf.training.calibration import asked_for
+from bert_tf.training.head_fit import HeadFit, with_centres
 from bert_tf.training.held_out import require_known
 from bert_tf.training.job import Job
+from bert_tf.training.starting import starting_model
 from bert_tf.tuning import subruns
 
 
@@ -97,6 +100,16 @@ def divide(examples: Examples, assigned: np.ndarray, fold: int) -> tuple[Example
     return spooled(itertools.compress(examples, ~is_held)), spooled(held)
 
 
+def held_split(job: Job, assigned: np.ndarray, fold: int) -> EncodedSplit:
+    """The held-out rows of `divide`, with their windows."""
+    examples, windows, sizes = job.splits["train"]
+    is_real = np.array([not example.is_made for example in examples])
+    is_held = (assigned == fold).any(axis=0) & is_real
+    own = select(windows, np.flatnonzero(is_held[windows["example"]]))
+    own["example"] = np.unique(own["example"], return_inverse=True)[1]
+    return EncodedSplit(spooled(itertools.compress(examples, is_held)), own, sizes)
+
+
 def assign_rows(job: Job) -> np.ndarray | None:
     """`assign` for the job's training rows, if it has folds."""
     count = job.options.recipes.repeats.folds
@@ -106,21 +119,49 @@ def assign_rows(job: Job) -> np.ndarray | None:
     return assign(examples, count, job.task.what_is_learned, job.run.learned_at_start)
 
 
-def run(job: Job, assigned: np.ndarray) -> CrossValidation:
-    """A fold's own rows never choose its step: early stopping goes by the dev rows."""
-    task, recipes = job.task, job.options.recipes
-    count = recipes.repeats.folds or 0
-    dev = {"dev": job.splits["dev"].examples} if recipes.stopping.non_default() else {}
-
-    def one(number: int, name: str) -> Fold:
+def run(job: Job, assigned: np.ndarray) -> list[Answered]:
+    count = job.options.recipes.repeats.folds or 0
+    held_out = []
+    for number, name in enumerate(names(count)):
         logging.info("Fold %d of %d.", number + 1, count)
-        train, held = divide(job.splits["train"].examples, assigned, number)
-        model = subruns.train_inside(job, name, {"train": train, **dev}).model
-        answered = model.answer(encode_split(task, job.tokenizer, held, "held out"))
-        return Fold(answered, scoring_of(task).baselines(train, held))
+        held_out.append(answer(job, assigned, number, name))
+    return held_out
 
-    done = [one(number, name) for number, name in enumerate(names(count))]
-    return pool(task, done, asked_for(job.options))
+
+def answer(job: Job, assigned: np.ndarray, fold: int, folder: str) -> Answered:
+    """Its rows, by a model that is trained on the others in that folder.
+
+    A fold's own rows never choose its step: early stopping goes by the dev rows.
+    """
+    recipes, whole = job.options.recipes, job.splits["train"]
+    held = held_split(job, assigned, fold)
+    is_held = (assigned == fold).any(axis=0)
+    finds_scope = asked_for(job.options).find_scope
+
+    def train_windows() -> Features:
+        return select(whole.windows, np.flatnonzero(~is_held[whole.windows["example"]]))
+
+    if recipes.method.method == "frozen":  # It needs no run of its own.
+        from_start = job._replace(run=job.run.from_start())
+        fit = HeadFit(from_start, lambda: starting_model(from_start), job.start.vectors)
+        return fit.answers(train_windows(), held, finds_scope)
+    train, _ = divide(whole.examples, assigned, fold)
+    dev = {"dev": job.splits["dev"].examples} if recipes.stopping.non_default() else {}
+    model = subruns.train_inside(job, folder, {"train": train, **dev}).model
+    if finds_scope:
+        model = with_centres(job, model, train_windows())
+    return model.answer(held)
+
+
+def crossed(
+    job: Job, task: Task, assigned: np.ndarray, held_out: Sequence[Answered]
+) -> CrossValidation | None:
+    """Of the first folds, beside the baselines. `task` is that of the job's own trained model."""
+    folds = []
+    for number, answered in enumerate(held_out):
+        train, held = divide(job.splits["train"].examples, assigned, number)
+        folds.append(Fold(answered, scoring_of(job.task).baselines(train, held)))
+    return pool(task, folds, asked_for(job.options)) if folds else None
 
 
 def pool(task: Task, folds: Sequence[Fold], calibration: Calibration) -> CrossValidation:
@@ -128,7 +169,7 @@ def pool(task: Task, folds: Sequence[Fold], calibration: Calibration) -> CrossVa
     held_out = [fold.held_out for fold in folds]
     answers, scores = [], []
     for number, (examples, windows, outputs, _) in enumerate(held_out):
-        others = held_out[:number] + held_out[number + 1 :]
+        others = held_out[:number] + held_out[number + 1 :] or held_out
         own = scoring_of(task).calibrated(others, calibration) if any(calibration) else task
         answers.append(own.decode(outputs, windows, examples))
         scores.append(scoring_of(own).score(examples, answers[-1]))

@@ -41,6 +41,8 @@ def train_inside(
     """Trains on these examples with the job's options, in the folder `name` inside the job's."""
     if job.devices.writes:
         job.run.files.claim_nested(name)
+    if job.learns_unlabelled:
+        examples = {**examples, "unlabelled": job.splits["unlabelled"].examples}
     return train(examples, _options_of(job, name), job.devices, job.start, watch)
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import bert_tf
 from bert_tf.commands import flags, main
 from tests.support import MICRO, ROOT, environment, run_process, without_times
 
@@ -98,3 +99,9 @@ def test_the_terminal_shows_only_our_messages(colour_flags, tmp_path):
         line for line in lines if not line.startswith((*ours, "global_step", "loss", "Accuracy on"))
     ] == []
     assert any("9 of 9 steps" in line for line in lines)
+
+
+@pytest.mark.parametrize("line", [["--version"], ["train", "--version"]])
+def test_the_version_is_printed(line, capsys):
+    assert main.run(line) == 0
+    assert capsys.readouterr().out == f"bert-tf {bert_tf.__version__}\n"

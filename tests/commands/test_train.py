@@ -58,7 +58,7 @@ def test_the_printed_command_gives_the_same_model_and_train_resumes(
     pretrained, colours, tmp_path, caplog
 ):
     flags = {"init_checkpoint": pretrained, "train_file": colours / "train.tsv"}
-    flags |= {"text_column": "body", "output_dir": tmp_path / "a b"}
+    flags |= {"text_column": "body", "output_dir": tmp_path / "a b", "method": "fine_tuning"}
     run("train", **flags)
     assert scores_in(tmp_path / "a b")["eval_accuracy"] == 1
     assert re.search(r"steps at most. They should take", caplog.text)
@@ -150,7 +150,8 @@ def test_the_default_model_is_used_unless_a_flag_names_another(settled, pretrain
         default_models.FOR_TEXTS, "en", default_models.DefaultModels(str(pretrained), "")
     )
     path = ROOT / "examples/train.csv"
-    assert settled(path, init_checkpoint=None).model.init_checkpoint == str(pretrained)
+    options = settled(path, init_checkpoint=None, method="fine_tuning")
+    assert options.model.init_checkpoint == str(pretrained)
     assert settled(path, init_checkpoint=None, teacher=pretrained).model.init_checkpoint is None
 
 
@@ -175,15 +176,44 @@ def test_a_long_run_of_a_small_model_takes_xla_if_it_is_faster(
     assert not settled(**long, xla=False).devices.xla
 
 
-def test_the_expected_time_is_that_of_the_chosen_precision(settled, monkeypatch, caplog):
-    def hours(precision):
+@pytest.fixture
+def expected(pretrained, monkeypatch, tmp_path, caplog):
+    """What `train` says of its length, before it would begin."""
+
+    def sentence(**flags):
         caplog.clear()
-        settled(ROOT / "examples/train.csv", num_train_epochs=1e6, precision=precision, xla=False)
-        return int(re.search(r"about (\d+) hours", caplog.text)[1])
+        monkeypatch.setattr(fine_tune, "fit", mock.Mock(side_effect=EOFError))
+        files = {"train_file": ROOT / "examples/train.csv", "output_dir": tmp_path / "run"}
+        with pytest.raises(EOFError):
+            run("train", **{"init_checkpoint": pretrained, "xla": False} | files | flags)
+        return re.search(r"[\d,]+ steps at most.*", caplog.text)[0]
+
+    return sentence
+
+
+def test_the_expected_time_is_that_of_the_chosen_precision(expected, monkeypatch):
+    def hours(precision):
+        sentence = expected(num_train_epochs=1e6, precision=precision)
+        return int(re.search(r"about (\d+) hours", sentence)[1])
 
     rates = {"float32": 1e9, "bfloat16": 1e7}  # As without its instructions.
     monkeypatch.setattr(capacity, "operations_a_second", rates.get)
     assert hours("bfloat16") > 1.5 * hours("float32")
+
+
+def test_the_expected_steps_count_unlabelled_rows_repeated_ones_and_folds(
+    expected, trained, tmp_path
+):
+    flags = {"num_train_epochs": 1, "train_batch_size": 1, "dev_fraction": 0}
+    assert expected(**flags).startswith("90 steps")
+    assert expected(**flags, folds=3).startswith("270 steps")
+    rows = "".join(
+        f"row {n},{'old' if n < 9 else 'shiny' if n < 11 else '红'}\n" for n in range(12)
+    )
+    flags["train_file"] = written(tmp_path, "few.csv", f"text,label\n{rows}")
+    assert expected(**flags, resample="over").startswith("27 steps")
+    more = ROOT / "examples/dev.csv"
+    assert expected(**flags, teacher=trained, unlabelled_file=more).startswith("42 steps")
 
 
 @pytest.mark.slow

@@ -58,6 +58,21 @@ def test_a_tie_excuses_no_other_output(found):
         require_same(found, choosing([2, 2, 2, 2]), "here")
 
 
+def test_entities_may_round_otherwise_but_that_excuses_nothing():
+    def listing(probabilities, label="PER"):
+        entities = [{"label": label, "probability": round(float(p), 6)} for p in probabilities]
+        return {"entities_json": np.array([json.dumps(entities)], object)}
+
+    right = np.linspace(0.1, 0.9, 200, dtype=np.float32)
+    expected = Expected({"logits": right}, lambda outputs: listing(outputs["logits"]))
+    require_same(listing(right + 3e-6), expected, "here")
+    with pytest.raises(UserError, match="disagree on the probabilities in entities_json"):
+        require_same(listing(right + 1e-4), expected, "here")
+    for wrong in (listing(right, "LOC"), listing(right[1:])):
+        with pytest.raises(UserError, match="disagree on entities_json"):
+            require_same(wrong, expected, "here")
+
+
 def refused(folder, message, **flags):
     with pytest.raises(UserError, match=message):
         run("export", export_dir=folder / "out", **flags)

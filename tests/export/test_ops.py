@@ -20,6 +20,7 @@ from tests.support import assert_same_answers
 
 LENGTH, ABC = 12, {"labels": ["a", "b", "c"]}
 TUNED = {"thresholds": [0.3, 0.6, 0.4], "temperature": 2.0, "target_precision": 0.9}
+SCOPE = {"scope": {"centres": "", "size": 1, "weights": [1.5, 0.8], "bias": 0.5}}
 PATHS = {"labels": ["a/x", "a/y", "B", "c/x/1", "c/x/2"], "label_separator": "/"}
 PROMPT = Prompt("", ["a"] * 3, ["{text_pair}", [7, 5], "{text}"], [[8], [9], [10]], 5)
 TAGS = ["O", "B-A", "I-A", "E-A", "S-é", "I-é"]
@@ -31,6 +32,11 @@ CASES = [
     ("classification", ABC | {"truncation": "sliding", "window_merge": "max"}),
     ("classification", ABC | {"truncation": "tail", "prompt": PROMPT, "target_precision": 0.9}),
     ("classification", PATHS | {"label_type": "hierarchical", "truncation": "sliding"}),
+    ("classification", ABC | TUNED | SCOPE | {"sure_from": 0.4, "truncation": "sliding"}),
+    ("classification", ABC | TUNED | SCOPE | {"sure_from": 0.4, "none_label": "other"}),
+    ("classification", ABC | SCOPE | {"none_label": "b"}),
+    ("classification", ABC | TUNED | SCOPE | {"label_type": "multi", "sure_from": 0.2}),
+    ("classification", PATHS | SCOPE | {"label_type": "hierarchical", "none_label": "-"}),
     ("classification", {"labels": [], "label_type": "regression"}),
     ("tagging", {"labels": TAGS}),
     ("tagging", {"labels": ["NOUN", "VERB"]}),
@@ -56,7 +62,7 @@ def outputs_for(task, mask, seed):
     if task.name == "embedding":
         return {"pooled": normal(5)}
     if task.name == "classification":
-        return {"logits": normal(sum(task.labelling.sizes))}
+        return {"logits": normal(sum(task.head_labelling.sizes)), "nearness": normal()}
     classes = len(getattr(task, "labels", "ab"))
     is_real = np.pad(mask, ((0, 0), (0, LENGTH - mask.shape[1])))[..., None] > 0
     logits = np.where(is_real, normal(LENGTH, classes), np.float32(-10000))

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from bert_tf.commands import main
+from bert_tf.errors import UserError
 from bert_tf.outputs import Folder
-from bert_tf.reports.comparison import Entry, describe
+from bert_tf.reports.comparison import Entry, describe, require_no_drop
 from bert_tf.reports.evaluation import RunScores
 from bert_tf.tasks.review import RowScores
 from tests.support import ROOT, run, scores_in
@@ -28,6 +29,14 @@ def test_only_what_differs_is_shown_and_each_run_is_tested_against_the_first():
     assert "b against a: accuracy +0.300, which is within noise (p = 0.094)" in text
     assert "c against a: accuracy -0.500, which is worse" in text
     assert "d and a were not scored alike on the same rows" in text
+
+
+def test_a_drop_fails_only_beyond_what_is_allowed_and_never_passes_unscored():
+    require_no_drop([entry("a", 10), entry("b", 9), entry("c", 20)], 0.05)
+    with pytest.raises(UserError, match=r"c is worse than a by 0\.100"):
+        require_no_drop([entry("a", 10), entry("b", 9), entry("c", 8)], 0.05)
+    with pytest.raises(UserError, match="Give --dev_file"):
+        require_no_drop([entry("a", 10), entry("b", 20, "other")], 1)
 
 
 def test_scores_of_an_earlier_step_are_not_used(tmp_path):

@@ -25,7 +25,7 @@ def curve(*scores, first=1):
 
 
 def scored(accuracy):
-    return Scored("", "", {"accuracy": accuracy}, "300 rows")
+    return Scored("", "", {"accuracy": accuracy}, "400 rows", 400)
 
 
 def beside(rival):

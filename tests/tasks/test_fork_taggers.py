@@ -22,7 +22,7 @@ from bert_tf.tasks.splits import encode_split
 from bert_tf.tasks.table import scoring_of
 from bert_tf.tasks.tagging import special_tags
 from bert_tf.tasks.tagging.task import Tagging
-from tests.support import copy_model, run, scores_in, tensors_in
+from tests.support import assert_same_answers, copy_model, run, scores_in, tensors_in
 from tests.tf1_forks import INPUTS, TOKENS, freeze, session, weight
 
 LABELS = ["O", "B-PER", "I-PER", "X", "[CLS]", "[SEP]"]  # Numbered from 1.
@@ -154,7 +154,7 @@ def test_a_crf_learns_under_xla_and_its_export_tags_long_texts(with_crf):
     texts = ["Émile lifted the old kettle. " * 150, ""]
     ours, served = (bert_tf.load(with_crf / name).predict(texts) for name in ("run", "export"))
     assert ours[0]["entities"][-1]["start"] > len(texts[0]) - 30  # Over 32 windows.
-    assert [a["entities"] for a in served] == [a["entities"] for a in ours]
+    assert_same_answers([a["entities"] for a in served], [a["entities"] for a in ours])
 
 
 @pytest.mark.slow

@@ -120,7 +120,8 @@ def test_a_run_its_export_and_evaluate_agree(pretrained, tmp_path):
     assert scores_in(folder)["eval_f1"] == model.evaluate(rows)["f1"] == 1
     run("export", model_dir=folder, export_dir=tmp_path / "served")
     (answer,) = bert_tf.load(tmp_path / "served").predict(["Chens lifted it"])
-    assert answer["entities"] == [{"label": "PER", "text": "Chen", "start": 0, "end": 4}]
+    (entity,) = answer["entities"]
+    assert entity.items() >= {"label": "PER", "text": "Chen", "start": 0, "end": 4}.items()
 
 
 def test_names_that_share_a_piece_are_counted(micro_tokenizer, caplog):

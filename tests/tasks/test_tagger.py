@@ -89,7 +89,19 @@ def test_targets_decode_to_the_entities_across_windows_and_punctuation(micro_tok
         'Ada-b "Chen\\',
         *["Ada Chen", "Dana", "北京"] * 3,
     ]
-    assert answer["entities"][0] == {"label": "PER", "text": 'Ada-b "Chen\\', "start": 6, "end": 18}
+    first = {"label": "PER", "text": 'Ada-b "Chen\\', "start": 6, "end": 18}
+    assert answer["entities"][0].items() >= first.items()
+
+
+def test_each_entity_has_the_probability_of_its_least_certain_word(micro_tokenizer):
+    task, examples = Tagging(("B-PER", "I-PER", "O"), 8), [Example("red kettle the ladder")]
+    windows = encode(task, micro_tokenizer, examples)
+    shares = np.full((1, 8, 3), 1 / 3, np.float32)
+    shares[0, 1:5] = [[0.9, 0.05, 0.05], [0.2, 0.6, 0.2], [0.3, 0.3, 0.4], [0.7, 0.2, 0.1]]
+    (answer,) = answer_rows(task.decode({"logits": np.log(shares)}, windows, examples))
+    found = [(entity["text"], entity["probability"]) for entity in answer["entities"]]
+    assert found == [("red kettle", 0.6), ("ladder", 0.7)]
+    assert answer["probability"] == pytest.approx(0.4)
 
 
 def test_parts_of_speech_are_one_word_each(micro_tokenizer, tmp_path):

@@ -27,6 +27,7 @@ def test_base_on_mrpc_gets_the_usual_rate_bias_correction_and_its_best_step():
         "max_seq_length": 128,
         "pooling": "cls",
         "calibrate": True,
+        "find_scope": True,
         "adam_bias_correction": True,
         "learning_rate": 3e-5,
         "num_train_epochs": 4,
@@ -116,6 +117,18 @@ def test_classes_are_calibrated_wherever_rows_are_held_out():
     assert "calibrate" not in flags_for(300, labels="12", typed={"task_name": "sts-b"})
     flags = flags_for(5000, typed={"folds": 5})
     assert (flags["calibrate"], flags["dev_fraction"], "eval_steps" in flags) == (True, 0, False)
+
+
+def test_a_frozen_encoder_gets_no_flag_of_training_steps():
+    flags = flags_for(3000, labels=["a", "b", "a,b"], typed={"method": "frozen"})
+    assert not flags.keys() & (auto.STEP_FLAGS | auto.FINE_TUNING_FLAGS)
+    flags = flags_for(3000, typed={"method": "contrastive"})
+    assert not flags.keys() & auto.FINE_TUNING_FLAGS
+
+
+def test_the_label_for_none_stays_when_training_goes_on():
+    stored = Metadata(TaskRecord("classification", {"none_label": "other"}))
+    assert flags_for(300, metadata=stored, has_head=True)["none_label"] == "other"
 
 
 def test_pooling_follows_the_model():

@@ -14,7 +14,7 @@ from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.splits import EncodedSplit
 from bert_tf.training.history import History
-from bert_tf.training.job import Job, Trained
+from bert_tf.training.job import Job, Start, Trained
 from bert_tf.training.loop import Diverged
 from bert_tf.training.run import Run
 from bert_tf.training.run_folder import RunFolder
@@ -47,7 +47,9 @@ def search(folder, count, killed_at=None, devices=None, **flags):
     opened = Run(
         RunFolder(str(folder)), None, False, Metadata(), History(), 0, options.run.overwrite
     )
-    job = Job(options, devices or Devices(), None, opened, Classification("ab"), splits)
+    job = Job(
+        options, devices or Devices(), Start(options.model), opened, Classification("ab"), splits
+    )
     with mock.patch.object(subruns, "train", train):
         best = trials.search(job)
     return best.training.train.learning_rate, tried

@@ -6,7 +6,6 @@ It runs `bert-tf pretrain` with --train_file. The documents are the training fil
 their labels and without the scored rows. --scored=dev is for choosing settings.
 """
 
-import csv
 import random
 import shutil
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from bert_tf.readers.example import Example
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.texts import read_examples
 from bert_tf.reports.gain import between_folders
-from tools.benchmarks import prose
+from tools.benchmarks import labelled, prose
 from tools.benchmarks.results import Results, scores_in
 
 ROWS = 300
@@ -51,11 +50,6 @@ def split(name: str, data_dir: Path, scored: str) -> tuple[list[Example], list[E
     return [row for row in (*rows, *spare) if row.text not in texts], chosen
 
 
-def write_rows(rows: Sequence[Example], path: Path) -> None:
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("text", "label"), *((row.text, row.label) for row in rows)])
-
-
 def first_rows(rows: Sequence[Example], count: int) -> list[Example]:
     """With every class among them, since a scored row may have any."""
     of_each = list({row.label: row for row in reversed(rows)}.values())
@@ -65,8 +59,8 @@ def first_rows(rows: Sequence[Example], count: int) -> list[Example]:
 def measure(name: str, line: str, scored: str, data_dir: Path, work: Path) -> dict[str, object]:
     rows, to_score = split(name, data_dir, scored)
     prose.write((row.text for row in rows), work / "documents.jsonl")
-    write_rows(first_rows(rows, ROWS), work / "train.csv")
-    write_rows(to_score, work / "scored.csv")
+    labelled.write(first_rows(rows, ROWS), work / "train.csv")
+    labelled.write(to_score, work / "scored.csv")
     run = work / "run"
     shutil.rmtree(run, ignore_errors=True)
     files = {"input_file": "documents.jsonl", "train_file": "train.csv", "dev_file": "scored.csv"}

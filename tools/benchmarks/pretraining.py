@@ -21,7 +21,7 @@ from absl import app, flags
 from bert_tf.commands import console, main
 from bert_tf.pretraining import auto, head_start
 from bert_tf.text.vocabulary import read_pieces
-from tools.benchmarks import adapting, prose, recipe
+from tools.benchmarks import labelled, prose, recipe
 from tools.benchmarks.results import Results, scores_in
 from tools.benchmarks.timing import seconds
 
@@ -167,15 +167,15 @@ class Study:
     def fine_tune(self, model: Path, task: str) -> str:
         """The test accuracy of `bert-tf train`, for each seed."""
         train, test = recipe.rows_of(recipe.Trial(task, _TASK_ROWS[task]), self.data_dir)
-        adapting.write_rows(train, self.work / "train.csv")
-        adapting.write_rows(test, self.work / "test.csv")
+        labelled.write(train, self.work / "train.csv")
+        labelled.write(test, self.work / "test.csv")
         tuned = self.work / "tuned"
         files = [f"--{split}_file={self.work / split}.csv" for split in ("train", "test")]
         accuracies = []
         for seed in _SEEDS:
             shutil.rmtree(tuned, ignore_errors=True)
             own = f"--init_checkpoint={model}", f"--output_dir={tuned}", f"--seed={seed}"
-            main.execute("train", [*files, *own, "--noxla"])
+            main.execute("train", [*files, *own, "--method=fine_tuning", "--noxla"])
             accuracies.append(scores_in(tuned, "test_scores.txt")["test_accuracy"])
         return " ".join(f"{100 * accuracy:.1f}" for accuracy in accuracies)
 

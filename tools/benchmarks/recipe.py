@@ -1,4 +1,4 @@
-"""The measurements behind the auto recipe, and its scores beside TF-IDF.
+"""The measurements behind the auto recipe's fine-tuning, and its scores beside TF-IDF.
 
 python -m tools.benchmarks.recipe rules length --data_dir=data
 python -m tools.benchmarks.recipe tiny trec sms bbc chnsenticorp tnews --data_dir=data
@@ -7,13 +7,12 @@ python -m tools.benchmarks.recipe tiny trec sms bbc chnsenticorp tnews --data_di
 The others score `bert-tf train` on test rows. Results are kept, so a study goes on where it was.
 """
 
-import csv
 import json
 import random
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tabulate
@@ -22,34 +21,11 @@ from absl import app, flags
 import bert_tf
 from bert_tf.commands import console, main
 from bert_tf.readers.example import Example
-from bert_tf.readers.options import TableOptions
-from bert_tf.readers.texts import read_examples
 from bert_tf.tasks.classification.calibration import expected_error
+from tools.benchmarks import labelled
 from tools.benchmarks.timing import seconds
 
 TINY = "--init_checkpoint=uncased_L-2_H-128_A-2"
-_SCORED = 500  # Rows, at most.
-
-
-class Data(NamedTuple):
-    train: str
-    test: str | None = None  # Without one, rows are set aside from `train`.
-    table: TableOptions = TableOptions()
-
-
-_LABEL_FIRST: dict[str, Any] = {"header": False, "label_column": "0", "text_column": "1"}
-DATA = {
-    "trec": Data(
-        "trec/train_5500.label",
-        "trec/TREC_10.label",
-        TableOptions(**_LABEL_FIRST, column_separator="space", encoding="latin-1"),
-    ),
-    "sms": Data("sms-spam/SMSSpamCollection", None, TableOptions(**_LABEL_FIRST)),
-    "bbc": Data("bbc"),
-    "sst2": Data("glue/SST-2/train.tsv", "glue/SST-2/dev.tsv"),
-    "chnsenticorp": Data("chnsenticorp/train.tsv", "chnsenticorp/test.tsv"),
-    "tnews": Data("tnews-fewclue/train_few_all.json", "tnews-fewclue/test_public.json"),
-}
 
 
 class Trial(NamedTuple):
@@ -96,20 +72,7 @@ STUDIES = {
 
 def rows_of(trial: Trial, data_dir: Path) -> tuple[list[Example], list[Example]]:
     """The rows to train on and those to score. No text is in both."""
-    data = DATA[trial.data]
-
-    def shuffled(name: str) -> list[Example]:
-        found = read_examples(str(data_dir / name), data.table, labelled=True)
-        # TREC's label is COARSE:fine.
-        rows = [Example(e.text, label=str(e.label).partition(":")[0]) for e in found]
-        return random.Random(0).sample(rows, len(rows))
-
-    pool = list({row.text: row for row in shuffled(data.train)}.values())
-    dev, pool = pool[:_SCORED], pool[_SCORED:]
-    test, pool = (shuffled(data.test), pool) if data.test else (pool[:_SCORED], pool[_SCORED:])
-    scored = {"dev": dev, "test": test[:_SCORED]}[trial.scored]
-    texts = {row.text for row in scored}
-    pool = [row for row in pool if row.text not in texts]
+    pool, scored = labelled.pool_and_scored(trial.data, data_dir, trial.scored)
     return random.Random(trial.sample).sample(pool, trial.rows), scored
 
 
@@ -131,11 +94,12 @@ def measure(trial: Trial, data_dir: Path, work: Path) -> dict[str, float]:
     from sklearn import metrics
 
     train, scored = rows_of(trial, data_dir)
-    with open(work / "train.csv", "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("text", "label"), *((e.text, e.label) for e in train)])
+    labelled.write(train, work / "train.csv")
     shutil.rmtree(work / "run", ignore_errors=True)
     files = [f"--train_file={work / 'train.csv'}", f"--output_dir={work / 'run'}"]
-    took = seconds(main.execute, trial.command, [*files, *trial.flags.split()])
+    took = seconds(
+        main.execute, trial.command, [*files, "--method=fine_tuning", *trial.flags.split()]
+    )
 
     texts = [row.text for row in scored]
     true = [row.label for row in scored]

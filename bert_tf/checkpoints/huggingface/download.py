@@ -59,6 +59,12 @@ def download(repository: Repository, is_release: bool = False) -> str:
     raise UserError(_refusal(repository, fault) or _no_copy(repository, fault))
 
 
+def commit_of(folder: str) -> str | None:
+    """That of a folder in the cache."""
+    found = re.search(r"snapshots[/\\]([0-9a-f]{40})[/\\]?$", folder)
+    return found[1] if found else None
+
+
 def _fetch(repository: Repository, is_release: bool) -> None:
     import huggingface_hub
 

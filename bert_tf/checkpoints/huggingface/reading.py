@@ -72,7 +72,7 @@ def contents_of(model: Model) -> FormatContents:
     tensors = read_tensors(model)
     return FormatContents(
         tensors,
-        Metadata(run=ours.run),
+        Metadata(run=ours.run, provenance=ours.provenance),
         model.config_file,
         functools.partial(config_files.completed, tensors),
         task=lambda config, tokenizer: read_task(model, config, tensors, tokenizer),

@@ -112,6 +112,7 @@ def keep_settings(path: str, config: BertConfig, tokenizer: Tokenizer, metadata:
             )
         else:
             task = None
-    ours = Metadata(task, metadata.run, tokenizer=stored_tokenizers.beyond_hugging_face(tokenizer))
+    beyond = stored_tokenizers.beyond_hugging_face(tokenizer)
+    ours = Metadata(task, metadata.run, tokenizer=beyond, provenance=metadata.provenance)
     if ours != Metadata():
         ours.write(path)

@@ -1,5 +1,6 @@
 """A classifier's windows and answers in ops."""
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.export.ops.task_ops import TaskOps, Tensors
@@ -13,7 +14,9 @@ from bert_tf.export.ops.windows import (
 )
 from bert_tf.tasks.classification.learning import evidence
 from bert_tf.tasks.classification.prompt import PAIR, TEXT, Prompt
+from bert_tf.tasks.classification.scope import Scope
 from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.numerics import MASKED_SCORE
 from bert_tf.text.vocabulary import Vocabulary
 
 _MERGES = {"mean": tf.math.unsorted_segment_mean, "max": tf.math.unsorted_segment_max}
@@ -31,28 +34,51 @@ class ClassificationOps(TaskOps[Classification]):
 
     def decode(self, outputs: Tensors, windows: WindowTensors) -> dict[str, tf.Tensor]:
         task = self.task
-        scores = evidence(task.labelling, outputs["logits"])
-        if task.truncation == "sliding":
-            scores = _MERGES[task.window_merge](scores, windows["example"], example_count(windows))
+        scores = self._merged(evidence(task.head_labelling, outputs["logits"]), windows)
         if task.temperature:
             scores /= task.temperature
         if not task.has_classes:
             return {"score": scores[:, 0]}
+        if task.adds_none:
+            scores = tf.pad(scores, [[0, 0], [0, 1]], constant_values=MASKED_SCORE)
+        if task.scope:
+            margin = self._margin(task.scope, scores, self._merged(outputs["nearness"], windows))
+            scores = tf.where(task.is_none, (self._best(scores) - margin)[:, None], scores)
         choose = self._several if task.label_type == "multi" else self._one
         answers, confidence = choose(scores)
         # Each row names all the classes, since a server splits its outputs by rows.
-        answers["labels"] = tf.tile([list(task.labels)], [tf.shape(scores)[0], 1])
+        answers["labels"] = tf.tile([list(task.labelling.labels)], [tf.shape(scores)[0], 1])
+        if task.scope:
+            answers["probability"] = confidence
+            is_in = answers["label"] != task.none_label if task.none_label else margin >= 0
+            answers["in_scope"] = is_in
         if task.target_precision:
             answers["sure"] = confidence >= task.lowest_sure
+            if task.scope and not task.none_label:
+                answers["sure"] &= answers["in_scope"]
         return answers
+
+    def _merged(self, values: tf.Tensor, windows: WindowTensors) -> tf.Tensor:
+        if self.task.truncation != "sliding":
+            return values
+        return _MERGES[self.task.window_merge](values, windows["example"], example_count(windows))
+
+    def _best(self, scores: tf.Tensor) -> tf.Tensor:
+        """Of the classes, without the label for none."""
+        return tf.reduce_max(tf.gather(scores, np.flatnonzero(~self.task.is_none), axis=1), axis=1)
+
+    def _margin(self, scope: Scope, scores: tf.Tensor, nearness: tf.Tensor) -> tf.Tensor:
+        to_logs = tf.math.log_sigmoid if self.task.label_type == "multi" else tf.nn.log_softmax
+        first, second = scope.weights
+        return first * nearness + second * self._best(to_logs(scores)) + scope.bias
 
     def _one(self, scores: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         probabilities = tf.nn.softmax(scores)
-        thresholds = self.task.thresholds
+        thresholds = self.task.labelling.thresholds
         chosen = tf.argmax(
             probabilities / tf.constant(thresholds) if thresholds else probabilities, 1
         )
-        label = tf.gather(list(self.task.labels), chosen)
+        label = tf.gather(list(self.task.labelling.labels), chosen)
         confidence = tf.gather(probabilities, chosen, batch_dims=1)
         return {"label": label, "probabilities": probabilities}, confidence
 

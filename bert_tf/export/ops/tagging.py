@@ -11,7 +11,7 @@ from bert_tf.export.ops.task_ops import TaskOps, Tensors
 from bert_tf.export.ops.windows import TokenTensors, WindowTensors, example_count
 from bert_tf.model import crf
 from bert_tf.model.layers import MASKED_SCORE
-from bert_tf.tasks.tagging.task import Tagging
+from bert_tf.tasks.tagging.task import DECIMALS, Tagging
 from bert_tf.text.vocabulary import Vocabulary
 
 
@@ -100,13 +100,16 @@ class TaggingOps(TaskOps[Tagging]):
         kinds, begins, closes = zip(*self.task.scheme.roles, strict=True)
         kind = tf.gather([kinds.index(name) for name in kinds], words.classes)
         was_closed = _previous(tf.gather(list(map(int, closes)), words.classes)) > 0
-        runs = words.merged(
-            tf.gather(begins, words.classes) | was_closed | (kind != _previous(kind))
-        )
+        is_first = tf.gather(begins, words.classes) | was_closed | (kind != _previous(kind))
+        is_first |= words.example != _previous(words.example)
+        runs = words.merged(is_first)
+        run_of_word = tf.cumsum(tf.cast(is_first, tf.int32)) - 1
+        lowest = tf.math.unsorted_segment_min(words.probabilities, run_of_word, tf.size(runs.ends))
+        runs = runs._replace(probabilities=lowest)
         return runs.where(tf.gather([name is not None for name in kinds], runs.classes))
 
     def _as_json(self, entities: _Spans, windows: WindowTensors, count: tf.Tensor) -> tf.Tensor:
-        example, starts, ends, classes, _ = entities
+        example, starts, ends, classes, probabilities = entities
         labels = [json.dumps(kind, ensure_ascii=False) for kind, _, _ in self.task.scheme.roles]
         text = _escaped(passages.excerpts(windows, example, starts, ends))
         objects = tf.strings.join(
@@ -114,7 +117,8 @@ class TaggingOps(TaskOps[Tagging]):
                 *('{"label": ', tf.gather(labels, classes)),
                 *(', "text": "', text, '"'),
                 *(', "start": ', tf.as_string(starts)),
-                *(', "end": ', tf.as_string(ends), "}"),
+                *(', "end": ', tf.as_string(ends)),
+                *(', "probability": ', tf.as_string(probabilities, DECIMALS), "}"),
             ]
         )
         rows = tf.RaggedTensor.from_value_rowids(objects, example, count, validate=False)

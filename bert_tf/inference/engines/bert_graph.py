@@ -227,6 +227,10 @@ def _pooled_head(head: Any, encoder: _Encoder, g: GraphWriter) -> None:
         mean, deviation = map(float, head.scale)
         logits = g.Add(g.Mul(logits, deviation), mean)
     g.output("logits", logits, "batch", sum(level.bias.shape[0] for level in head.levels))
+    if head.centres is not None:
+        length = g.Max(g.ReduceL2(pooled, [1]), 1e-6)
+        cosines = g.MatMul(g.Div(pooled, length), head.centres.T)
+        g.output("nearness", g.ReduceMax(cosines, [1], keepdims=0), "batch")
 
 
 def _token_head(head: Any, encoder: _Encoder, g: GraphWriter) -> None:

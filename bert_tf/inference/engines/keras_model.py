@@ -101,7 +101,7 @@ def build_predictor(
     predictor = as_predictor(model, task, weights.require_tokenizer(), devices)
     if engine != "auto" or devices.is_plain_cpu:
         predictor = on_engine(predictor, engine)
-    predictor.columns = weights.metadata.columns
+    predictor.columns, predictor.provenance = weights.metadata.columns, weights.metadata.provenance
     if weights.metadata.run and weights.metadata.run.learned:
         predictor.learned = LearnedRows.of(weights.metadata)
     elif weights.folder:

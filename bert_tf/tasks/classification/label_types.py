@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Regression(LabelType):
 class Classes(LabelType):
     """Labels that are made of classes, each with a probability."""
 
+    remedy: ClassVar[str] = ""  # One more, for a row with an unknown label.
+
     @property
     def sizes(self) -> list[int]:
         return [len(self.labels)]
@@ -78,7 +80,11 @@ class Classes(LabelType):
 
     def class_ids(self, examples: Examples) -> np.ndarray:
         """The number of each row of `each_class`."""
-        return np.array(label_names.label_ids(self.each_class(examples), self.labels), np.int32)
+        rows = self.each_class(examples)
+        return np.array(label_names.label_ids(rows, self.labels, self.remedy), np.int32)
+
+    @abc.abstractmethod
+    def log_probabilities(self, evidence: np.ndarray) -> np.ndarray: ...
 
     @abc.abstractmethod
     def choose(self, probabilities: np.ndarray) -> np.ndarray:
@@ -107,6 +113,8 @@ class Classes(LabelType):
 class Single(Classes):
     """With thresholds, the class wins whose probability is the largest multiple of its own."""
 
+    remedy = " If it marks rows of no class, name it in --none_label."
+
     def each_class(self, examples: Examples) -> Examples:
         return label_names.by_position(examples, self.labels, None)
 
@@ -115,6 +123,9 @@ class Single(Classes):
 
     def evidence(self, logits: np.ndarray) -> np.ndarray:
         return log_softmax(logits)
+
+    def log_probabilities(self, evidence: np.ndarray) -> np.ndarray:
+        return log_softmax(evidence)
 
     def decode(self, evidence: np.ndarray) -> dict[str, np.ndarray]:
         probabilities = softmax(evidence)
@@ -208,6 +219,9 @@ class Multi(Classes):
         chosen = self.choose(probabilities)
         label = np.array(self.joined(chosen), object)
         return self._answers(label, probabilities) | {"chosen": chosen}
+
+    def log_probabilities(self, evidence: np.ndarray) -> np.ndarray:
+        return -np.logaddexp(0, -evidence)
 
     def joined(self, marks: np.ndarray) -> list[str]:
         """The marked labels of each row, as one text."""

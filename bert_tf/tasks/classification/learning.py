@@ -27,13 +27,21 @@ class ClassificationLearning(Learning[T]):
         task = self.task
         if task.prompt:
             return PromptHead(encoder, task.prompt.word_ids, task.prompt.mask_id)
-        size, levels = encoder.config.hidden_size, task.labelling.sizes
-        return ClassifierHead(size, task.pooling, levels, task.head_dropout, task.label_scale)
+        size, levels = encoder.config.hidden_size, task.head_labelling.sizes
+        centres = task.scope.vectors if task.scope else None
+        return ClassifierHead(
+            size, task.pooling, levels, task.head_dropout, task.label_scale, centres
+        )
 
     def targets(self, examples: Examples, windows: Features) -> Features:
-        """Every window of a text learns the text's label."""
-        labels = self.task.labelling.targets(examples)[windows["example"]]
-        return {"label_ids": labels, "label_weights": np.ones(labels.shape, np.float32)}
+        """Every window of a text learns the text's label, if the head has it."""
+        task = self.task
+        labels = task.labelling.targets(examples)[windows["example"]]
+        weights = np.ones(labels.shape, np.float32)
+        if task.adds_none:
+            weights[task.is_none[labels]] = 0
+            labels = np.where(weights, labels, 0)
+        return {"label_ids": labels, "label_weights": weights}
 
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         logits, targets = outputs["logits"], batch["label_ids"]
@@ -42,7 +50,7 @@ class ClassificationLearning(Learning[T]):
                 loss = native.cross_entropy(targets, logits)
             case "hierarchical":
                 is_target = ops.one_hot(targets, len(self.task.labels))
-                loss = -ops.sum(evidence(self.task.labelling, logits) * is_target, axis=1)
+                loss = -ops.sum(evidence(self.task.head_labelling, logits) * is_target, axis=1)
             case "multi":
                 marks = ops.cast(targets, "float32")
                 loss = ops.binary_crossentropy(marks, logits, from_logits=True)
@@ -68,7 +76,7 @@ class ClassificationLearning(Learning[T]):
         if self.task.label_type == "multi":
             losses = divergence(_no_and_yes(logits), _no_and_yes(teacher), temperature)
             return ops.mean(losses, axis=1)
-        return divergence(evidence(self.task.labelling, logits), teacher, temperature)
+        return divergence(evidence(self.task.head_labelling, logits), teacher, temperature)
 
 
 class CustomLearning(ClassificationLearning[CustomClassification]):

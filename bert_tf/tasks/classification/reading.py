@@ -73,8 +73,15 @@ class ClassificationReading(Reading[T]):
         if train:
             values |= _label_settings(train, values, given.get("scale_labels"))
         values["labels"] = tuple(_labels(weights, given, values, stored, train, unseen))
+        if values.get("none_label"):
+            values["none_label"] = _none_label(values)
         task = self.task_type.of(values)
         _refuse_idle_flags(task, given)
+        if task.none_label and not (train or task.scope):
+            raise UserError(
+                f"{weights.origin} cannot tell which texts belong to no class. Train it with "
+                "--none_label; or to leave such rows out, give --skip_labels."
+            )
         if train:
             logging.info("%s", f"{train[0].file}: {len(train):,} rows. {_summary(task, train)}")
         if given.get("prompt"):
@@ -136,9 +143,14 @@ class ClassificationReading(Reading[T]):
             return "has its labels on another scale"
         biases = ("output_bias", "head/level_0/output_bias")
         outputs = next((len(weights.tensors[n]) for n in biases if n in weights.tensors), 1)
-        if not stored.get("labels") and [outputs] != task.labelling.sizes:
-            return f"has a head with {outputs} outputs, not {sum(task.labelling.sizes)}"
+        if not stored.get("labels") and [outputs] != task.head_labelling.sizes:
+            return f"has a head with {outputs} outputs, not {sum(task.head_labelling.sizes)}"
         return super().head_mismatch(task, weights)
+
+    def shared_labels(self, task: T, weights: SavedWeights) -> dict[int, int]:
+        """Only a plain head has one row for each label."""
+        is_plain = type(task) is Classification and task.label_type != "hierarchical"
+        return super().shared_labels(task, weights) if is_plain else {}
 
     def of_teacher(self, task: T, teacher: SavedWeights, student: Tokenizer) -> T:
         """A teacher reads in its own way, and scores whole texts."""
@@ -235,8 +247,19 @@ def _labels_in(
     rows = classes.each_class(train) or train
     if stored.get("labels") and {str(row.label) for row in rows} == set(stored["labels"]):
         return stored["labels"]
-    found = label_names.find_labels(rows, may_be_several="label_type" not in values)
+    found = label_names.find_labels(
+        rows, may_be_several="label_type" not in values, none_label=values.get("none_label")
+    )
     return in_stored_order(found, stored)
+
+
+def _none_label(values: Mapping[str, Any]) -> str:
+    if values.get("label_type") in ("multi", "regression"):
+        raise UserError(
+            f"--none_label is for rows with one class, and label_type is {values['label_type']}. "
+            "Drop it. Where rows may have several labels, leave those of such a row empty."
+        )
+    return label_names.spelled_as(values["labels"], values["none_label"].strip())
 
 
 def _refuse_idle_flags(task: Classification, given: Given) -> None:
@@ -253,7 +276,7 @@ def _summary(task: Classification, examples: Examples) -> str:
         values = task.labelling.targets(examples)
         return f"Labels from {values.min():g} to {values.max():g}, with mean {values.mean():g}."
     counts = collections.Counter(task.classes.class_ids(examples).tolist())
-    named = {name: counts[number] for number, name in enumerate(task.labels)}
+    named = {name: counts[number] for number, name in enumerate(task.labelling.labels)}
     return f"Labels: {label_names.counted(named)}"
 
 

@@ -3,12 +3,16 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from bert_tf.readers import labels as label_names
+from bert_tf.readers.example import Example
 from bert_tf.tasks import baseline
 from bert_tf.tasks.classification import calibration as fitting
 from bert_tf.tasks.classification.label_scores import LABEL_SCORES
+from bert_tf.tasks.classification.scope import REJECTED, Scope
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.review import Review, RowScores
 from bert_tf.tasks.scoring import Calibration, Scoring
@@ -36,6 +40,8 @@ class ClassificationScoring(Scoring[Classification]):
             confidence = task.classes.confidence(answers["probabilities"])
             is_right = task.classes.is_right(true, answers["probabilities"])
             scores["calibration_error"] = fitting.expected_error(confidence, is_right)
+        if "in_scope" in answers:
+            scores |= _scope_scores(task, true, ~answers["in_scope"])
         if "sure" in answers:
             is_sure = answers["sure"]
             scores["sure_share"] = is_sure.mean()
@@ -75,24 +81,52 @@ class ClassificationScoring(Scoring[Classification]):
         counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
         return dict(zip(self.task.labels, counts.tolist(), strict=False))
 
+    def with_labels(self, labels: Sequence[str], answers: Arrays) -> tuple[Classification, Arrays]:
+        task = self.task
+        own = task.labelling.labels
+        more = [label for label in labels if label_names.spelled_as(own, label) not in own]
+        if not (own and more):
+            return task, answers
+        thresholds = task.labelling.thresholds
+        wider = dataclasses.replace(
+            task, labels=[*own, *more], thresholds=thresholds and [*thresholds, *[1.0] * len(more)]
+        )
+        by_label = answers.keys() & {"probabilities", "chosen"}
+        padded = {name: np.pad(answers[name], [(0, 0), (0, len(more))]) for name in by_label}
+        return wider, {**answers, **padded}
+
+    def knows(self, examples: Examples) -> np.ndarray:
+        task = self.task
+        own = {name for label in task.labelling.labels for name in task.classes_of(_row(label))}
+        return np.array([own.issuperset(task.classes_of(example)) for example in examples])
+
     def calibrated(self, held_out: Sequence[Answered], calibration: Calibration) -> Classification:
         """Each setting rests on those before it, so one that is there is fitted again with them."""
         task, classes = self.task, self.task.classes
         evidence = np.concatenate([task.evidence(part.outputs, part.windows) for part in held_out])
         true = np.concatenate([classes.targets(part.examples) for part in held_out])
+        in_head = ~task.is_none[true] if task.adds_none else slice(None)
 
         def loss(temperature: float) -> float:
-            return classes.cross_entropy(evidence / temperature, true).sum(dtype=float)
+            losses = classes.cross_entropy(evidence[in_head] / temperature, true[in_head])
+            return losses.sum(dtype=float)
 
         if calibration.calibrate:
             task = dataclasses.replace(task, temperature=fitting.temperature(loss))
-        probabilities = task.answers_from(evidence)["probabilities"]
+        nearness = None
+        if task.scope:
+            parts: list[Any] = [task.nearness(part.outputs, part.windows) for part in held_out]
+            nearness = np.concatenate(parts)
+            if calibration.calibrate or calibration.find_scope:
+                task = _with_cut(task, task.scope, evidence, nearness, true)
+        probabilities = task.answers_from(evidence, nearness)["probabilities"]
         if calibration.tune_thresholds or (calibration.calibrate and task.thresholds):
             task = dataclasses.replace(task, thresholds=fitting.thresholds(true, probabilities))
         target = calibration.target_precision or task.target_precision
         if target:
-            confidence = task.classes.confidence(probabilities)
-            is_right = task.classes.is_right(true, probabilities)
+            counts = task.may_be_sure(task.answers_from(evidence, nearness))
+            confidence = task.classes.confidence(probabilities)[counts]
+            is_right = task.classes.is_right(true, probabilities)[counts]
             sure_from = fitting.lowest_sure(confidence, is_right, target)
             task = dataclasses.replace(task, target_precision=target, sure_from=sure_from)
         return task
@@ -114,4 +148,39 @@ class ClassificationScoring(Scoring[Classification]):
                 f"For a precision of {task.target_precision}, an answer is sure from a probability "
                 f"of {task.sure_from:.3f}."
             )
+        if task.scope and task.none_label:
+            notes.append(f"A text that is like no class gets the label “{task.none_label}”.")
+        elif task.scope:
+            notes.append(
+                f"in_scope is false for a text that is like no class, and for about {REJECTED:.0%} "
+                "of the others. Rows of no class, named in --none_label, would place that cut."
+            )
         return notes
+
+
+def _row(label: str) -> Example:
+    return Example("", label=label)
+
+
+def _with_cut(
+    task: Classification, scope: Scope, evidence: np.ndarray, nearness: np.ndarray, true: np.ndarray
+) -> Classification:
+    evidence = task.tempered(evidence)
+    signs = task.signs(evidence, nearness)
+    is_none = task.is_none[true] if task.none_label else np.zeros(len(true), bool)
+
+    def loss(scope: Scope) -> float:
+        cut = task.with_margin(evidence, scope.margin(signs))
+        return task.classes.cross_entropy(cut, true).sum(dtype=float)
+
+    if not is_none.all():
+        scope = scope.cut_below(signs[~is_none])
+        scope = scope.fitted(signs, loss) if is_none.any() else scope
+    return dataclasses.replace(task, scope=scope)
+
+
+def _scope_scores(task: Classification, true: np.ndarray, is_out: np.ndarray) -> dict[str, float]:
+    """The shares that are out of scope: of the rows that have a class, and of those with none."""
+    is_none = task.is_none[true] if task.none_label else np.zeros(len(true), bool)
+    groups = {"valid_rejected": is_out[~is_none], "none_rejected": is_out[is_none]}
+    return {name: float(marks.mean()) for name, marks in groups.items() if len(marks)}

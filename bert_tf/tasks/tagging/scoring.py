@@ -1,12 +1,15 @@
 """Scores a tagger with seqeval, on the answers that raw text gets."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from bert_tf.readers import tags
 from bert_tf.readers.example import Example, Span
 from bert_tf.tasks import review
 from bert_tf.tasks.scoring import Scoring
-from bert_tf.tasks.tagging import joined_words
+from bert_tf.tasks.tagging import joined_words, special_tags
 from bert_tf.tasks.tagging.task import Tagging, entities_in
 from bert_tf.tasks.task import Arrays, Examples
 
@@ -56,6 +59,18 @@ class TaggingScoring(Scoring[Tagging]):
             unit="entities" if self.task.scheme.has_entities else "words",
             only_answer=only_answer.replace("“O”", "no entity"),
         )
+
+    def with_labels(self, labels: Sequence[str], answers: Arrays) -> tuple[Tagging, Arrays]:
+        known = {*self.task.labels, *special_tags.among(labels)}
+        more = [tag for tag in labels if tag not in known and not self._has(tag)]
+        return dataclasses.replace(self.task, labels=[*self.task.labels, *more]), answers
+
+    def knows(self, examples: Examples) -> np.ndarray:
+        rows = (example.spans or () for example in examples)
+        return np.array([all(self._has(word.label) for word in row if word.label) for row in rows])
+
+    def _has(self, tag: str) -> bool:
+        return tags.parse(tag) in self.task.scheme.by_role
 
     def _summary(self, hits: int, wanted: int, marked: int) -> str:
         if not self.task.scheme.has_entities:

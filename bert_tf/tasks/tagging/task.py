@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ from bert_tf.tasks.tagging.scheme import Scheme
 from bert_tf.tasks.task import AnswerTable, Arrays, Examples, Task, excerpt
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.windows import OFFSETS, Features, Tokens, Window, by_example, slide
+
+DECIMALS = 6  # Of an entity's probability. Rounding must move it less than an export may.
+
+
+class _Entity(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    probability: float  # That of its least certain word.
 
 
 @dataclasses.dataclass
@@ -80,8 +90,9 @@ class Tagging(Task):
                     "text": excerpt(example.text, start, end),
                     "start": start,
                     "end": end,
+                    "probability": round(probability, DECIMALS),
                 }
-                for start, end, kind in self._entities(words)
+                for start, end, kind, probability in self._entities(words)
             ]
             listed.append(json.dumps(entities, ensure_ascii=False))
             lowest.append(np.min([word.probability for word in words], initial=1.0))
@@ -124,15 +135,16 @@ class Tagging(Task):
             last_label = label
         return words
 
-    def _entities(self, words: Sequence[_Word]) -> list[Span]:
-        entities: list[Span] = []
+    def _entities(self, words: Sequence[_Word]) -> list[_Entity]:
+        entities: list[_Entity] = []
         open_kind = None  # Of the entity that the next word may continue.
         for word in words:
             kind, begins, closes = self.scheme.roles[word.label]
             if kind is not None and kind == open_kind and not begins:
-                entities[-1] = entities[-1]._replace(end=word.end)
+                lowest = min(entities[-1].probability, word.probability)
+                entities[-1] = entities[-1]._replace(end=word.end, probability=lowest)
             elif kind is not None:
-                entities.append(Span(word.start, word.end, kind))
+                entities.append(_Entity(word.start, word.end, kind, word.probability))
             open_kind = None if closes else kind
         return entities
 

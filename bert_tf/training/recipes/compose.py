@@ -3,17 +3,13 @@
 import functools
 import itertools
 
-from bert_tf.checkpoints.fingerprints import digest_of
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.model.heads import TaskModel
 from bert_tf.model.names import encoder_weights
-from bert_tf.readers.options import TableOptions
 from bert_tf.readers.spool import spooled
-from bert_tf.readers.texts import read_examples, with_stored_columns
 from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.learning import Learning
-from bert_tf.tasks.splits import encode_split
 from bert_tf.tasks.table import learning_of, reading_of, with_fitting_head
 from bert_tf.tasks.task import Task
 from bert_tf.text.windows import Features, count
@@ -44,7 +40,6 @@ class TrainingData:
         student = job.run.weights
         teacher = job.start.teacher
         examples, windows, _ = job.splits["train"]
-        self.sources: dict[str, str | None] = {}  # Fingerprints of what else the model learns from.
         if teacher:
             teachers_task = reading_of(task).of_teacher(task, teacher, tokenizer)
             self._teacher = teacher, with_fitting_head(teachers_task, teacher)
@@ -54,20 +49,10 @@ class TrainingData:
         if (options.rates.freeze_layers or 0) > layers:
             raise UserError(f"The model has {layers} layers to freeze. Lower --freeze_layers.")
 
-        if options.imbalance.resample:
-            seed = job.options.training.train.seed
-            windows = imbalance.resampled(windows, options.imbalance.resample, seed)
-        if options.imbalance.class_weights:
-            windows = imbalance.balanced(windows)
-        path = options.distillation.unlabelled_file
-        if path:
-            read = functools.partial(read_examples, path, labelled=False)
-            more = spooled(
-                with_stored_columns(read, TableOptions(), vars(job.options.training.table))
-            )
-            self.sources["unlabelled data"] = digest_of(more)
-            extra = encode_split(task, tokenizer, more, "unlabelled", labelled=False).windows
-            extra["example"] += len(examples)
+        windows = imbalance.evened(windows, options.imbalance, job.options.training.train.seed)
+        if teacher and "unlabelled" in job.splits:
+            more, extra, _ = job.splits["unlabelled"]
+            extra = extra | {"example": extra["example"] + len(examples)}
             windows = distillation.with_unlabelled(windows, extra)
             examples = spooled(itertools.chain(examples, more))
         self._examples = examples
@@ -75,6 +60,10 @@ class TrainingData:
 
     def __len__(self) -> int:
         return count(self._windows)
+
+    @property
+    def mean_length(self) -> float:
+        return float(self._windows["input_ids"].lengths.mean())
 
     def windows(self, devices: Devices, batch_size: int) -> Features:
         """With the teacher's answers, if there is a teacher."""

@@ -6,7 +6,14 @@ from keras import ops
 from bert_tf.backends import Tensor
 from bert_tf.tasks.objective import Tensors
 from bert_tf.text.windows import Features, select
+from bert_tf.training.recipes.options import ImbalanceOptions
 from bert_tf.training.trainer import Losses
+
+
+def evened(windows: Features, options: ImbalanceOptions, seed: int) -> Features:
+    if options.resample:
+        windows = resampled(windows, options.resample, seed)
+    return balanced(windows) if options.class_weights else windows
 
 
 def balanced(windows: Features) -> Features:

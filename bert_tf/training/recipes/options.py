@@ -4,6 +4,35 @@ from typing import Any, NamedTuple
 
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
+from bert_tf.training.budget import seconds_in
+
+
+class MethodOptions(Options):
+    """Method"""
+
+    method: str = option(
+        "fine_tuning",
+        "'frozen' only fits a linear head to the encoder's vectors. 'contrastive' first draws the "
+        "vectors of each class together. 'head_first' fine-tunes from such a head.",
+        choices=("fine_tuning", "frozen", "contrastive", "head_first"),
+    )
+    head_penalty: float = option(
+        0.1, "Holds a fitted head's weights small. Noisy labels want more.", minimum=1e-6
+    )
+    label_names_as_rows: bool = option(False, "A fitted head also learns each label's own words.")
+    self_training: bool = option(
+        False, "A fitted head also learns its most confident answers to --unlabelled_file."
+    )
+    time_budget: str | None = option(
+        None,
+        "For the auto recipe's search and its winner, such as 30m. From 2 to 7 minutes by default.",
+        same_model=True,
+        check=seconds_in,
+    )
+
+    @property
+    def ends_with_head(self) -> bool:
+        return self.method in ("frozen", "contrastive")
 
 
 class RateOptions(Options):
@@ -94,6 +123,9 @@ class ConfidenceOptions(Options):
     calibrate: bool = option(
         False, "Scale the probabilities so that 0.9 is right nine times in ten.", same_model=True
     )
+    find_scope: bool = option(
+        False, "Give answers in_scope, which is false for a text like no class.", same_model=True
+    )
     target_precision: float | None = option(
         None,
         "Mark as sure as many answers as can be, with this share of them right.",
@@ -143,7 +175,11 @@ class DistillationOptions(Options):
         minimum=0,
     )
     unlabelled_file: str | None = option(
-        None, "More texts for the teacher to label.", exists=True, same_model=True
+        None,
+        "Texts without labels: for a --teacher to label, or else for a classifier's self-training. "
+        "Those most worth labelling are listed in to_label.csv.",
+        exists=True,
+        same_model=True,
     )
 
     @property
@@ -156,8 +192,6 @@ class DistillationOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.unlabelled_file and not self.teacher:
-            raise UserError("--unlabelled_file needs a --teacher to label it.")
         if self.distill_layers and not self.teacher:
             raise UserError("--distill_layers needs a --teacher to imitate.")
         try:
@@ -181,14 +215,15 @@ class NegativeOptions(Options):
 
 
 class RecipeOptions(NamedTuple):
-    rates: RateOptions
-    regularization: RegularizationOptions
-    stopping: StoppingOptions
-    imbalance: ImbalanceOptions
-    distillation: DistillationOptions
-    confidence: ConfidenceOptions
-    repeats: RepeatOptions
-    negatives: NegativeOptions
+    rates: RateOptions = RateOptions()
+    regularization: RegularizationOptions = RegularizationOptions()
+    stopping: StoppingOptions = StoppingOptions()
+    imbalance: ImbalanceOptions = ImbalanceOptions()
+    distillation: DistillationOptions = DistillationOptions()
+    confidence: ConfidenceOptions = ConfidenceOptions()
+    repeats: RepeatOptions = RepeatOptions()
+    negatives: NegativeOptions = NegativeOptions()
+    method: MethodOptions = MethodOptions()
 
     @property
     def config_changes(self) -> dict[str, Any]:
