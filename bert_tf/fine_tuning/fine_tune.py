@@ -159,7 +159,7 @@ def _predictor(job: Job, model: Evaluator) -> Predictor:
     predictor = as_predictor(model.model, model.task, job.tokenizer, job.devices)
     predictor.learned = job.run.learned or LearnedRows()
     predictor.columns = job.run.weights.metadata.columns
-    predictor.provenance = job.run.metadata.provenance or job.run.weights.metadata.provenance
+    predictor.provenance = job.run.stored_provenance
     if job.options.trains:
         predictor.columns = dataclasses.asdict(job.options.training.table)
     return predictor

@@ -19,7 +19,7 @@ _BY_CLASS = "precision", "recall", "f1", "support"
 def write(job: Job, outcome: Outcome, judged: Mapping[str, Judged]) -> None:
     """The scores of an earlier command stay, unless these replace them or the model has changed."""
     folder, task = job.run.files, outcome.model.task.record()
-    made_from = job.run.metadata.provenance or job.run.weights.metadata.provenance or {}
+    made_from = job.run.stored_provenance or {}
     model = digest([json.dumps([outcome.step, task.settings, made_from]).encode()])
     earlier = storage.read_json(folder.path_of(RESULTS)) if folder.owns(RESULTS) else {}
     if earlier.get("model") != model:

@@ -104,6 +104,11 @@ class Run:
     def folder(self) -> str:
         return self.files.path
 
+    @property
+    def stored_provenance(self) -> dict[str, Any] | None:
+        """That of the folder's model; or, if it has none, of the model that is evaluated."""
+        return self.metadata.provenance or self.weights.metadata.provenance
+
     def from_start(self) -> "Run":
         """As it was at step 0, for a model that is fitted beside it and never stored."""
         if not self.initial:

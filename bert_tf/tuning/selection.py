@@ -59,9 +59,9 @@ def budget_of(time_budget: str | None, rows: int) -> float:
     return seconds_in(time_budget) if time_budget else min(max(120, 1.5 * rows), 420)
 
 
-def seconds_to_measure(seconds: float) -> float:
+def seconds_to_measure(seconds: float, fewest: int = _FEWEST_FOLDS, count: int = FOLDS) -> float:
     """For a candidate whose training on all rows takes so long, that included."""
-    return seconds * (1 + _FEWEST_FOLDS * (FOLDS - 1) / FOLDS)
+    return seconds * (1 + fewest * (count - 1) / count)
 
 
 def frozen_flags(model: str, fold_count: int) -> dict[str, Any]:
@@ -303,11 +303,11 @@ class _Search:
             config, steps, texts * _tokens(job, "train"), job.devices
         )
         fixed = _SECONDS_A_LAYER * config.num_hidden_layers + texts * _seconds_to_read(job, "train")
-        runs = 1 + self._fewest_folds * (self._folds - 1) / self._folds
 
         def needed(epochs: float) -> float:
             last = epochs * (an_epoch or 0) + fixed
-            return runs * last + max(0, best.last_seconds - last)
+            measuring = seconds_to_measure(last, self._fewest_folds, self._folds)
+            return measuring + max(0, best.last_seconds - last)
 
         fewest = min(epochs, _FEWEST_EPOCHS)
         if not self._has_time(candidate, needed(fewest)):
