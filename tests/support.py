@@ -147,6 +147,14 @@ def assert_same_answers(actual, expected, tolerance=1e-5):
         assert actual == expected
 
 
+def as_released(answers):
+    """Releases 1 and 2 gave an entity no probability of its own."""
+    for answer in answers:
+        for entity in answer.get("entities", ()):
+            entity.pop("probability", None)
+    return answers
+
+
 def copy_model(name, target, config="bert_config.json"):
     """One of the original's micro run folders, with its config and vocabulary put beside it."""
     shutil.copytree(MICRO / name, target)

@@ -15,6 +15,7 @@ from tests import pin_release
 from tests.pin_release import CLASSIFIERS, MARKED_TEXTS, TEXTS
 from tests.support import (
     ROOT,
+    as_released,
     assert_same_answers,
     assert_same_tensors,
     tensors_in,
@@ -28,12 +29,7 @@ ANSWERS_2 = json.loads((RELEASE_2 / "answers.json").read_text())
 
 
 def answers_of(model, texts):
-    """Those releases gave an entity no probability of its own."""
-    answers = bert_tf.load(model).predict(texts)
-    for answer in answers:
-        for entity in answer.get("entities", ()):
-            entity.pop("probability", None)
-    return answers
+    return as_released(bert_tf.load(model).predict(texts))
 
 
 @pytest.mark.parametrize("name", [*CLASSIFIERS, "tagger", "saved_model", "onnx", "release"])

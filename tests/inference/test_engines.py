@@ -20,7 +20,7 @@ from bert_tf.model import heads
 from bert_tf.model.crf import CrfHead
 from bert_tf.tasks.classification.scoring import ClassificationScoring
 from tests.pin_release import CLASSIFIERS, TEXTS
-from tests.support import ROOT, assert_same_answers, run
+from tests.support import ROOT, as_released, assert_same_answers, run
 
 RELEASE = ROOT / "tests/data/release_1"
 ANSWERS = json.loads((RELEASE / "answers.json").read_text())
@@ -85,7 +85,7 @@ def test_a_released_model_gives_its_answers_on_each_engine(name):
     for engine in ENGINES:
         predictor = bert_tf.load(RELEASE / name, engine=engine)
         assert predictor.network.engine == engine
-        assert_same_answers(predictor.predict(TEXTS), ANSWERS[name])
+        assert_same_answers(as_released(predictor.predict(TEXTS)), ANSWERS[name])
 
 
 @pytest.mark.slow
