@@ -54,7 +54,7 @@ def _answers(example: Example) -> list[str]:
 
 def _rows_by_cell(contents: Contents, name: str, wanted: set[str]) -> dict[str, set[int]]:
     rows = collections.defaultdict(set)
-    cells = contents.rows[name].to_pylist()
+    cells = contents.rows.column(name)
     for cell, number in zip(cells, contents.numbers.tolist(), strict=True):
         value = " ".join(str(cell).split())
         if value and value in wanted:

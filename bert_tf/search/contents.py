@@ -5,11 +5,10 @@ Axes: P passages, H the size of a vector.
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-import pyarrow as pa
 from absl import logging
 
 from bert_tf.errors import UserError
@@ -17,6 +16,7 @@ from bert_tf.readers.cells import key_of
 from bert_tf.readers.documents import Documents
 from bert_tf.search import neighbours
 from bert_tf.search.keywords import Keywords
+from bert_tf.search.rows import NUMBER, Rows, storable
 from bert_tf.tasks.retrieval import best_of
 
 # The lines of `passages`. A key names a passage in the graph, and the keys rise.
@@ -45,7 +45,7 @@ class Found(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Contents:
-    rows: pa.Table  # `row`, which rises and is never used again; `text`; the other columns.
+    rows: Rows
     passages: np.ndarray  # [4, P]
     vectors: np.ndarray  # [P, H]
     next_row: int
@@ -59,7 +59,7 @@ class Contents:
         numbers = np.arange(len(texts))
         passages, vectors = _embedded(texts, numbers, 0, model)
         contents = cls(
-            _table(numbers, documents.cells),
+            Rows.of(numbers, documents.cells),
             passages,
             vectors,
             next_row=len(texts),
@@ -75,7 +75,7 @@ class Contents:
         starts = np.zeros_like(numbers)
         ends = [len(text) for text in texts]
         passages = np.array([numbers, numbers, starts, ends], np.int64)
-        return cls(_table(numbers, {"text": texts}), passages, vectors, len(texts))
+        return cls(Rows.of(numbers, {"text": texts}), passages, vectors, len(texts))
 
     def linked(self) -> Self:
         """With a graph if it is large, and without one if it is small."""
@@ -90,23 +90,23 @@ class Contents:
     @property
     def columns(self) -> list[str]:
         """Those beside the text."""
-        return self.rows.column_names[2:]
+        return list(self.rows.names[1:])
 
     @property
     def has_long_rows(self) -> bool:
         return len(self.vectors) > len(self.rows)
 
-    @functools.cached_property
+    @property
     def numbers(self) -> np.ndarray:
-        return self.rows["row"].to_numpy()
+        return self.rows.numbers
 
     @functools.cached_property
     def by_id(self) -> dict[str, int]:
-        ids = self.rows[self.id_column or "row"].to_pylist()
-        return dict(zip(map(str, ids), self.numbers.tolist(), strict=True))
+        ids = self.rows.column(self.id_column or NUMBER)
+        return dict(zip(ids, self.numbers.tolist(), strict=True))
 
     def row(self, number: int) -> dict[str, Any]:
-        return self.rows.slice(int(np.searchsorted(self.numbers, number)), 1).to_pylist()[0]
+        return self.rows.row(number)
 
     def passage(self, place: int) -> str:
         _, number, start, end = self.passages[:, place]
@@ -115,7 +115,7 @@ class Contents:
     @functools.cached_property
     def keywords(self) -> Keywords:
         """Each passage counts with the other cells of its row."""
-        texts, *others = (self.rows[name].to_pylist() for name in ("text", *self.columns))
+        texts, *others = map(self.rows.column, self.rows.names)
         rows = np.searchsorted(self.numbers, self.passages[ROW]).tolist()
         return Keywords(
             " ".join([texts[row][start:end], *(cells[row] for cells in others)])
@@ -157,17 +157,13 @@ class Contents:
         cells = self._aligned(documents)
         known = self.by_id if self.id_column else {}
         ids = cells[self.id_column or "text"]
-        numbers = np.array([known.get(value, -1) for value in _storable(ids)])
+        numbers = np.array([known.get(storable(value), -1) for value in ids])
         is_new = numbers < 0
         numbers[is_new] = self.next_row + np.arange(is_new.sum())
-        added = _table(numbers, cells)
-        texts = added["text"].to_pylist()
+        texts = list(map(storable, cells["text"]))
         has_changed = is_new.copy()
         for place in np.flatnonzero(~is_new):
             has_changed[place] = self.row(numbers[place])["text"] != texts[place]
-        rows = self.rows.filter(~np.isin(self.numbers, numbers))
-        for name in added.column_names[rows.num_columns :]:
-            rows = rows.append_column(name, pa.array([""] * len(rows), pa.large_string()))
 
         fresh = self.passages[:, :0], self.vectors[:0]
         changed = [texts[place] for place in np.flatnonzero(has_changed)]
@@ -179,7 +175,7 @@ class Contents:
             f"others. {len(changed):,} texts were embedded."
         )
         contents = dataclasses.replace(self, next_row=self.next_row + int(is_new.sum()))
-        rows = pa.concat_tables([rows, added]).sort_by("row")
+        rows = self.rows.with_rows(numbers, cells)
         return contents._changed(rows, numbers[has_changed], *fresh)
 
     def without(self, ids: Sequence[str]) -> Self:
@@ -191,11 +187,11 @@ class Contents:
                 "Nothing was changed. Check the ids."
             )
         numbers = np.array([self.by_id[value] for value in ids], np.int64)
-        rows = self.rows.filter(~np.isin(self.numbers, numbers))
+        rows = self.rows.without(numbers)
         return self._changed(rows, numbers, self.passages[:, :0], self.vectors[:0])
 
     def _changed(
-        self, rows: pa.Table, stale: np.ndarray, passages: np.ndarray, vectors: np.ndarray
+        self, rows: Rows, stale: np.ndarray, passages: np.ndarray, vectors: np.ndarray
     ) -> Self:
         """Replaces the passages of the `stale` rows with these."""
         stays = ~np.isin(self.passages[ROW], stale)
@@ -204,7 +200,7 @@ class Contents:
             graph = self.graph.changed(self.passages[KEY, ~stays], passages[KEY], vectors)
         return dataclasses.replace(
             self,
-            rows=rows.combine_chunks(),
+            rows=rows,
             passages=np.concatenate([self.passages[:, stays], passages], axis=1),
             vectors=np.concatenate([self.vectors[stays], vectors]),
             graph=graph,
@@ -231,13 +227,3 @@ def _embedded(
     vectors = model([texts[place][start:end] for place, start, end in spans])
     places, starts, ends = np.array(spans, np.int64).T
     return np.array([first_key + np.arange(len(spans)), numbers[places], starts, ends]), vectors
-
-
-def _table(numbers: np.ndarray, cells: Mapping[str, Sequence[str]]) -> pa.Table:
-    columns = {name: pa.array(_storable(v), pa.large_string()) for name, v in cells.items()}
-    return pa.table({"row": pa.array(numbers, pa.int64()), **columns})
-
-
-def _storable(texts: Iterable[str]) -> list[str]:
-    """Half of a surrogate pair, which JSON allows, becomes one question mark."""
-    return [text if text.isascii() else text.encode(errors="replace").decode() for text in texts]

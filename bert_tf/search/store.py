@@ -14,20 +14,24 @@ from typing import Any
 
 import filelock
 import numpy as np
-import pyarrow as pa
 
 from bert_tf import storage
 from bert_tf.errors import UserError
-from bert_tf.inference import versions
 from bert_tf.outputs import RECEIPTS, Folder
 from bert_tf.search import neighbours
 from bert_tf.search.contents import Contents
+from bert_tf.search.rows import NUMBER, Rows
+from bert_tf.text.ragged import Ragged
 
-# Version 1 only names its model, version 2 holds it, and in version 3 it is an ONNX export.
-FORMAT_VERSION = 3
+# Version 1 only names its model, version 2 holds it, and in version 3 it may be an ONNX export.
+# Before version 4, the rows are an Arrow file.
+FORMAT_VERSION = 4
 CONTENTS = "index.json"
 CHECKED_BYTES = 256 << 20  # Opening checks only the size of a larger file. A change reads it all.
-_ROWS = "rows.arrow"
+_ARROW_ROWS = "rows.arrow"
+_NUMBERS = "rows.npy"
+_CELLS = "cells.npy"
+_CELL_EDGES = "cell_edges.npy"
 _PASSAGES = "passages.npy"
 _VECTORS = "vectors.npy"
 _GRAPH = "graph.usearch"
@@ -103,9 +107,14 @@ def _read(stored: Stored) -> Contents:
     def path(name: str) -> str:
         return os.path.join(stored.folder, values["data"], name)
 
+    if values["format_version"] < 4:
+        rows = _rows_in_arrow(path(_ARROW_ROWS))
+    else:
+        cells = Ragged(_array(path(_CELLS)), _array(path(_CELL_EDGES)))
+        rows = Rows(_array(path(_NUMBERS)), values["columns"], cells)
     has_graph = f"{values['data']}/{_GRAPH}" in values["files"] and neighbours.is_available()
     return Contents(
-        pa.ipc.open_file(pa.py_buffer(_mapped(path(_ROWS)))).read_all(),
+        rows,
         _array(path(_PASSAGES)),
         _array(path(_VECTORS)),
         values["next_row"],
@@ -113,6 +122,13 @@ def _read(stored: Stored) -> Contents:
         values["id_column"],
         neighbours.NeighbourGraph(_mapped(path(_GRAPH))) if has_graph else None,
     )
+
+
+def _rows_in_arrow(path: str) -> Rows:
+    import pyarrow
+
+    columns = pyarrow.ipc.open_file(pyarrow.py_buffer(_mapped(path))).read_all().to_pydict()
+    return Rows.of(columns.pop(NUMBER), columns)
 
 
 def _read_version_1(stored: Stored) -> Contents:
@@ -195,10 +211,7 @@ def _with_model(
     name = f"encoder-{model['weights']}"
     path = target.claim(name)
     save_model(path)
-    # The lowest version that describes the index, so that earlier releases open all that they can.
-    version = 3 if versions.format_of(path) else 2
-    files = _listing(target.path, name)
-    return {"format_version": version, **model, "encoder": name, "files": files}
+    return {**model, "encoder": name, "files": _listing(target.path, name)}
 
 
 def _write(target: Folder, contents: Contents, kept: Mapping[str, Any]) -> dict[str, Any]:
@@ -209,12 +222,15 @@ def _write(target: Folder, contents: Contents, kept: Mapping[str, Any]) -> dict[
     def writing(name: str) -> Any:
         return storage.writing(os.path.join(folder, data, name))
 
-    with writing(_ROWS) as file:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_file(sink, contents.rows.schema) as writer:
-            writer.write_table(contents.rows)
-        _write_buffer(sink.getvalue(), file)
-    for name, array in ((_PASSAGES, contents.passages), (_VECTORS, contents.vectors)):
+    rows = contents.rows
+    arrays = {
+        _NUMBERS: rows.numbers,
+        _CELLS: rows.cells.values,
+        _CELL_EDGES: rows.cells.row_splits,
+        _PASSAGES: contents.passages,
+        _VECTORS: contents.vectors,
+    }
+    for name, array in arrays.items():
         with writing(name) as file:
             np.save(file, np.ascontiguousarray(array))
     if contents.graph:
@@ -223,7 +239,9 @@ def _write(target: Folder, contents: Contents, kept: Mapping[str, Any]) -> dict[
     model_files = {name: facts for name, facts in kept["files"].items() if not _DATA.match(name)}
     values = {
         **kept,
+        "format_version": FORMAT_VERSION,
         "data": data,
+        "columns": list(rows.names),
         "next_row": contents.next_row,
         "text_column": contents.text_column,
         "id_column": contents.id_column,
