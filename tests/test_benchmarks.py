@@ -3,11 +3,12 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
 from tests.support import ROOT, SHARED, TINY, as_flags, environment, needs_shared, needs_torch, run
-from tools.benchmarks import harness, limit, timing
+from tools.benchmarks import harness, limit, timing, turns
 
 BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
 
@@ -25,6 +26,26 @@ def test_the_table_has_medians_ratios_and_shares_of_the_limit():
         ["ours", "6.00", "5.00", "40.00", "1.00", "75%", "1.00"],
         ["theirs", "2.00", "2.00", "2.00", "3.00", "25%", "1.00"],
     ]
+
+
+def test_a_drift_that_both_share_leaves_a_ratio_firm():
+    random = np.random.default_rng(0)
+    drift = random.uniform(1, 2, (30, 1))
+    ours, slower, equal = (drift * random.normal(ms, 0.2, (30, 10)) for ms in (10, 11, 10))
+    ratio, low, high = turns.speed_ratio(ours, slower, np.mean)
+    assert 1.09 < low < ratio < high < 1.11
+    _, low, high = turns.speed_ratio(ours, equal, np.median)
+    assert low < 1 < high
+
+
+def test_a_server_that_refuses_fails_its_race_rather_than_winning_it(tmp_path):
+    export = ROOT / "tests/data/release_1/int8"
+    (texts := tmp_path / "texts.json").write_text('[["a", "b", "c"], ["", "", ""]]')
+    call = harness.Call("ours.answers.embeddings", {"model": export, "engine": "auto"})
+    arguments = {"texts_file": texts, "turn": 2, "client_count": 2}
+    race = harness.Race("Vectors", "texts a second", {"ours": call}, arguments, 2)
+    with pytest.raises(SystemExit, match=r"(?s)gives no vectors.*embeddings failed"):
+        harness.Harness(1, None).table(race)
 
 
 def test_one_token_takes_two_operations_for_each_of_bases_85_million_weights():

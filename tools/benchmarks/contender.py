@@ -11,10 +11,14 @@ import signal
 import sys
 import threading
 
+ANSWER = "Result: "  # Starts the lines that are for the harness.
+_TURNS = threading.Semaphore(0)
+
 
 def _end_with_the_harness() -> None:
-    """The harness holds our standard input open, so it closes however the harness ends."""
-    os.read(0, 1)
+    """Each byte from the harness asks for a turn. Our input closes however the harness ends."""
+    while os.read(0, 1):
+        _TURNS.release()
     os.killpg(os.getpid(), signal.SIGKILL)  # We lead the group of all that we started.
 
 
@@ -25,4 +29,10 @@ if __name__ == "__main__":
     os.environ["KERAS_BACKEND"] = given.get("backend", "tensorflow")
     function = getattr(importlib.import_module(f"tools.benchmarks.{module}"), name)
     wanted = inspect.signature(function).parameters
-    print("\n" + json.dumps(function(**{key: given[key] for key in given.keys() & wanted})))
+    result = function(**{key: given[key] for key in given.keys() & wanted})
+    if not inspect.isgenerator(result):
+        print(f"\n{ANSWER}{json.dumps(result)}")
+        sys.exit()
+    for values in result:
+        print(f"\n{ANSWER}{json.dumps(values)}", flush=True)
+        _TURNS.acquire()

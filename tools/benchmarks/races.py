@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ _TRAINING_PEERS = {
     "Hugging Face": Call("peers.pytorch.training"),
 }
 _TRAINING_LIMIT = {LIMIT: Call("limit.examples_a_second", {"passes": 3})}
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _PROSE = "bbc/*/*.txt", "wikitext-2/*", "enwiki/*"
 
 
@@ -112,27 +113,43 @@ class Races:
         contenders = {
             "bert-tf": Call("ours.answers.predictor", ours),
             **self._engines("float32"),
-            "bert-tf serve, 32 clients": Call("ours.answers.served", export | {"clients": 32}),
+            "bert-tf serve, 32 clients": Call("ours.answers.served", export | {"client_count": 32}),
         }
-        yield Race("Predict a file of raw text", "texts a second", contenders, self._pairs(408))
+        yield self._file("Predict a file of raw text", contenders)
 
     def request(self) -> Iterator[Race]:
         ours = Call("ours.answers.predictor", self._export("onnx", format="onnx"))
         contenders = {"bert-tf": ours, **self._engines("float32")}
-        yield Race("One request of raw text", "milliseconds", contenders, self._requests(100))
+        yield self._requests("One request of raw text", contenders)
 
     def int8(self) -> Iterator[Race]:
         rows = self.data / "glue/MRPC/train.tsv"
         flags = {"text_column": "#1 String", "pair_column": "#2 String"}
         export = self._export("static_int8", quantize="int8", calibration_file=str(rows), **flags)
         contenders = {"bert-tf": Call("ours.answers.predictor", export), **self._engines("int8")}
-        yield Race("A file, in int8", "texts a second", contenders, self._pairs(408))
-        yield Race("One request, in int8", "milliseconds", contenders, self._requests(100))
+        yield self._file("A file, in int8", contenders)
+        yield self._requests("One request, in int8", contenders)
+
+    def embeddings(self) -> Iterator[Race]:
+        """ONNX Runtime is the engine of the slim install."""
+        export = self._export("minilm", _MINILM, format="onnx")
+        contenders = {
+            "bert-tf serve": Call("ours.answers.embeddings", export | {"engine": "auto"}),
+            "On ONNX Runtime": Call("ours.answers.embeddings", export | {"engine": "onnxruntime"}),
+            "fastembed behind FastAPI": Call("peers.pytorch_fastembed.embeddings"),
+        }
+        arguments = self._pairs() | {"turn": 408, "client_count": 32}
+        yield Race("MiniLM's vectors over HTTP", "texts a second", contenders, arguments, 6)
 
     def first_answer(self) -> Iterator[Race]:
-        ours = Call("ours.answers.first_answer", self._export("onnx", format="onnx"))
-        title = "From the start of predict to its answer"
-        yield Race(title, "seconds", {"An ONNX export": ours}, self._pairs(1))
+        texts = ["The parcel never came.", "Where is it?"]
+        minilm = self._export("minilm", _MINILM, format="onnx") | {"texts": texts[:1]}
+        base = self._export("onnx", format="onnx") | {"texts": texts}
+        contenders = {
+            "MiniLM": Call("ours.answers.first_answer", minilm),
+            "Base": Call("ours.answers.first_answer", base),
+        }
+        yield Race("From the start of predict to an ONNX export's answer", "seconds", contenders)
 
     def one_call(self) -> Iterator[Race]:
         """Tiny shows the cost of the call itself."""
@@ -143,16 +160,14 @@ class Races:
             "A run folder": Call("ours.answers.predictor", {"model": run}),
             "Its SavedModel": Call("ours.answers.predictor", self._export("tiny_served", str(run))),
         }
-        yield Race(
-            "One call on one text, with Tiny", "milliseconds", contenders, self._requests(200)
-        )
+        yield self._requests("One call on one text, with Tiny", contenders)
 
     def distillation(self) -> Iterator[Race]:
         contenders = {
             "Student": Call("ours.answers.predictor", {"model": self.student}),
             "Teacher": Call("ours.answers.predictor"),
         }
-        yield Race("A student and its teacher", "texts a second", contenders, self._pairs(408))
+        yield self._file("A student and its teacher", contenders)
 
     def tokenizer(self) -> Iterator[Race]:
         contenders = {
@@ -256,16 +271,24 @@ class Races:
         shared["batches_file"] = self.work / "batches.npz"
         return shared | self.harness.run(Call(f"workloads.{kind}", shared))[0]
 
-    def _pairs(self, count: int) -> dict[str, Any]:
-        """The first so many of MRPC's dev file."""
+    def _pairs(self, by_length: bool = False) -> dict[str, Any]:
+        """Those of MRPC's dev file."""
         files = FileOptions(task_name="mrpc", data_dir=str(self.data / "glue/MRPC"))
-        rows = read_split("dev", files, TableOptions())[:count]
+        rows = list(read_split("dev", files, TableOptions()))
+        if by_length:
+            rows.sort(key=lambda row: len(f"{row.text}{row.pair}"))
         path = self.work / "texts.json"
         path.write_text(json.dumps([[row.text for row in rows], [row.pair for row in rows]]))
-        return {"model": self.classifier, "texts_file": path, "one_by_one": False}
+        return {"model": self.classifier, "texts_file": path}
 
-    def _requests(self, count: int) -> dict[str, Any]:
-        return self._pairs(count) | {"one_by_one": True}
+    def _file(self, title: str, contenders: Mapping[str, Call]) -> Race:
+        """A turn has texts of like length, so it has as little padding as a whole sorted file."""
+        arguments = self._pairs(by_length=True) | {"turn": 68, "one_by_one": False}
+        return Race(title, "texts a second", contenders, arguments, 6)
+
+    def _requests(self, title: str, contenders: Mapping[str, Call]) -> Race:
+        arguments = self._pairs() | {"turn": 17, "one_by_one": True}
+        return Race(title, "milliseconds", contenders, arguments, 24)
 
     def _corpus(self) -> dict[str, Any]:
         corpus = self.work / "corpus.txt"
@@ -294,9 +317,9 @@ class Races:
         folder = self.work / "huggingface"
         if self.harness.torch_python:
             self._export(folder.name, format="huggingface")
-            self._make(folder / "int8.onnx", "peers.pytorch.write_onnx", folder=folder)
+            self._make(folder / "fused_int8.onnx", "peers.pytorch.write_onnx", folder=folder)
             if precision == "int8":
-                given = {"folder": folder, **self._pairs(8)}
+                given = {"folder": folder, **self._pairs()}
                 self._make(folder / "int8.xml", "peers.pytorch_onnx.write_openvino_int8", **given)
         given = {"folder": folder, "precision": precision}
         return {

@@ -3,11 +3,12 @@
 import itertools
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 Texts = Sequence[str]
 Answer = Callable[[Texts, Texts], object]
+Turns = Iterator[list[float]]  # Empty once it is ready. Then the milliseconds of a text, by turn.
 BATCH_SIZE = 32
 
 
@@ -30,14 +31,18 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def answering(answer: Answer, texts_file: str, one_by_one: bool) -> list[float]:
-    """The milliseconds of each request, or the texts a second of the whole file."""
+def answering(answer: Answer, texts_file: str, turn: int, one_by_one: bool) -> Turns:
+    """Each turn takes the next so many texts: one at a time, or in one call as from a file."""
     texts, pairs = json.loads(Path(texts_file).read_text("utf-8"))
     size = 1 if one_by_one else BATCH_SIZE
     answer(texts[-size:], pairs[-size:])
-    if one_by_one:
-        return [1000 * seconds(answer, [a], [b]) for a, b in zip(texts, pairs, strict=True)]
-    return [len(texts) / seconds(answer, texts, pairs)]
+    yield []
+    for start in itertools.cycle(range(0, len(texts) - turn + 1, turn)):
+        own = texts[start : start + turn], pairs[start : start + turn]
+        if one_by_one:
+            yield [1000 * seconds(answer, [text], [pair]) for text, pair in zip(*own, strict=True)]
+        else:
+            yield [1000 * seconds(answer, *own) / turn]
 
 
 def tokenizing(encode: Callable[[str], list[int]], corpus: str) -> list[float]:

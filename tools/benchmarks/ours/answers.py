@@ -1,57 +1,48 @@
 """Raw text to answers, with a run folder or an export."""
 
-import concurrent.futures
-import http.client
-import json
-import queue
-import re
 import subprocess
 import sys
-from pathlib import Path
+from typing import Any
 
 import bert_tf
-from tools.benchmarks.timing import BATCH_SIZE, Texts, answering, seconds
+from tools.benchmarks import clients
+from tools.benchmarks.timing import BATCH_SIZE, Turns, answering, seconds
 
 _COMMAND = [sys.executable, "-m", "bert_tf"]
 
 
 def predictor(
-    model: str, texts_file: str, one_by_one: bool, use_tpu: bool = False, engine: str = "auto"
-) -> list[float]:
+    model: str,
+    texts_file: str,
+    turn: int,
+    one_by_one: bool,
+    use_tpu: bool = False,
+    engine: str = "auto",
+) -> Turns:
     loaded = bert_tf.load(model, engine=engine, **({"use_tpu": True} if use_tpu else {}))
-    return answering(lambda a, b: loaded.predict(a, b, BATCH_SIZE), texts_file, one_by_one)
+    return answering(lambda a, b: loaded.predict(a, b, BATCH_SIZE), texts_file, turn, one_by_one)
 
 
-def served(model: str, texts_file: str, clients: int) -> list[float]:
-    """Each client sends one text at a time. They share the server's cores."""
-    line = [*_COMMAND, "serve", f"--model_dir={model}", "--port=0"]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            found = (re.findall(r"http://([\d.]+:\d+)", said) for said in server.stderr or ())
-            address = next(filter(None, found))[0]
-            connections: queue.SimpleQueue[http.client.HTTPConnection] = queue.SimpleQueue()
-            for _ in range(clients):
-                connections.put(http.client.HTTPConnection(address))
+def served(model: str, texts_file: str, turn: int, client_count: int) -> Turns:
+    def body(text: str, pair: str) -> dict[str, Any]:
+        return {"instances": [{"text": text, "text_pair": pair}]}
 
-            def ask(text: str, pair: str) -> None:
-                body = json.dumps({"instances": [{"text": text, "text_pair": pair}]}).encode()
-                connection = connections.get()
-                connection.request("POST", "/v1/models/bert:predict", body)
-                json.load(connection.getresponse())["predictions"]
-                connections.put(connection)
-
-            with concurrent.futures.ThreadPoolExecutor(clients) as pool:
-
-                def answer(texts: Texts, pairs: Texts) -> None:
-                    list(pool.map(ask, texts, pairs))
-
-                return answering(answer, texts_file, one_by_one=False)
-        finally:
-            server.terminate()
+    with clients.asking(_serving(model), "/v1/models/bert:predict", body, client_count) as answer:
+        yield from answering(answer, texts_file, turn, one_by_one=False)
 
 
-def first_answer(model: str, texts_file: str) -> list[float]:
-    """The seconds of a whole `predict` on one text, with Python's own start."""
-    (text, *_), (pair, *_) = json.loads(Path(texts_file).read_text("utf-8"))
-    line = [*_COMMAND, "predict", f"--model_dir={model}", f"--text={text}", f"--text_pair={pair}"]
+def embeddings(model: str, texts_file: str, turn: int, client_count: int, engine: str) -> Turns:
+    line = [*_serving(model), f"--engine={engine}"]
+    with clients.asking(line, "/v1/embeddings", clients.openai_body, client_count) as answer:
+        yield from answering(answer, texts_file, turn, one_by_one=False)
+
+
+def _serving(model: str) -> list[str]:
+    return [*_COMMAND, "serve", f"--model_dir={model}", "--port=0"]
+
+
+def first_answer(model: str, texts: list[str]) -> list[float]:
+    """The seconds of a whole `predict` on a text, and any pair, with Python's own start."""
+    given = [f"--{flag}={text}" for flag, text in zip(("text", "text_pair"), texts, strict=False)]
+    line = [*_COMMAND, "predict", f"--model_dir={model}", *given]
     return [seconds(lambda: subprocess.run(line, capture_output=True, check=True))]

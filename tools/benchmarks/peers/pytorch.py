@@ -48,8 +48,10 @@ def training(config: dict[str, Any], model: str, batches_file: str) -> list[floa
 
 
 def write_onnx(folder: str) -> None:
-    """Adds float32.onnx and int8.onnx to a Hugging Face folder, with the tools' own defaults."""
+    """Adds float32.onnx to a Hugging Face folder, and ONNX Runtime's fused forms of it."""
+    import onnx
     from onnxruntime import quantization
+    from onnxruntime.transformers import optimizer
 
     model = transformers.BertForSequenceClassification.from_pretrained(
         folder, attn_implementation="eager"
@@ -63,5 +65,14 @@ def write_onnx(folder: str) -> None:
         opset_version=17,
         dynamo=False,
     )
-    quantization.quantize_dynamic(f"{folder}/float32.onnx", f"{folder}/int8.onnx")
+    sizes = model.config.num_attention_heads, model.config.hidden_size
+    fused = optimizer.optimize_model(f"{folder}/float32.onnx", "bert", *sizes)
+    if fused.get_fused_operator_statistics()["Attention"] != model.config.num_hidden_layers:
+        raise RuntimeError("The optimizer did not fuse the attention.")
+    fused.save_model_to_file(f"{folder}/fused_float32.onnx")
+    quantization.quantize_dynamic(
+        f"{folder}/fused_float32.onnx",
+        f"{folder}/fused_int8.onnx",
+        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+    )
     transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)

@@ -1,6 +1,7 @@
 """Hugging Face's model in ONNX Runtime and in OpenVINO, behind its Rust tokenizer.
 
-Batches are sorted by length. OpenVINO runs a file in parallel streams, as its manual advises.
+ONNX Runtime gets the graph after its transformer optimizer. Batches are sorted by length.
+OpenVINO runs a file in parallel streams, as its manual advises.
 """
 
 import json
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from tools.benchmarks.timing import Texts, answering
+from tools.benchmarks.timing import Texts, Turns, answering
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 _FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
@@ -36,23 +37,23 @@ class _Batches:
             yield {name: np.array([getattr(r, f) for r in batch]) for name, f in _FIELDS.items()}
 
 
-def predictor(folder: str, precision: str, texts_file: str, one_by_one: bool) -> list[float]:
+def predictor(folder: str, precision: str, texts_file: str, turn: int, one_by_one: bool) -> Turns:
     import onnxruntime
 
     batches = _Batches(folder, _BATCH_SIZES["onnxruntime"])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _THREADS
     providers = [p for p in onnxruntime.get_available_providers() if p.startswith(("CUDA", "CPU"))]
-    session = onnxruntime.InferenceSession(f"{folder}/{precision}.onnx", options, providers)
+    session = onnxruntime.InferenceSession(f"{folder}/fused_{precision}.onnx", options, providers)
 
     def answer(texts: Texts, pairs: Texts) -> None:
         for inputs in batches(texts, pairs):
             session.run(None, inputs)
 
-    return answering(answer, texts_file, one_by_one)
+    return answering(answer, texts_file, turn, one_by_one)
 
 
-def on_openvino(folder: str, precision: str, texts_file: str, one_by_one: bool) -> list[float]:
+def on_openvino(folder: str, precision: str, texts_file: str, turn: int, one_by_one: bool) -> Turns:
     """Beside int8 it chooses its own precision, which is bfloat16 where the CPU has that."""
     import openvino
 
@@ -71,7 +72,7 @@ def on_openvino(folder: str, precision: str, texts_file: str, one_by_one: bool) 
             submit(inputs)
         streams.wait_all()
 
-    return answering(answer, texts_file, one_by_one)
+    return answering(answer, texts_file, turn, one_by_one)
 
 
 def write_openvino_int8(folder: str, texts_file: str) -> None:
