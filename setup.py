@@ -8,13 +8,14 @@ EXTRAS = {
     "beam": ["apache-beam[gcp]>=2.70"],
     "gpu": ["tensorflow[and-cuda]~=2.20.0"],
     "jax": ["jax>=0.10.2"],
-    "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
+    "onnx": ["onnx>=1.17", "tf2onnx>=1.17"],
     "search": ["usearch>=2.16"],
     "trials": ["optuna>=4"],
 }
 EXTRAS["openvino"] = [*EXTRAS["onnx"], "openvino>=2025.2"]
 TOOLS = ["hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "selenium", "setuptools"]
 TOOLS += ["ipykernel", "nbclient"]  # To run the notebook.
+TOOLS += ["cohere>=5.13", "openai>=2"]  # The server is tested with these clients.
 # tf-models-official brings this in. uv would lock 1.3, which pip refuses on Python 3.11.
 TOOLS += ["backports.strenum<1.3"]
 
@@ -30,39 +31,23 @@ setuptools.setup(
     package_data={"bert_tf": ["py.typed", "*.pyi", "**/*.html", "**/*.txt"]},
     entry_points={"console_scripts": ["bert-tf = bert_tf.commands.main:main"]},
     install_requires=[
-        "absl-py>=1.4",
-        "bm25s>=0.2",
-        "chardet>=7.7",
-        "etils[epath]>=1.10",
-        "filelock>=3.13",
-        "flask>=3.1",
+        *(ROOT / "bert_tf/slim-requirements.txt").read_text().splitlines(),
         "h5py>=3.11",
         "huggingface-hub>=1.23",  # No higher: the transformers in Colab needs one below 2.
         "jieba>=0.42",
-        "jinja2>=3.1",
         "keras>=3.15.1,<3.16",  # keras-nlp 0.32 does not import under 3.16.
         "keras-nlp~=0.32.0",
-        "lazy-loader>=0.4",
         "matplotlib>=3.9",
         "ml-dtypes>=0.5",
-        "numpy>=2,<2.6",  # TensorFlow 2.20 does not import under 2.6.
-        "openpyxl>=3.1",
-        "prometheus-client>=0.20",
         "pyarrow>=15",
-        "pyyaml>=6",
-        "safetensors>=0.5",
         "scikit-learn>=1.6",
         "scipy>=1.13",
-        "sentencepiece>=0.2.3",
-        "sentencex>=1.0",
         "seqeval>=1.2",
         "tabulate>=0.9",
         "tensorflow~=2.20.0",  # tf-models-official and tensorflow-tpu stop at 2.20.
         "tensorflow-serving-api~=2.20.0",
         "tensorflow-text~=2.20.1",
         "tf-models-official~=2.20.0",
-        "tqdm>=4.66",
-        "waitress>=3.0.2",
     ],
     extras_require={
         **EXTRAS,

@@ -1,6 +1,7 @@
 """Paths and small helpers that many tests share."""
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -153,6 +154,15 @@ def as_released(answers):
         for entity in answer.get("entities", ()):
             entity.pop("probability", None)
     return answers
+
+
+def with_settings(name, folder, **settings):
+    """A copy of a model of release 1, whose task has these."""
+    shutil.copytree(ROOT / "tests/data/release_1" / name, folder)
+    stored = json.loads((folder / "bert_tf.json").read_text())
+    stored["task"] |= settings
+    (folder / "bert_tf.json").write_text(json.dumps(stored | {"format_version": 2}))
+    return folder
 
 
 def copy_model(name, target, config="bert_config.json"):

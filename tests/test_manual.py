@@ -21,7 +21,7 @@ from tests.tf1_forks import FORKS, SCRIPT
 
 # Later pages use the models of earlier ones. The commands of performance.md are not run here.
 PAGES = (
-    "your-data migrating techniques other-tasks serving pretraining pretraining-steps tpu "
+    "your-data migrating techniques other-tasks serving server pretraining pretraining-steps tpu "
     "python-api quickstart-zh training few-labels trust search"
 )
 PATHS = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES.split())]
@@ -47,6 +47,7 @@ SMALLER = {
     r"--size=tiny --train_file": "--size=tiny --num_seeds=2 --train_file",
     r"--do_eval --num_train": "--do_eval --max_eval_steps=1 --num_train",
     r"--train_batch_size=128": "--train_batch_size=4 --num_train_epochs=0.1",
+    r"--grpc_port=\d+": "--grpc_port=0",
     r"gs://BUCKET": "bucket",
     r"--use_tpu": "--xla",
     r"DataflowRunner +--beam_options='.*'": "FnApiRunner",
@@ -153,4 +154,4 @@ def test_every_example_runs(tagger_flags, squad_flags, tmp_path, monkeypatch):
                 answered = len(requests)
             elif words[0] != "curl":
                 run_command(words, monkeypatch)
-    assert answered == 3
+    assert answered == 4

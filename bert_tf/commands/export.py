@@ -10,7 +10,7 @@ from bert_tf.checkpoints.options import TrainedModelOptions
 from bert_tf.commands.flags import Flags, names_in
 from bert_tf.commands.unused import refuse_idle, refuse_layout, refuse_typed
 from bert_tf.errors import UserError
-from bert_tf.export.options import ExportOptions, FormatOptions
+from bert_tf.export.options import KEY_VARIABLE, ExportOptions, FormatOptions
 from bert_tf.readers.options import DevOptions, FileOptions, PublicTaskOptions, TableOptions
 from bert_tf.tasks.options import ClassifierOptions
 
@@ -46,7 +46,7 @@ def run(flags: Flags) -> None:
         given["takes_pairs"] = form.takes_pairs
     table = flags[TableOptions]
 
-    from bert_tf.export import exporting
+    from bert_tf.export import docker, exporting
 
     if form.is_plain:
         exporting.export_plain(model, given, options.export_dir, form, files, table)
@@ -54,7 +54,10 @@ def run(flags: Flags) -> None:
     path, task = exporting.export(model, given, options, form, files, table)
     if form.like:
         print(f"Serve {path} in the place of {form.like}, with the same server and flags.")
-    elif not form.is_onnx:
+    elif form.is_onnx:
+        print(f"To serve it in Docker, with a key in {KEY_VARIABLE}:")
+        print(docker.commands(path, options.model_name))
+    else:
         exporting.explain(task, options, form.text_ops)
 
 

@@ -91,7 +91,7 @@ def parse(groups: Groups, arguments: Sequence[str]) -> Flags:
     try:
         _, *stray = values(["bert-tf", *arguments])
     except flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.')}. See --helpfull.") from None
+        raise UserError(f"{str(error).rstrip('.? ')}. See --helpfull.") from None
     taker = next((field.name for field in fields if field.metadata["positional"]), None)
     if taker:
         values[taker].parse([*(values[taker].value or ()), *stray])

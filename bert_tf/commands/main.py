@@ -11,6 +11,7 @@ import bert_tf
 from bert_tf.commands import buckets, console, flags
 from bert_tf.commands.inputs import inputs_of
 from bert_tf.errors import Interrupted, UserError
+from bert_tf.inference.engines import runtimes
 from bert_tf.runtime.options import choose_backend
 
 _TRAINING = "init_checkpoint train_file dev_file output_dir recipe learning_rate num_train_epochs"
@@ -27,7 +28,7 @@ JOBS = {
     },
     "Use a trained model": {
         "predict": "model_dir text input_file output_file keep_columns explain engine",
-        "serve": "model_dir index_dir port",
+        "serve": "model_dir index_dir port grpc_port host",
         "export": "model_dir export_dir format quantize calibration_file dev_file",
     },
     "Search and vectors": {
@@ -52,6 +53,7 @@ JOBS = {
     },
 }
 COMMANDS = {name: common.split() for job in JOBS.values() for name, common in job.items()}
+_SEPARATE = {"jieba", "pyarrow"}  # The slim install can do with just one of these more.
 
 
 def main(command: str | None = None) -> None:
@@ -83,11 +85,25 @@ def run(arguments: Sequence[str]) -> int:
         print(str(stop) or "Interrupted.", file=sys.stderr)
         return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     except Exception as error:
-        line = buckets.explained(error)
+        line = _what_to_install(error) or buckets.explained(error)
         if not line:
             raise
         return _failed(error, line)
     return 0
+
+
+def _what_to_install(error: Exception) -> str | None:
+    """With TensorFlow the install is whole, and what is missing is the fault of a user's code."""
+    if not isinstance(error, ModuleNotFoundError) or runtimes.is_installed("tensorflow"):
+        return None
+    library = str(error.name).partition(".")[0]
+    missing = f"This needs the package {library}, which is not installed."
+    if library in _SEPARATE:
+        return f"{missing} Run: pip install {library}"
+    return (
+        f"{missing} The slim install only answers with ONNX exports. For all else, run "
+        "`pip install .` in bert-tf's source folder."
+    )
 
 
 def _failed(error: Exception, line: str) -> int:

@@ -17,12 +17,15 @@ from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.errors import UserError
 from bert_tf.export import (
+    docker,
+    old_clients,
     old_signatures,
     plain_export,
     saved_model,
     tf1_signatures,
     tf_serving,
     verify,
+    warm_up,
 )
 from bert_tf.export.old_signatures import OldModel
 from bert_tf.export.options import ExportOptions, FormatOptions
@@ -225,6 +228,8 @@ def _write_version(
             _write_saved_model(predictor, draft, metadata, form.takes_text, old)
         if dev:
             check_score(predictor, open_export(draft), draft, dev, form.max_score_drop)
+        if form.is_onnx:
+            docker.write(draft, os.path.basename(path))
     logging.info("Exported %s, after checking it against the model.", path)
     return path
 
@@ -254,6 +259,7 @@ def _write_saved_model(
         stored_tokenizers.write(assets, predictor.tokenizer, metadata)
     if old:
         tf1_signatures.write(predictor, path, old)
+        warm_up.write(path, str(metadata.model_name), old_clients.warm_up_requests(predictor, old))
     elif takes_text:
         saved_model.write(predictor, path, str(metadata.model_name))
     else:

@@ -1,9 +1,11 @@
 """Asks an export that was made with `--like` as the old model's clients will."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.export import tf1_signatures
+from bert_tf.export import tf1_signatures, warm_up
 from bert_tf.export.old_signatures import OldModel, OldSignature, spec_of
 from bert_tf.inference.engines.saved_model import to_arrays
 from bert_tf.inference.equivalence import Expected, require_same
@@ -30,6 +32,13 @@ def check(predictor: Predictor, windows: Arrays, path: str, old: OldModel) -> No
             require_same(found, expected, f"in the signature {key}")
     finally:
         session.close()
+
+
+def warm_up_requests(predictor: Predictor, old: OldModel) -> Iterator[warm_up.Request]:
+    for example in warm_up.examples(predictor):
+        for key, signature in old.signatures.items():
+            values = _values(_tokens(warm_up.token_ids(predictor, example), signature), signature)
+            yield key, {name: _fed(name, values, signature) for name in signature.definition.inputs}
 
 
 def _shapes(old: OldSignature) -> dict[str, tf.TensorSpec]:
@@ -83,13 +92,7 @@ def _values(tokens: Arrays, old: OldSignature) -> Arrays:
 def _fed(name: str, values: Arrays, old: OldSignature) -> np.ndarray:
     if name not in old.features:
         return values[name]
-    columns = {key: values[key] for key in old.features[name]}
-    examples = [tf.train.Example() for _ in next(iter(columns.values()))]
-    for key, column in columns.items():
-        kind = {"f": "float_list", "i": "int64_list", "O": "bytes_list"}[column.dtype.kind]
-        for example, value in zip(examples, column, strict=True):
-            getattr(example.features.feature[key], kind).value.extend(np.ravel(value).tolist())
-    serialized = np.array([example.SerializeToString() for example in examples], object)
+    serialized = warm_up.serialized({key: values[key] for key in old.features[name]})
     shape = spec_of(old.definition.inputs[name]).shape
     sizes = [None] if shape.rank is None else shape.as_list()
     return serialized.reshape([size or -1 for size in sizes])

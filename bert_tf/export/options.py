@@ -5,10 +5,16 @@ import re
 from bert_tf.errors import UserError
 from bert_tf.options import Options, option
 
+KEY_VARIABLE = "BERT_TF_API_KEY"  # A flag would show the key to all who can list processes.
 MAX_BATCH_SIZE = 256
 DEFAULT_NAME = "bert"
 DEFAULT_MAX_DROP = 0.01
 _PLAIN = ("huggingface", "keras_nlp", "model_garden", "release")
+
+
+def check_model_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise UserError("--model_name may hold only letters, digits, '_', '.' and '-'.")
 
 
 class ExportOptions(Options):
@@ -21,8 +27,7 @@ class ExportOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not re.fullmatch(r"\w[\w.-]*", self.model_name, re.ASCII):
-            raise UserError("--model_name may hold only letters, digits, '_', '.' and '-'.")
+        check_model_name(self.model_name)
 
 
 class FormatOptions(Options):

@@ -1,21 +1,20 @@
 """Writes a predictor as a SavedModel that takes raw text."""
 
-import os
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow_serving.apis import prediction_log_pb2
 
-from bert_tf.batching import records
 from bert_tf.batching.batch_types import Batch
+from bert_tf.export import warm_up
+from bert_tf.export.ops import examples
 from bert_tf.export.ops.table import ops_of
-from bert_tf.export.ops.tokenizer import GraphTokenizer
+from bert_tf.export.ops.tokenizer import GraphTokenizer, ends_of
 from bert_tf.export.ops.windows import TokenTensors, model_inputs, real_tokens
 from bert_tf.inference.engines.keras_model import as_predictor, function_of
 from bert_tf.inference.predictor import Predictor
-from bert_tf.inference.signatures import as_classes, text_inputs
-from bert_tf.inference.versions import EXTRA_ASSETS
+from bert_tf.inference.signatures import on_examples, text_inputs
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import connect
 from bert_tf.tasks.embedding.task import Embedding
@@ -23,7 +22,6 @@ from bert_tf.tasks.table import learning_of
 from bert_tf.tasks.task import Task
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 
-WARM_UP_FILE = os.path.join(EXTRA_ASSETS, "tf_serving_warmup_requests")
 _WINDOWS_AT_ONCE = 32
 
 
@@ -92,7 +90,7 @@ class _Signatures(_IdSignature):
         self.tokenizer = GraphTokenizer(predictor.tokenizer)
         texts = [tf.TensorSpec([None], tf.string)]
         self.tokenize = tf.function(self.tokenizer.encode, input_signature=texts)
-        self.answer = tf.function(  # One copy, for serving_default and classify.
+        self.answer = tf.function(  # One copy, for all the signatures that give the answers.
             lambda given: self._answer(self.task, self.run_model, **given),
             input_signature=[raw_inputs(self.task)],
             autograph=False,
@@ -105,10 +103,11 @@ class _Signatures(_IdSignature):
     def embed(self, text: tf.Tensor) -> Batch:
         return self._answer(self.embedder.task, function_of(self.embedder), text)
 
-    def classify(self, inputs: tf.Tensor) -> Batch:
-        specs = raw_inputs(self.task).items()
-        features = {name: tf.io.FixedLenFeature(spec.shape[1:], spec.dtype) for name, spec in specs}
-        return as_classes(self.serving_default(**tf.io.parse_example(inputs, features)))
+    def of_examples(self, signature: str, inputs: tf.Tensor) -> Batch:
+        """A bad example spoils only its own row of the server's batch."""
+        columns, is_good = examples.parse(inputs, raw_inputs(self.task))
+        outputs = on_examples(self.task)[signature](self.serving_default(**columns))
+        return {name: _blank_unless(is_good, value) for name, value in outputs.items()}
 
     def _answer(
         self,
@@ -118,12 +117,16 @@ class _Signatures(_IdSignature):
         text_pair: tf.Tensor | None = None,
         numbers: tf.Tensor | None = None,
     ) -> Batch:
-        def tokens(texts: tf.Tensor) -> TokenTensors:
+        def tokens(texts: tf.Tensor, count: int | None) -> TokenTensors:
+            if count:
+                return TokenTensors(self.tokenize(ends_of(texts, count, self.tokenize)))
             with_offsets = self.tokenizer.with_offsets
             return with_offsets(texts) if task.needs_offsets else TokenTensors(self.tokenize(texts))
 
-        first = tokens(text)
-        second = TokenTensors(first.ids[:, :0]) if text_pair is None else tokens(text_pair)
+        first = tokens(text, task.tokens_read[0])
+        second = TokenTensors(first.ids[:, :0])
+        if text_pair is not None:
+            second = tokens(text_pair, task.tokens_read[1])
         windows = ops_of(task).windows(first, second, self.vocabulary)
         inputs = model_inputs(windows)
         if numbers is not None:
@@ -134,9 +137,11 @@ class _Signatures(_IdSignature):
     def traced(self) -> dict[str, Any]:
         inputs = {"serving_default": raw_inputs(self.task), "token_ids": self.id_inputs}
         inputs["embed"] = {"text": inputs["serving_default"]["text"]}
-        if self.task.classifies:
-            inputs["classify"] = {"inputs": tf.TensorSpec([None], tf.string, "inputs")}
-        functions = {name: tf.function(getattr(self, name), autograph=False) for name in inputs}
+        methods = {name: getattr(self, name) for name in inputs}
+        for name in on_examples(self.task):
+            inputs[name] = {"inputs": tf.TensorSpec([None], tf.string, "inputs")}
+            methods[name] = functools.partial(self.of_examples, name)
+        functions = {name: tf.function(methods[name], autograph=False) for name in inputs}
         return {name: functions[name].get_concrete_function(**inputs[name]) for name in inputs}
 
 
@@ -167,9 +172,8 @@ def write(predictor: Predictor, path: str, model_name: str) -> None:
     parts = {"table": signatures.tokenizer.table, "tokenize": signatures.tokenize}
     separators = predictor.separators
     parts["separators"] = tf.function(lambda: separators, input_signature=[], autograph=False)
-    traced = signatures.traced()
-    save(predictor, path, traced, **parts)
-    _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, traced)
+    save(predictor, path, signatures.traced(), **parts)
+    warm_up.write(path, model_name, warm_up.for_every_signature(predictor))
 
 
 def write_for_ids(predictor: Predictor, path: str, model_name: str) -> None:
@@ -180,7 +184,8 @@ def write_for_ids(predictor: Predictor, path: str, model_name: str) -> None:
         ("serving_default", "token_ids"), function.get_concrete_function(**specs)
     )
     save(predictor, path, traced, network=function_of(predictor))
-    _write_warm_up(predictor, os.path.join(path, WARM_UP_FILE), model_name, ["token_ids"])
+    windows = [warm_up.token_ids(predictor, example) for example in warm_up.examples(predictor)]
+    warm_up.write(path, model_name, ((name, inputs) for name in traced for inputs in windows))
 
 
 def save(predictor: Predictor, path: str, signatures: dict[str, Any], **parts: Any) -> None:
@@ -191,28 +196,3 @@ def save(predictor: Predictor, path: str, signatures: dict[str, Any], **parts: A
         setattr(root, name, part)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, path, signatures, options)
-
-
-def _write_warm_up(
-    predictor: Predictor, path: str, model_name: str, signatures: Collection[str]
-) -> None:
-    """Requests that the server runs as it loads, so that no client pays for the first call."""
-    text = "Warm up, 预热。"
-    vocabulary = predictor.tokenizer.vocabulary
-    tokens = [[vocabulary.cls_id, vocabulary.sep_id]], [[1, 1]], [[0, 0]]
-    raw = {name: [value] for name, value in sample_row(predictor.task, text).items()}
-    ids = raw | dict(zip(TOKEN_INPUTS, tokens, strict=True))
-    requests: dict[str, dict[str, Any]] = {
-        "serving_default": raw,
-        "token_ids": {name: ids[name] for name in predictor.model.inputs},
-        "embed": {"text": [text]},
-    }
-    with records.writing(path) as write_record:
-        for signature in (name for name in requests if name in signatures):
-            log = prediction_log_pb2.PredictionLog()
-            request = log.predict_log.request
-            request.model_spec.name = model_name
-            request.model_spec.signature_name = signature
-            for name, value in requests[signature].items():
-                request.inputs[name].CopyFrom(tf.make_tensor_proto(value))
-            write_record(log.SerializeToString())

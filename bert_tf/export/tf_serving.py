@@ -10,6 +10,7 @@ from bert_tf import storage
 from bert_tf.export.options import MAX_BATCH_SIZE
 
 IMAGE = "tensorflow/serving:2.20.0"
+PORTS = "-p", "127.0.0.1:8500:8500", "-p", "127.0.0.1:8501:8501"  # gRPC and REST.
 _MODELS = """\
 model_config_list {{
   config {{
@@ -45,6 +46,8 @@ def write_configs(export_dir: str, name: str, instance: Mapping[str, Any]) -> st
         f"--model_config_file={base}/models.config",
         "--enable_batching=true",
         f"--batching_parameters_file={base}/batching.config",
+        "--model_config_file_poll_wait_seconds=10",  # So that labels can move while it runs.
+        "--allow_version_labels_for_unavailable_models=true",  # Else any label stops its start.
     ]
     files = {
         "models.config": _MODELS.format(name=name, base=base),
@@ -57,7 +60,7 @@ def write_configs(export_dir: str, name: str, instance: Mapping[str, Any]) -> st
             storage.write_text(path, text)
 
     volume = [] if remote else ["-v", f"{os.path.abspath(export_dir)}:{base}:ro"]
-    docker = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", *volume, IMAGE, *flags]
+    docker = ["docker", "run", "--rm", *PORTS, *volume, IMAGE, *flags]
     request = json.dumps({"instances": [instance]})
     curl = ["curl", "-d", request, f"http://localhost:8501/v1/models/{name}:predict"]
     return f"{shlex.join(docker)}\n{shlex.join(curl)}"

@@ -1,20 +1,20 @@
 """The one check of all exports: each is asked hard texts in every way that it can be asked."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 import numpy as np
-import tensorflow as tf
 from absl import logging
 
 from bert_tf.errors import UserError
-from bert_tf.export import old_clients, saved_model
+from bert_tf.export import old_clients, saved_model, warm_up
 from bert_tf.export.old_signatures import OldModel
 from bert_tf.inference import equivalence
 from bert_tf.inference.engines.saved_model import SavedModelNetwork
 from bert_tf.inference.equivalence import Exam, Expected, require_same, require_well_formed
 from bert_tf.inference.networks import Arrays, first_windows
 from bert_tf.inference.predictor import Predictor
-from bert_tf.inference.signatures import as_classes, as_strings, text_columns
+from bert_tf.inference.signatures import as_strings, on_examples, text_columns
 from bert_tf.model.layers import MASKED_SCORE
 from bert_tf.readers.example import Example
 from bert_tf.tasks.encoding import encode, numbers_of
@@ -38,8 +38,9 @@ def check(exam: Exam, export: Predictor, old: OldModel | None = None) -> None:
         "serving_default": _for_raw_text if network.takes_text else _for_token_ids,
         "token_ids": _for_token_ids,
         "embed": _for_embed,
-        "classify": _for_classify,
     }
+    for name, give in on_examples(exam.predictor.task).items():
+        questions[name] = functools.partial(_for_examples, give)
     for name, signature in network.signatures.items():
         inputs, expected = questions[name](exam)
         require_same(signature.run(inputs), expected, f"in the signature {name}")
@@ -96,21 +97,10 @@ def _for_embed(exam: Exam) -> Question:
     return {"text": as_strings(exam.texts)}, Expected.of(embedder, windows, examples)
 
 
-def _for_classify(exam: Exam) -> Question:
+def _for_examples(give: Callable[..., Arrays], exam: Exam) -> Question:
     columns, _ = _for_raw_text(exam)
-    examples = [tf.train.Example() for _ in exam.examples]
-    for name, column in columns.items():
-        for example, value in zip(examples, column, strict=True):
-            if name == "numbers":
-                example.features.feature[name].float_list.value.extend(value)
-            else:
-                example.features.feature[name].bytes_list.value.append(value)
-
-    def decode(outputs: Arrays) -> Arrays:
-        return as_classes(exam.expected.decode(outputs))
-
-    serialized = np.array([example.SerializeToString() for example in examples], object)
-    return {"inputs": serialized}, Expected(exam.expected.outputs, decode)
+    expected = Expected(exam.expected.outputs, lambda outputs: give(exam.expected.decode(outputs)))
+    return {"inputs": warm_up.serialized(columns)}, expected
 
 
 def _relative_error(found: np.ndarray, right: np.ndarray) -> float:

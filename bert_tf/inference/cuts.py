@@ -8,6 +8,7 @@ from absl import logging
 
 from bert_tf.readers.example import Example
 from bert_tf.tasks.task import Task
+from bert_tf.text.tokenizer import Reach
 
 
 class CountsTokens(Protocol):
@@ -52,6 +53,13 @@ def count(predictor: CountsTokens, examples: Sequence[Example]) -> int:
     )
 
 
+def tokens_read(predictor: CountsTokens, texts: Sequence[str]) -> int:
+    """In one window of each, with its markers."""
+    limit = predictor.task.max_seq_length
+    found = predictor.ids_of([text[: Reach.of(limit).size] for text in texts])
+    return sum(min(len(ids) + 2, limit) for ids in found)
+
+
 def report(task: Task, cut: int, total: int) -> None:
     if not cut:
         return
@@ -79,8 +87,10 @@ def _most_tokens(text: str | None) -> float:
 def _lengths(predictor: CountsTokens, texts: Sequence[str], room: int) -> list[int]:
     """In tokens. Each word is at least one, so a text of too many words is not tokenized again."""
     lengths = [sum(map(str.isalnum, text.split(maxsplit=2 * room))) for text in texts]
-    unsure = [row for row, text in enumerate(texts) if text and lengths[row] <= room]
-    if unsure:
-        for row, ids in zip(unsure, predictor.ids_of([texts[row] for row in unsure]), strict=True):
+    for size in (Reach.of(room).size, None):  # Its beginning nearly always tells.
+        unsure = [row for row, text in enumerate(texts) if text and lengths[row] <= room]
+        unsure = [row for row in unsure if size or len(texts[row]) > Reach.of(room).size]
+        found = predictor.ids_of([texts[row][:size] for row in unsure]) if unsure else []
+        for row, ids in zip(unsure, found, strict=True):
             lengths[row] = len(ids)
     return lengths

@@ -8,6 +8,7 @@ import numpy as np
 
 from bert_tf.inference.networks import Arrays
 from bert_tf.readers.example import Example
+from bert_tf.tasks.task import Task
 
 
 class Spec(NamedTuple):
@@ -56,8 +57,13 @@ def text_columns(examples: Sequence[Example], takes_pairs: bool | None) -> Array
     return columns
 
 
-def as_classes(answers: Mapping[str, Any]) -> dict[str, Any]:
-    """The outputs of `classify`, from those of `serving_default`."""
-    if "score" in answers:
-        return {"scores": answers["score"][:, None]}
-    return {"classes": answers["labels"], "scores": answers["probabilities"]}
+def on_examples(task: Task) -> dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]]:
+    """The signatures that take `tf.Example`s: how each gets its outputs from the task's answers."""
+    if not task.classifies:
+        return {}
+    if task.has_classes:
+        return {"classify": lambda own: {"classes": own["labels"], "scores": own["probabilities"]}}
+    return {
+        "classify": lambda own: {"scores": own["score"][:, None]},
+        "regress": lambda own: {"outputs": own["score"]},
+    }

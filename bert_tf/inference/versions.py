@@ -39,7 +39,7 @@ def find(path: str) -> str | None:
     found = _versions_in(path)
     if not any(map(format_of, found)):
         return None
-    if not _is_whole(found[-1], ours=any(map(_has_metadata, found))):
+    if not is_whole(found[-1], ours=any(map(_has_metadata, found))):
         raise damaged(found[-1])
     return found[-1]
 
@@ -48,7 +48,7 @@ def damaged(version_dir: str) -> UserError:
     """An older version gives other answers, so it is named rather than used."""
     parent, name = os.path.split(version_dir.rstrip("/"))
     versions = _versions_in(parent) if name.isdecimal() else []
-    older = [v for v in versions if int(os.path.basename(v)) < int(name) and _is_whole(v)]
+    older = [v for v in versions if int(os.path.basename(v)) < int(name) and is_whole(v)]
     other = f" The last whole version is --model_dir={older[-1]}." if older else ""
     return UserError(
         f"{version_dir} is incomplete, truncated or corrupt. Copy or export it again, or remove "
@@ -64,7 +64,7 @@ def _has_metadata(version_dir: str) -> bool:
     return storage.exists(os.path.join(version_dir, EXTRA_ASSETS, METADATA))
 
 
-def _is_whole(version_dir: str, ours: bool = False) -> bool:
+def is_whole(version_dir: str, ours: bool = False) -> bool:
     """An export of `ours` must have its metadata too."""
     if ours and not _has_metadata(version_dir):
         return False

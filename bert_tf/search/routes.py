@@ -5,7 +5,6 @@ import threading
 import time
 from typing import Any
 
-import flask
 from absl import logging
 
 from bert_tf import storage
@@ -14,8 +13,9 @@ from bert_tf.inference.inputs import as_texts
 from bert_tf.search import store
 from bert_tf.search.index import Index
 from bert_tf.search.options import RankingOptions
-from bert_tf.server.app import read_body
 from bert_tf.server.options import ServerOptions
+from bert_tf.server.routes import Json, Request, Route
+from bert_tf.server.workers import stop_if_client_left
 
 MAX_TOP_K = 100
 _PATIENCE_SECONDS = 5
@@ -58,21 +58,19 @@ class _LiveIndex:
     def search(self, queries: list[str], top_k: int) -> Any:
         index = self.now()
         with self._lock:
+            stop_if_client_left()
             return index.search(queries, top_k, **self._ranking.non_default())
 
 
-def search_routes(folder: str, ranking: RankingOptions, options: ServerOptions) -> flask.Blueprint:
+def search_routes(folder: str, ranking: RankingOptions, options: ServerOptions) -> list[Route]:
     live = _LiveIndex(folder, ranking, options.engine)
-    routes = flask.Blueprint("search", __name__, url_prefix="/v1/search")
 
-    @routes.get("")
-    def describe() -> dict[str, Any]:
+    def describe(request: Request) -> Json:
         index = live.now()
         return {"rows": len(index), "columns": index.columns, "id_column": index.id_column}
 
-    @routes.post("")
-    def search() -> dict[str, Any]:
-        body = read_body(options)
+    def search(request: Request) -> Json:
+        body = request.json()
         if "queries" not in body or body.keys() - {"queries", "top_k"}:
             raise UserError('Send {"queries": ["a text"], "top_k": 5}, and no other keys.')
         queries = as_texts(body["queries"], "queries")
@@ -83,4 +81,5 @@ def search_routes(folder: str, ranking: RankingOptions, options: ServerOptions) 
             raise UserError(f"top_k must be a whole number from 1 to {MAX_TOP_K}.")
         return {"results": live.search(queries, top_k)}
 
-    return routes
+    path = "/v1/search"
+    return [Route("describe", "GET", path, describe), Route("search", "POST", path, search)]

@@ -2,18 +2,20 @@
 
 A request goes to a lane by its size. Each lane has a thread, which takes all that waits there, up
 to a batch. No request waits for company: those that come while a batch runs form the next one.
+What has not begun when its client leaves is dropped.
 """
 
 import collections
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import NamedTuple
 
 import numpy as np
 
 from bert_tf.inference.networks import Arrays
 from bert_tf.inference.signatures import Signature
+from bert_tf.server.workers import result_for_client
 
 # Sizes are in bytes of text or in numbers. A token is three or four of either.
 SHORT = 2_000  # A request of up to this size passes longer ones.
@@ -72,11 +74,19 @@ class _Lane:
         with self._changed:
             self.jobs.append(job)
             self._changed.notify()
-        return job.result.result()
+        try:
+            return result_for_client(job.result)
+        except CancelledError:
+            with self._changed:
+                self.jobs = collections.deque(other for other in self.jobs if other is not job)
+            raise
 
     def _work(self) -> None:
         while True:
-            self._answer(self._take())
+            batch = [job for job in self._take() if job.result.set_running_or_notify_cancel()]
+            if batch:
+                self._answer(batch)
+            del batch  # It would keep an old version's weights until the next request.
 
     def _take(self) -> list[_Job]:
         with self._changed:

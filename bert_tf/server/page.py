@@ -1,10 +1,9 @@
 """The page at `/`. It gets its answers from the public routes, and the rest from those here."""
 
 import bisect
+import functools
 import json
-from collections.abc import Callable
-
-import flask
+from typing import Any
 
 from bert_tf.errors import UserError
 from bert_tf.inference import cuts
@@ -12,60 +11,70 @@ from bert_tf.inference.explanation import explain
 from bert_tf.inference.inputs import as_texts
 from bert_tf.inference.predictor import Predictor
 from bert_tf.readers.example import Example
-from bert_tf.server.rest import Json
-from bert_tf.server.served import Served
+from bert_tf.server.models import Models
+from bert_tf.server.routes import Document, Json, Request, Route
 
 _MAX_EXPLAINED_CHARACTERS = 20_000  # The model runs once for each word.
+_MAX_COUNTED_CHARACTERS = 100_000
 _QUOTED_CHARACTERS = 40
 _MAX_CHARACTERS_PER_TOKEN = 100
 _KEPT = {"head": "the first {}", "tail": "the last {}", "head_tail": "{}, from its start and end"}
 
 
-def add_to(app: flask.Flask, read_body: Callable[[], Json]) -> None:
-    def current() -> Served:
-        if "WATCHER" not in app.config:
-            flask.abort(404, "This server has no model.")
-        return app.config["WATCHER"].current
+def routes(models: Models | None, has_index: bool) -> list[Route]:
+    found = [Route("page", "GET", "/", lambda _: _page(models, has_index))]
+    if models:
+        for name, answer in (("notes", _notes), ("explain", _explanation)):
+            found.append(Route(name, "POST", f"/page/{name}", functools.partial(answer, models)))
+    return found
 
-    def read_texts() -> list[str]:
-        texts = as_texts(read_body().get("texts"))
-        if len(texts) not in (1, 2):
-            raise UserError("Send one or two texts.")
-        return texts
 
-    @app.get("/")
-    def page() -> str:
-        model = current() if "WATCHER" in app.config else None
-        return flask.render_template(
-            "page.html",
-            name=app.config.get("MODEL_NAME"),
-            task=model.task.record().name if model and model.takes_text else None,
-            takes_pairs=bool(model and model.task.takes_pairs),
-            has_index="search" in app.blueprints,
+@functools.cache
+def _template() -> Any:
+    import jinja2
+
+    loader = jinja2.PackageLoader("bert_tf.server", "")
+    return jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
+
+
+def _page(models: Models | None, has_index: bool) -> Document:
+    model = models.watcher.current if models else None
+    text = _template().render(
+        name=models.watcher.name if models else None,
+        task=model.task.record().name if model and model.takes_text else None,
+        takes_pairs=bool(model and model.task.takes_pairs),
+        has_index=has_index,
+    )
+    return Document(text.encode(), "text/html")
+
+
+def _texts_of(request: Request) -> list[str]:
+    texts = as_texts(request.json().get("texts"))
+    if len(texts) not in (1, 2):
+        raise UserError("Send one or two texts.")
+    return texts
+
+
+def _notes(models: Models, request: Request) -> Json:
+    """With the settings of the version that is served now."""
+    model = models.watcher.current
+    settings = model.task.record().settings
+    return {
+        "unread": unread(model.predictor, _texts_of(request)),
+        "thresholds": settings.get("thresholds"),
+        "sure_from": settings.get("sure_from"),
+    }
+
+
+def _explanation(models: Models, request: Request) -> Json:
+    model, texts = models.watcher.current, _texts_of(request)
+    if sum(map(len, texts)) > _MAX_EXPLAINED_CHARACTERS:
+        raise UserError(
+            f"To be explained, a text may have {_MAX_EXPLAINED_CHARACTERS:,} characters."
         )
-
-    @app.post("/page/notes")
-    def notes() -> Json:
-        """With the settings of the version that is served now."""
-        model = current()
-        settings = model.task.record().settings
-        return {
-            "unread": unread(model.predictor, read_texts()),
-            "thresholds": settings.get("thresholds"),
-            "sure_from": settings.get("sure_from"),
-        }
-
-    @app.post("/page/explain")
-    def explanation() -> Json:
-        model = current()
-        texts = read_texts()
-        if sum(map(len, texts)) > _MAX_EXPLAINED_CHARACTERS:
-            raise UserError(
-                f"To be explained, a text may have {_MAX_EXPLAINED_CHARACTERS:,} characters."
-            )
-        examples = [Example(texts[0], texts[1] if len(texts) == 2 else None)]
-        (words,) = explain(model.task, model.answer, examples, model.answer(examples))
-        return {"words": json.loads(words)}
+    examples = [Example(texts[0], texts[1] if len(texts) == 2 else None)]
+    (words,) = explain(model.task, model.answer, examples, model.answer(examples))
+    return {"words": json.loads(words)}
 
 
 def unread(predictor: Predictor, texts: list[str]) -> list[str]:
@@ -89,22 +98,29 @@ def unread(predictor: Predictor, texts: list[str]) -> list[str]:
 
 
 def _notes_on_pair(predictor: Predictor, texts: list[str], room: int) -> list[str]:
-    count = sum(map(predictor.count_tokens, texts))
+    count, shown = _counted(predictor, texts)
     if count <= room:
         return []
-    return [f"The texts have {count:,} tokens, and the model read {room}. It cut the longer."]
+    return [f"The texts have {shown} tokens, and the model read {room}. It cut the longer."]
 
 
 def _notes_on(predictor: Predictor, name: str, text: str, room: int, truncation: str) -> list[str]:
-    count = predictor.count_tokens(text)
+    count, shown = _counted(predictor, [text])
     if count <= room:
         return []
     kept = _KEPT[truncation].format(room)
-    note = f"The {name} has {count:,} tokens, and the model read only {kept}."
+    note = f"The {name} has {shown} tokens, and the model read only {kept}."
     start = _first_unread_word(predictor, text, room) if truncation == "head" else None
     if start is not None:
         note += f" It stopped at “{text[start : start + _QUOTED_CHARACTERS]}…”"
     return [note]
+
+
+def _counted(predictor: Predictor, texts: list[str]) -> tuple[int, str]:
+    """Their tokens, as a number and in words."""
+    count = sum(predictor.count_tokens(text[:_MAX_COUNTED_CHARACTERS]) for text in texts)
+    is_whole = max(map(len, texts)) <= _MAX_COUNTED_CHARACTERS
+    return count, f"{count:,}" if is_whole else f"over {count:,}"
 
 
 def _first_unread_word(predictor: Predictor, text: str, room: int) -> int | None:

@@ -1,175 +1,169 @@
-"""TF Serving's JSON for `:predict` and `:classify`, over a model's signatures."""
+"""TF Serving's REST routes. They refuse what it refuses, so that a client works on both."""
 
 import base64
 import binascii
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from google.protobuf import json_format
 
 from bert_tf.errors import UserError
 from bert_tf.inference.networks import Arrays
 from bert_tf.inference.predictor import to_rows
-from bert_tf.inference.signatures import Signature, Spec, as_bytes
-from bert_tf.server import tf_example
-from bert_tf.server.served import Served
-from bert_tf.text.vocabulary import TOKEN_INPUTS
+from bert_tf.inference.signatures import Spec, as_bytes
+from bert_tf.server.models import Models
+from bert_tf.server.prediction import TEXTS, Call
+from bert_tf.server.routes import Json, Request, Route
+from bert_tf.server.tf_example import TfExample
+from bert_tf.server.watching import ModelSpec
 
-Json = dict[str, Any]
-_TEXTS = ("text", "text_pair")
 _MAX_FLOAT32 = 3e38
+_MODEL = "/v1/models/{name:[^/:]+}"
+_VERSIONS = "", "/versions/{version:[0-9]{1,18}}", "/labels/{label:[^/:]+}"
+_as_json = functools.partial(
+    json_format.MessageToDict,
+    preserving_proto_field_name=True,
+    always_print_fields_with_no_presence=True,
+)
 
 
-def predict(model: Served, body: Json, limit: int) -> Json:
+def routes(models: Models) -> list[Route]:
+    def status(request: Request) -> Json:
+        return _as_json(models.status(_spec(request)))
+
+    def metadata(request: Request) -> Json:
+        model = models.one(_spec(request))
+        spec = {"name": request.parts["name"], "signature_name": "", "version": str(model.version)}
+        return {"model_spec": spec, "metadata": {"signature_def": _as_json(model.signature_defs())}}
+
+    def answer(method: Any, request: Request) -> Json:
+        model, body = models.one(_spec(request)), request.json()
+        name = body.get("signature_name", "")
+        if not isinstance(name, str):
+            raise UserError("signature_name must be a string.")
+        return method(models.call(model, name, body.get("top_k")), body)
+
+    found = []
+    for path in (_MODEL + version for version in _VERSIONS):
+        found.append(Route("status", "GET", path, status))
+        found.append(Route("metadata", "GET", f"{path}/metadata", metadata))
+        for name, method in {
+            "predict": _predict,
+            "classify": _classify,
+            "regress": _regress,
+        }.items():
+            found.append(Route(name, "POST", f"{path}:{name}", functools.partial(answer, method)))
+    return found
+
+
+def _spec(request: Request) -> ModelSpec:
+    parts = request.parts
+    version = int(parts["version"]) if "version" in parts else None
+    return ModelSpec(parts["name"], version, parts.get("label"))
+
+
+def _predict(call: Call, body: Json) -> Json:
     if ("instances" in body) == ("inputs" in body):
         raise UserError("Send either 'instances' (rows) or 'inputs' (columns).")
-    signature = _signature(model, body)
-    specs = signature.inputs
-    if "instances" in body:
-        rows = [_named(row, specs) for row in _rows(body["instances"], "instances", limit)]
-        columns = {name: [row[name] for row in rows] for name in specs}
-    else:
-        columns = _named(body["inputs"], specs)
-    for name, spec in specs.items():
-        if spec.shape:
-            _rows(columns[name], name, max(limit, spec.shape[0] or 0))
-    inputs = {name: _array(columns[name], name, specs[name]) for name in specs}
-    _check_shapes(inputs)
+    specs = call.signature.inputs
+    by_rows = "instances" in body
+    columns = _of_rows(call, body["instances"]) if by_rows else _of_columns(body["inputs"], specs)
+    outputs = call.predict({name: _array(columns[name], name, specs[name]) for name in specs})
+    outputs = {name: _for_json(name, values) for name, values in outputs.items()}
 
-    outputs = model.run(signature, inputs)
-    if "input_ids" in inputs:
-        _check_ids(outputs, inputs)
-    key = "predictions" if "instances" in body else "outputs"
+    if by_rows and not _have_same_rows(outputs):
+        raise UserError("This signature's outputs have no row for each instance. Send 'inputs'.")
+    key = "predictions" if by_rows else "outputs"
     if len(outputs) == 1:  # A lone output goes without its name.
         return {key: outputs.popitem()[1].tolist()}
-    if "instances" in body:
+    if by_rows:
         return {key: to_rows(outputs)}
     return {key: {name: array.tolist() for name, array in outputs.items()}}
 
 
-def classify(model: Served, body: Json, limit: int) -> Json:
-    signature = _signature(model, body)
-    if set(signature.inputs) != {"inputs"}:
-        raise UserError('That signature does not classify. Add "signature_name": "classify".')
-    context = _object(body.get("context", {}), "context")
-    examples = _rows(body.get("examples"), "examples", limit)
-    serialized = [_serialize(context | _object(example, "Each example")) for example in examples]
-    outputs = model.run(signature, {"inputs": np.array(serialized, object)})
-    classes = outputs.get("classes", np.full(outputs["scores"].shape, "")).tolist()
-    rows = zip(classes, outputs["scores"].tolist(), strict=True)
-    return {"results": [list(zip(*row, strict=True)) for row in rows]}
+def _classify(call: Call, body: Json) -> Json:
+    return {"results": call.classify(*_examples(call, body))}
 
 
-def _signature(model: Served, body: Json) -> Signature:
-    name = body.get("signature_name") or "serving_default"
-    signature = model.signature(name) if isinstance(name, str) else None
-    if signature is None:
-        known = ", ".join(model.signature_names)
-        raise UserError(f"signature_name {name!r:.60} is not one of {known}.")
-    return signature
+def _regress(call: Call, body: Json) -> Json:
+    return {"results": call.regress(*_examples(call, body))}
 
 
-def _check_shapes(inputs: Arrays) -> None:
-    names = [name for name in inputs if name in (*_TEXTS, *TOKEN_INPUTS)]
-    if "numbers" in inputs and names and len(inputs["numbers"]) != len(inputs[names[0]]):
-        raise UserError(f"'numbers' must have a row for each row of '{names[0]}'.")
-    if len({inputs[name].shape for name in names}) > 1:
-        raise UserError(f"The inputs {', '.join(names)} must all have the same shape.")
+def _of_rows(call: Call, rows: Any) -> Json:
+    specs = call.signature.inputs
+    fixed = max((spec.shape[0] or 0 for spec in specs.values() if spec.shape), default=0)
+    call.check_rows(len(rows) if isinstance(rows, list) else 0, "instances", fixed)
+    if len(specs) == 1 and not any(map(_has_names, rows)):  # A lone input needs no name.
+        return dict.fromkeys(specs, rows)
+    if not all(_has_names(row) and row.keys() == specs.keys() for row in rows):
+        raise UserError(f"Each instance must be an object with exactly the inputs {_names(specs)}.")
+    return {name: [row[name] for row in rows] for name in specs}
 
 
-def _check_ids(outputs: Arrays, inputs: Arrays) -> None:
-    """An export answers NaN for a row with a bad id, to spare the others of a server's batch."""
-    for values in outputs.values():
-        if values.dtype.kind != "f":
-            continue
-        has_nan = np.isnan(values.reshape(len(values), -1)).any(axis=1)
-        if has_nan.any():
-            row = has_nan.argmax()
-            highest = ", ".join(f"{name} {np.max(ids[row])}" for name, ids in inputs.items())
-            raise UserError(f"Row {row} has an id that the model lacks. Its highest are {highest}.")
+def _of_columns(columns: Any, specs: Mapping[str, Spec]) -> Json:
+    """TF Serving passes over other inputs. So does this, unless they should change the answer."""
+    if len(specs) == 1 and not _has_names(columns):
+        return dict.fromkeys(specs, columns)
+    if not (_has_names(columns) and columns.keys() >= specs.keys()):
+        raise UserError(f"'inputs' must be an object with the inputs {_names(specs)}.")
+    unread = columns.keys() & {*TEXTS, "numbers"} - specs.keys()
+    if unread:
+        raise UserError(f"The signature would not read '{min(unread)}'. Send {_names(specs)}.")
+    return columns
 
 
-def _object(value: Any, what: str) -> Json:
-    if not isinstance(value, dict):
-        raise UserError(f"{what} must be a JSON object.")
-    return value
+def _names(specs: Mapping[str, Spec]) -> str:
+    return ", ".join(specs)
 
 
-def _rows(value: Any, name: str, limit: int) -> list[Any]:
-    if not isinstance(value, list) or not value:
-        raise UserError(f"'{name}' must be a list of one or more rows.")
-    if len(value) > limit:
-        raise UserError(f"'{name}' has {len(value)} rows. Send at most {limit} in a request.")
-    return value
+def _has_names(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() != {"b64"}
 
 
-def _named(value: Any, specs: Mapping[str, Spec]) -> Json:
-    """A lone input may come without its name."""
-    has_names = isinstance(value, dict) and "b64" not in value
-    if len(specs) == 1 and not has_names:
-        return dict.fromkeys(specs, value)
-    if not isinstance(value, dict) or set(value) != set(specs):
-        raise UserError(f"Expected an object with exactly the inputs {', '.join(specs)}.")
-    return value
+def _have_same_rows(outputs: Arrays) -> bool:
+    sizes = {values.shape[:1] for values in outputs.values()}
+    return len(sizes) == 1 and sizes != {()}
+
+
+def _for_json(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype != object or not name.endswith("_bytes"):
+        return values
+    encode = np.vectorize(lambda text: {"b64": base64.b64encode(as_bytes(text)).decode()}, "O")
+    return encode(values)
 
 
 def _bytes(value: Any, name: str) -> bytes:
     try:
-        is_text = isinstance(value, str)
-        raw = as_bytes(value) if is_text else base64.b64decode(value["b64"], validate=True)
-    except (TypeError, KeyError, ValueError, binascii.Error):
-        raise UserError(f"'{name}' must hold strings, or {{\"b64\": ...}} objects.") from None
-    if name in _TEXTS:
-        _check_text(raw, name)
-    return raw
-
-
-def _check_text(raw: bytes, name: str) -> None:
-    """The model drops what is not UTF-8. That suits a stray byte, but not another format."""
-    if tf_example.is_serialized(raw):
-        raise UserError(
-            f"'{name}' holds a serialized tf.Example, but this signature takes plain text. "
-            'Send the text, or add "signature_name": "classify".'
-        )
-    if len(raw.decode(errors="ignore").encode()) < 0.9 * len(raw):
-        raise UserError(f"'{name}' holds bytes that are not UTF-8. Encode the text as UTF-8.")
-
-
-def _serialize(features: Json) -> bytes:
-    example = tf_example.TfExample()
-    for name, value in features.items():
-        if name == "numbers":  # They are floats, even where JSON writes whole ones.
-            values = _array(value, name, Spec(np.dtype(np.float32), (None,)))
-            example.features.feature[name].float_list.value.extend(values)
-        elif value is not None and name.isprintable():
-            _fill(example.features.feature[name], value, name)
-    return example.SerializeToString()
-
-
-def _fill(feature: Any, value: Any, name: str) -> None:
-    values = value if isinstance(value, list) else [value]
-    if name not in _TEXTS and all(type(v) is int and abs(v) < 2**63 for v in values):
-        feature.int64_list.value.extend(values)
-    elif name not in _TEXTS and all(type(v) in (float, bool) for v in values):
-        feature.float_list.value.extend(values)
-    else:
-        feature.bytes_list.value.extend([_bytes(v, name) for v in values])
+        if isinstance(value, str):
+            return value.encode()
+        if not _has_names(value):
+            encoded = value["b64"]
+            return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except UnicodeEncodeError:
+        raise UserError(f"'{name}' holds half of a surrogate pair. Send whole ones.") from None
+    except (TypeError, ValueError, binascii.Error):
+        pass
+    raise UserError(f"'{name}' must hold strings, or {{\"b64\": ...}} objects.")
 
 
 def _array(value: Any, name: str, spec: Spec) -> np.ndarray:
-    if spec.dtype == object and len(spec.shape or ()) == 1:
-        return np.array([_bytes(row, name) for row in value], object)
-    array = np.array(value, object)
+    if spec.shape and not (isinstance(value, list) and value):
+        raise UserError(f"'{name}' must be a list of one or more rows.")
+    try:
+        array = np.array(value, object)
+    except ValueError:  # It is nested more deeply than NumPy allows.
+        array = np.zeros(0, object)
     items = array.ravel()
     if spec.dtype == object:
         wanted = "strings"
         array = np.array([_bytes(item, name) for item in items], object).reshape(array.shape)
         fits = True
     elif spec.dtype.kind in "iu":
-        limits = np.iinfo(spec.dtype)
-        lowest = 0 if name in TOKEN_INPUTS else limits.min
-        wanted = f"integers from {lowest}"
-        fits = all(type(item) is int and lowest <= item <= limits.max for item in items)
+        lowest, highest = np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
+        wanted = "integers"
+        fits = all(type(item) is int and lowest <= item <= highest for item in items)
     else:
         types = (bool,) if spec.dtype == bool else (int, float)
         wanted = f"{spec.dtype.name} values"
@@ -180,3 +174,39 @@ def _array(value: Any, name: str, spec: Spec) -> np.ndarray:
             f"'{name}' must hold rows of one same length, of {wanted}, in the shape {spec.shape}."
         )
     return array.astype(spec.dtype)
+
+
+def _examples(call: Call, body: Json) -> tuple[list[Any], Any]:
+    """And their context."""
+    rows = body.get("examples")
+    call.check_rows(len(rows) if isinstance(rows, list) else 0, "examples")
+    examples = [_example(row, "Each example") for row in body["examples"]]
+    return examples, _example(body.get("context", {}), "context")
+
+
+def _example(features: Any, what: str) -> Any:
+    if not isinstance(features, dict):
+        raise UserError(f"{what} must be a JSON object.")
+    example = TfExample()
+    for name, value in features.items():
+        feature = example.features.feature[_bytes(name, "A feature's name").decode()]
+        _fill(feature, value if isinstance(value, list) else [value], name)
+    return example
+
+
+def _fill(feature: Any, values: list[Any], name: str) -> None:
+    """As in TF Serving, the way that a number is written decides its type."""
+    kinds = set(map(type, values))
+    if not values:
+        feature.SetInParent()
+    elif kinds <= {int, bool} and all(-(2**63) <= value < 2**63 for value in values):
+        feature.int64_list.value.extend(map(int, values))
+    elif kinds == {float}:
+        feature.float_list.value.extend(values)
+    elif kinds <= {str, dict}:
+        feature.bytes_list.value.extend([_bytes(value, name) for value in values])
+    else:
+        raise UserError(
+            f"{name!r:.60} must hold only strings, only whole numbers, or only numbers with a "
+            "point, such as 1.0. It cannot be null."
+        )

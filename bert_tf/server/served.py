@@ -4,12 +4,13 @@ import functools
 import os
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from absl import logging
+from google.protobuf import json_format
 
-from bert_tf.export.options import DEFAULT_NAME
 from bert_tf.inference import loading, versions
 from bert_tf.inference.networks import Arrays
 from bert_tf.inference.predictor import Predictor
@@ -17,13 +18,14 @@ from bert_tf.inference.signatures import (
     TEXTS,
     Signature,
     Spec,
-    as_classes,
+    on_examples,
     text_columns,
     text_inputs,
 )
 from bert_tf.readers.example import Example
-from bert_tf.server import tf_example
+from bert_tf.server import tensors, tf_example
 from bert_tf.server.batcher import Batcher
+from bert_tf.server.messages import message
 from bert_tf.server.options import ServerOptions
 
 _WARM_UP = Example("Warm up, 预热。", "Warm up.")
@@ -38,15 +40,12 @@ class Served:
         self.path = path
         self._batcher = batcher
         self._signatures = _signatures_of(predictor)
+        self._of_predictor = self._signatures["serving_default"]
 
     @functools.cached_property
     def version(self) -> int:
         folder = os.path.basename(self.path.rstrip("/"))
         return int(folder) if folder.isdecimal() else 1
-
-    @property
-    def name(self) -> str:
-        return versions.require_metadata(self.path).model_name or DEFAULT_NAME
 
     @property
     def signature_names(self) -> Sequence[str]:
@@ -63,23 +62,21 @@ class Served:
     def signature(self, name: str) -> Signature | None:
         return self._signatures.get(name)
 
-    def signature_defs(self) -> dict[str, Any]:
-        """As TF Serving's `/metadata` gives them."""
+    def signature_defs(self) -> Any:
+        """A `SignatureDefMap`."""
         answers = self.answer([_WARM_UP])
-        outputs = {"serving_default": answers}
-        if "classify" in self._signatures:
-            outputs["classify"] = as_classes(answers)
-        return {name: _signature_def(self._signatures[name], outputs[name]) for name in outputs}
+        outputs = {name: give(answers) for name, give in on_examples(self.task).items()}
+        outputs["serving_default"] = answers
+        defs = {name: _signature_def(self._signatures[name], outputs[name]) for name in outputs}
+        return _signature_def_map(defs)
 
     def run(self, signature: Signature, inputs: Arrays) -> Arrays:
         return dict(self._batcher.run(signature, inputs))
 
     def answer(self, examples: Sequence[Example]) -> Arrays:
-        """The predictor's answers. Where it can, the work takes turns with the requests'."""
-        if not self.takes_text:
-            return self.predictor.answer(examples)
-        columns = text_columns(examples, self.task.takes_pairs)
-        return self.run(self._signatures["serving_default"], columns)
+        """The predictor's answers. The work takes turns with the requests'."""
+        signature = self._signatures["serving_default"] if self.takes_text else self._of_predictor
+        return self.run(signature, text_columns(examples, self.task.takes_pairs))
 
 
 class _SavedModel(Served):
@@ -89,9 +86,9 @@ class _SavedModel(Served):
         super().__init__(loading.open_export(path, engine), batcher, path)
         network: Any = self.predictor.network
         self._signatures = network.signatures
-        self._signature_defs = network.signature_defs()
+        self._signature_defs = _signature_def_map(network.signature_defs())
 
-    def signature_defs(self) -> dict[str, Any]:
+    def signature_defs(self) -> Any:
         return self._signature_defs
 
 
@@ -105,10 +102,6 @@ class _RunFolder(Served):
         self._exporting = threading.Lock()
 
     @property
-    def name(self) -> str:
-        return DEFAULT_NAME
-
-    @property
     def signature_names(self) -> Sequence[str]:
         return [*self._signatures, "token_ids", "embed"]
 
@@ -118,7 +111,7 @@ class _RunFolder(Served):
         with self._exporting:
             return self._exported.signature(name)
 
-    def signature_defs(self) -> dict[str, Any]:
+    def signature_defs(self) -> Any:
         with self._exporting:
             return self._exported.signature_defs()
 
@@ -126,6 +119,9 @@ class _RunFolder(Served):
     def _exported(self) -> Served:
         from bert_tf.export import exporting
 
+        logging.info(
+            "Making a SavedModel, for the signatures that only it has. Such requests wait."
+        )
         with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
             return _SavedModel(exporting.write_version(self.predictor, scratch), self._batcher)
 
@@ -145,7 +141,7 @@ def open_served(version_dir: str | None, options: ServerOptions, batcher: Batche
 
 
 def _signatures_of(predictor: Predictor) -> dict[str, Signature]:
-    """`serving_default`, and for a classifier `classify`, as a SavedModel has them."""
+    """`serving_default` and those that take `tf.Example`s, as a SavedModel has them."""
     names = text_inputs(predictor.task.takes_pairs)
 
     def answer(inputs: Arrays) -> Arrays:
@@ -153,17 +149,22 @@ def _signatures_of(predictor: Predictor) -> dict[str, Signature]:
         examples = [Example(*row) for row in zip(*columns, strict=True)]
         return predictor.answer(examples)
 
-    def classify(inputs: Arrays) -> Arrays:
+    def answer_examples(give: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         columns = {}
         for name in names:
             texts = [tf_example.text_in(serialized, name) for serialized in inputs["inputs"]]
             columns[name] = np.array(texts, object)
-        return as_classes(answer(columns))
+        return give(answer(columns))
 
     signatures = {"serving_default": Signature(dict.fromkeys(names, TEXTS), answer)}
-    if predictor.task.classifies:
-        signatures["classify"] = Signature({"inputs": TEXTS}, classify)
+    for name, give in on_examples(predictor.task).items():
+        signatures[name] = Signature({"inputs": TEXTS}, functools.partial(answer_examples, give))
     return signatures
+
+
+def _signature_def_map(defs: dict[str, Any]) -> Any:
+    empty = message("SignatureDefMap")()
+    return json_format.ParseDict({"signature_def": defs}, empty, ignore_unknown_fields=True)
 
 
 def _signature_def(signature: Signature, outputs: Arrays) -> dict[str, Any]:
@@ -177,6 +178,6 @@ def _signature_def(signature: Signature, outputs: Arrays) -> dict[str, Any]:
 
 
 def _tensor_info(name: str, spec: Spec) -> dict[str, Any]:
-    dtype = {"object": "string", "float32": "float"}.get(spec.dtype.name, spec.dtype.name)
+    dtype = tensors.data_type(spec.dtype)
     sizes = [{"size": str(-1 if size is None else size)} for size in spec.shape or ()]
-    return {"name": f"{name}:0", "dtype": f"DT_{dtype.upper()}", "tensor_shape": {"dim": sizes}}
+    return {"name": f"{name}:0", "dtype": dtype, "tensor_shape": {"dim": sizes}}

@@ -1,51 +1,15 @@
-"""The `tf.Example` message for `:classify`. TensorFlow's class would import TensorFlow."""
+"""The `tf.Example`s of the methods Classify and Regress."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from google.protobuf.message import DecodeError
 
 from bert_tf.errors import UserError
+from bert_tf.server import refusals
+from bert_tf.server.messages import message
 
-# The messages of tensorflow/core/example/feature.proto and example.proto.
-_SCHEMA = """
-name: "example.proto"
-syntax: "proto3"
-message_type {
-  name: "BytesList" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES }
-}
-message_type {
-  name: "FloatList" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT }
-}
-message_type {
-  name: "Int64List" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 }
-}
-message_type {
-  name: "Feature"
-  oneof_decl { name: "kind" }
-  field { name: "bytes_list" number: 1 type: TYPE_MESSAGE type_name: "BytesList" oneof_index: 0 }
-  field { name: "float_list" number: 2 type: TYPE_MESSAGE type_name: "FloatList" oneof_index: 0 }
-  field { name: "int64_list" number: 3 type: TYPE_MESSAGE type_name: "Int64List" oneof_index: 0 }
-}
-message_type {
-  name: "Features"
-  field {
-    name: "feature" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE type_name: "FeatureEntry"
-  }
-  nested_type {
-    name: "FeatureEntry"
-    options { map_entry: true }
-    field { name: "key" number: 1 type: TYPE_STRING }
-    field { name: "value" number: 2 type: TYPE_MESSAGE type_name: "Feature" }
-  }
-}
-message_type {
-  name: "Example" field { name: "features" number: 1 type: TYPE_MESSAGE type_name: "Features" }
-}
-"""
-_POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-TfExample: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+TfExample = message("Example")
 
 
 def is_serialized(raw: bytes) -> bool:
@@ -59,9 +23,25 @@ def is_serialized(raw: bytes) -> bool:
     return bool(features) and all(feature.WhichOneof("kind") for feature in features.values())
 
 
+def with_context(examples: Sequence[Any], context: Any, most_bytes: int) -> list[bytes]:
+    """Serialized. An example's own features take the place of the context's."""
+    shared = context.SerializeToString()
+    if len(shared) * len(examples) > most_bytes:
+        raise refusals.too_large(most_bytes)
+    joined = (shared + example.SerializeToString() for example in examples)
+    return [TfExample.FromString(one).SerializeToString() for one in joined]
+
+
+def features_in(serialized: bytes) -> dict[str, Any]:
+    try:
+        return dict(TfExample.FromString(serialized).features.feature)
+    except DecodeError:
+        raise UserError("'inputs' must hold serialized tf.Examples.") from None
+
+
 def text_in(serialized: bytes, name: str) -> bytes:
     try:
         (text,) = TfExample.FromString(serialized).features.feature[name].bytes_list.value
-    except (DecodeError, ValueError):
+    except ValueError:
         raise UserError(f"Each example must have one string named '{name}'.") from None
     return text

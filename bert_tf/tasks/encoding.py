@@ -56,7 +56,7 @@ class _Measuring:
 def encode(task: Task, tokenizer: Tokenizer, examples: Examples) -> Features:
     if any(example.is_segmented for example in examples):  # The task may join their words.
         examples = task.inputs(examples)
-    pairs = tokenize(tokenizer, examples, task.needs_offsets)
+    pairs = tokenize(tokenizer, examples, task.needs_offsets, task.tokens_read)
     return _windows(task, tokenizer.vocabulary, examples, pairs)
 
 
@@ -77,13 +77,18 @@ def sizes_of(tokenizer: Tokenizer, examples: Examples) -> Sizes:
 
 
 def tokenize(
-    tokenizer: Tokenizer, examples: Examples, with_offsets: bool = False
+    tokenizer: Tokenizer,
+    examples: Examples,
+    with_offsets: bool = False,
+    read: tuple[int | None, int | None] = (None, None),
 ) -> Iterator[tuple[Tokens, Tokens]]:
-    """Each example's text and its pair."""
+    """Each example's text and its pair. `read` is a task's `tokens_read`, or else all are given."""
     if examples and isinstance(examples[0].text, RecordedText):
         tokenizer = AsRecorded(tokenizer)
 
-    def tokens_of(text: str) -> Tokens:
+    def tokens_of(text: str, count: int | None) -> Tokens:
+        if count:
+            return Tokens(tokenizer.encode_ends(text, count))
         if not with_offsets:
             return Tokens(tokenizer.encode(text))
         values = itertools.chain.from_iterable(tokenizer.spans(text))
@@ -95,8 +100,8 @@ def tokenize(
     for example in examples:
         if (example.pair or "") != pair:  # Many questions in a row share one passage.
             pair = example.pair or ""
-            second = tokens_of(pair)
-        yield tokens_of(example.text), second
+            second = tokens_of(pair, read[1])
+        yield tokens_of(example.text, read[0]), second
 
 
 def _windows(task: Task, vocabulary: Vocabulary, examples: Examples, pairs: TokenPairs) -> Features:

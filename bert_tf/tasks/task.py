@@ -50,6 +50,11 @@ class Task(Settings, abc.ABC):
         return None
 
     @property
+    def tokens_read(self) -> tuple[int | None, int | None]:
+        """How far into the text and into its pair a window can reach, from either end."""
+        return self.max_input_length, self.max_input_length
+
+    @property
     def has_classes(self) -> bool:
         """Whether an example's answer is made of classes, each with a probability."""
         return False
@@ -80,6 +85,10 @@ class Task(Settings, abc.ABC):
 
     @abc.abstractmethod
     def table(self, answers: Arrays) -> AnswerTable: ...
+
+    def decisions(self, probabilities: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """From rows of probabilities: each label that is chosen, and each row's confidence."""
+        return [], np.zeros(0)
 
     def support(self, answers: Arrays, answer: Arrays) -> np.ndarray:
         """How strongly each of `answers` gives this one `answer`."""

@@ -11,6 +11,19 @@ from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.wordpiece import CACHED_WORDS, Span, WordRules
 
 _GOOGLE_RULES = WordRules()
+_SPARE_TOKENS = 256  # A cut changes only the tokens of its own word, and no word has so many.
+_LONG_TOKEN = 16  # In characters or bytes.
+
+
+class Reach(NamedTuple):
+    """If so much of a text's end gives so many tokens, a cut there leaves the wanted ones alone."""
+
+    size: int
+    tokens: int
+
+    @classmethod
+    def of(cls, wanted: int) -> "Reach":
+        return cls(_LONG_TOKEN * (wanted + _SPARE_TOKENS), wanted + _SPARE_TOKENS)
 
 
 class Token(NamedTuple):
@@ -78,6 +91,15 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The ids of a text, without [CLS] and [SEP]."""
         return self.in_raw.ids(text, self._ids)
+
+    def encode_ends(self, text: str, count: int) -> list[int]:
+        """Starts and ends with `count` ids of `encode`. A long text's middle is not read."""
+        size, tokens = Reach.of(count)
+        if len(text) > 2 * size:
+            first, last = self.encode(text[:size]), self.encode(text[-size:])
+            if min(len(first), len(last)) >= tokens:
+                return first[:count] + last[-count:]
+        return self.encode(text)
 
     def tokenize(self, text: str) -> list[Token]:
         """The same ids as `encode`, each with its name and its place in the raw text."""

@@ -103,12 +103,14 @@ def test_length_dropout_and_epsilon_are_honoured_also_in_exports(hub, tmp_path):
 
 def test_a_cross_encoders_sigmoid_is_applied(hub):
     keep_outputs(hub, 1)
-    (raw,) = bert_tf.load(hub).predict([TEXT])
+    (raw,) = bert_tf.load(hub).predict([TEXT], ["red"])
     change(
         hub / "config_sentence_transformers.json",
         activation_fn="torch.nn.modules.activation.Sigmoid",
     )
-    (squashed,) = bert_tf.load(hub).predict([TEXT])
+    model = bert_tf.load(hub)
+    assert model.task.takes_pairs
+    (squashed,) = model.predict([TEXT], ["red"])
     assert squashed["probabilities"] == pytest.approx([1 / (1 + np.exp(-raw["score"]))])
 
 

@@ -94,13 +94,14 @@ def pairs(tmp_path_factory):
 )
 def test_a_fault_in_any_signature_is_caught(pairs, tmp_path, monkeypatch, method, flags):
     owner = saved_model._IdSignature if method == "token_ids" else saved_model._Signatures
-    right = getattr(owner, method)
+    name = "of_examples" if method == "classify" else method
+    right = getattr(owner, name)
 
-    def wrong(self, **inputs):
-        outputs = right(self, **inputs)
+    def wrong(self, *signature, **inputs):
+        outputs = right(self, *signature, **inputs)
         return {n: v + 1e-3 if v.dtype.is_floating else v for n, v in outputs.items()}
 
-    monkeypatch.setattr(owner, method, wrong)
+    monkeypatch.setattr(owner, name, wrong)
     signature = r"(serving_default|token_ids)" if flags else method
     refused(tmp_path, f"in the signature {signature}", model_dir=pairs, **flags)
 

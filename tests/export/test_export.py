@@ -21,7 +21,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.export import saved_model
+from bert_tf.export import warm_up
 from bert_tf.export.ops.tokenizer import GraphTokenizer
 from bert_tf.inference import versions
 from tests.support import MICRO, MICRO_FILES, TINY, needs_shared, release_folder, run
@@ -107,6 +107,26 @@ def test_a_bad_id_spoils_only_its_own_row(signatures, requests, expected, name, 
     close(answers["probabilities"][1:], expected[1:])
 
 
+def test_a_bad_example_spoils_only_its_own_row(signatures, requests, expected):
+    def example(**features):
+        return tf.train.Example(features={"feature": features}).SerializeToString()
+
+    good = requests["classify"]["inputs"].numpy()
+    bad = [
+        b"",
+        example(other={"bytes_list": {"value": [b"a"]}}),
+        example(text={"int64_list": {"value": [1]}}),
+        example(text={"bytes_list": {"value": [b"a", b"b"]}}),
+        example(text={}),
+    ]
+    in_context = good[3] + bad[1] + good[0]  # As TF Serving joins them. The last text counts.
+    outputs = signatures["classify"](inputs=tf.constant([*bad, in_context, *good]))
+    assert np.isnan(outputs["scores"][: len(bad)]).all()
+    assert set(outputs["classes"][: len(bad)].numpy().flat) == {b""}
+    close(outputs["scores"][len(bad) :], [expected[0], *expected])
+    assert np.isnan(signatures["classify"](inputs=tf.constant([b""]))["scores"]).all()
+
+
 @pytest.mark.parametrize("lacking", ["variables", "assets.extra", "saved_model.pb"])
 def test_a_half_copied_version_names_the_last_whole_one(exported, tmp_path, lacking):
     shutil.copytree(exported / "1", tmp_path / "1")
@@ -130,16 +150,20 @@ def test_invalid_utf8_gets_an_answer(signatures, expected):
     close(outputs["probabilities"], expected[:1])
 
 
-def test_the_warm_up_requests_run_in_a_v1_session(exported, expected):
-    path = str(exported / "1" / saved_model.WARM_UP_FILE)
+def test_the_warm_up_requests_run_in_a_v1_session(exported, requests, expected):
+    path = str(exported / "1" / warm_up.FILE)
     logs = [
         prediction_log_pb2.PredictionLog.FromString(r.numpy())
         for r in tf.data.TFRecordDataset(path)
     ]
-    assert len(logs) == 3
+    asked = [log.predict_log.request for log in logs]
+    names = [request.model_spec.signature_name for request in asked]
+    assert sorted(names) == sorted(2 * list(requests))
+    widths = [r.inputs["input_ids"].tensor_shape.dim[1].size for r in asked if len(r.inputs) == 3]
+    assert min(widths) < max(widths) == 24
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         defs = tf.compat.v1.saved_model.load(session, ["serve"], str(exported / "1")).signature_def
-        for request in (log.predict_log.request for log in logs):
+        for request in asked:
             signature = defs[request.model_spec.signature_name]
             feeds = {
                 signature.inputs[n].name: tf.make_ndarray(v) for n, v in request.inputs.items()
@@ -178,7 +202,7 @@ def test_the_configs(exported):
     assert (model.name, model.base_path) == ("bert", "/models/bert")
     service = yaml.safe_load((exported / "compose.yaml").read_text())["services"]["bert"]
     assert service["volumes"] == [".:/models/bert:ro"]
-    for flag in service["command"][::2]:
+    for flag in service["command"][:3:2]:
         assert (exported / flag.partition("=/models/bert/")[2]).is_file()
 
     # tensorflow-serving-api leaves out BatchingParameters, so its fields are declared here.
@@ -204,7 +228,8 @@ def test_the_originals_folder_exports_as_the_next_version(tmp_path, capsys):
     run("export", model_dir=MICRO / "classifier", export_dir=tmp_path, **flags)
     printed = capsys.readouterr().out
     assert printed.count("0.6744") == 2  # The accuracy before and after.
-    assert f"docker run --rm -p 127.0.0.1:8501:8501 -v {tmp_path}:/models/bert:ro" in printed
+    ports = "-p 127.0.0.1:8500:8500 -p 127.0.0.1:8501:8501"
+    assert f"docker run --rm {ports} -v {tmp_path}:/models/bert:ro" in printed
     assert '"text_pair"' in printed
     assert versions.numbers_in(str(tmp_path)) == [7, 8]
 

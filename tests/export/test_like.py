@@ -7,12 +7,13 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
 
 import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints.tf1 import graphs
-from bert_tf.server.app import create_app
-from bert_tf.server.options import ServerOptions
+from bert_tf.export import warm_up
+from tests.serving import serving
 from tests.support import MICRO, MICRO_FILES, run
 from tests.tf1_forks import FORKS, INPUTS, POOLED, TOKENS, mrpc_records, session, v1, weight
 
@@ -42,8 +43,8 @@ def ask(folder, fetches, feeds):
 
 
 def post(folder, body, method="predict"):
-    client = create_app(folder, ServerOptions(folder)).test_client()
-    return client.post(f"/v1/models/bert:{method}", json=body).json
+    with serving(folder) as server:
+        return server.ask(f"/v1/models/bert:{method}", body).json
 
 
 def old_model(path, outputs, inputs=lambda given: {}):
@@ -70,6 +71,11 @@ def test_ids_get_the_old_answers_by_the_old_names(tmp_path):
         post(new, {"instances": rows})["predictions"], expected[:3], atol=1e-5
     )
     short = {name: rows[:, :30].tolist() for name, rows in ids.items()} | {"label_ids": [0]}
+    warm_ups = list(tf.data.TFRecordDataset(f"{new}/{warm_up.FILE}").as_numpy_iterator())
+    assert len(warm_ups) == 2
+    for log in map(prediction_log_pb2.PredictionLog.FromString, warm_ups):
+        inputs = {n: tf.make_ndarray(v).tolist() for n, v in log.predict_log.request.inputs.items()}
+        assert np.shape(post(new, {"inputs": inputs})["outputs"]) == (1, 2)
     assert "in the shape (None, 40)" in post(new, {"inputs": short})["error"]
 
 

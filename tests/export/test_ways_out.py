@@ -12,11 +12,10 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import Example, UserError
 from bert_tf.checkpoints import families
-from bert_tf.server.app import create_app
-from bert_tf.server.options import ServerOptions
 from bert_tf.tasks.encoding import encode
 from bert_tf.text.windows import model_inputs, pad
 from tests.export import micro_models
+from tests.serving import PREDICT, serving
 from tests.support import assert_same_answers, run
 
 WAYS = {
@@ -121,8 +120,8 @@ def assert_same_from_token_ids(export, model, example):
         "signature_name": "token_ids",
         "inputs": {n: v.tolist() for n, v in inputs.items()},
     }
-    client = create_app(str(export / "1"), ServerOptions(str(export))).test_client()
-    found = client.post("/v1/models/bert:predict", json=body).json["outputs"]
+    with serving(export) as server:
+        found = server.ask(PREDICT, body).json["outputs"]
     if model.task.needs_offsets:
         expected = model.network.run(windows, 32)["logits"]
     else:

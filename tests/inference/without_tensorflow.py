@@ -25,8 +25,8 @@ def main(text, faq, release):
     from bert_tf.commands.main import execute
     from bert_tf.search.options import RankingOptions
     from bert_tf.search.routes import search_routes
-    from bert_tf.server.app import create_app
     from bert_tf.server.options import ServerOptions
+    from tests.serving import CLASSIFY, PREDICT, serving
 
     found = {}
     execute(
@@ -48,11 +48,11 @@ def main(text, faq, release):
 
     options = ServerOptions("single_onnx")
     routes = search_routes("i", RankingOptions(reranker="pairs_onnx"), options)
-    client = create_app("single_onnx/1", options, [routes]).test_client()
-    found["served"] = client.post("/v1/models/bert:predict", json={"instances": [text]}).json
-    body = {"signature_name": "classify", "examples": [{"text": text}]}
-    found["classified"] = client.post("/v1/models/bert:classify", json=body).json
-    found["reranked"] = client.post("/v1/search", json={"queries": [text]}).json
+    with serving("single_onnx", routes, grpc_port=0) as server:
+        found["served"] = server.ask(PREDICT, {"instances": [text]}).json
+        body = {"signature_name": "classify", "examples": [{"text": text}]}
+        found["classified"] = server.ask(CLASSIFY, body).json
+        found["reranked"] = server.ask("/v1/search", {"queries": [text]}).json
 
     found["has_telemetry"] = "openvino_telemetry" in sys.modules
     found["need_tensorflow"] = sorted(modules_that_need_tensorflow())

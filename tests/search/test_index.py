@@ -16,9 +16,9 @@ from bert_tf.search import passages, store
 from bert_tf.search.embedder import Embedder
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
-from bert_tf.server.app import create_app
 from bert_tf.server.options import ServerOptions
 from bert_tf.text.windows import join, model_inputs, pad, stack
+from tests.serving import serving
 from tests.support import ROOT, assert_same_answers, run
 
 FAQ = ROOT / "tests/data/faults/faq.csv"
@@ -292,14 +292,14 @@ def test_a_reranker_of_an_older_release_is_traced_or_warned_of(faq, tmp_path, ca
     assert "1 of 2 rows are also training rows" in caplog.text
 
 
-def test_an_index_holds_an_onnx_export_as_it_was(pretrained, folder, tmp_path):
+def test_an_index_holds_an_onnx_export_as_it_was(pretrained, tmp_path):
     export = tmp_path / "export"
     run("export", model_dir=pretrained, export_dir=export, format="onnx")
     index = bert_tf.build_index(FAQ, export)
     index.save(tmp_path / "index")
     run("search", index_dir=tmp_path / "index", remove="F1", init_checkpoint=export)
-    stored = (json.loads((f / "index.json").read_text()) for f in (folder, tmp_path / "index"))
-    assert [values["format_version"] for values in stored] == [2, 3]
+    (held,) = (tmp_path / "index").glob("encoder-*/model.onnx")
+    assert held.read_bytes() == (export / "1/model.onnx").read_bytes()
     for model, options, message in (
         (export, {"pooling": "max"}, "exported with --pooling=mean"),
         (RELEASE / "onnx", {}, "gives no sentence vectors"),
@@ -333,19 +333,23 @@ def test_duplicates_are_listed_in_pairs(faq, capsys, tmp_path):
     assert (pair["first_id"], pair["second_id"]) == ("F2", "F9")
 
 
-def test_the_server_searches_and_follows_the_folder(folder, caplog):
+@pytest.fixture
+def server(folder):
     routes = search_routes(str(folder), RankingOptions(keywords=True), ServerOptions())
-    client = create_app(None, ServerOptions(), [routes]).test_client()
+    with serving(routes=routes) as server:
+        yield server
 
+
+def test_the_server_searches_and_follows_the_folder(folder, server, caplog):
     def best():
         asked = {"queries": ["Where is my parcel?"], "top_k": 1}
-        return client.post("/v1/search", json=asked).json["results"][0][0]
+        return server.ask("/v1/search", asked).json["results"][0][0]
 
     assert best().items() >= PARCEL.items()
     for body in ({"query": "a"}, {"queries": "a"}, {"queries": []}, {"queries": ["a"], "top_k": 0}):
-        assert client.post("/v1/search", json=body).status_code == 400
+        assert server.ask("/v1/search", body).status == 400
     run("search", index_dir=folder, remove="F2")
-    assert client.get("/v1/search").json == {"rows": 4, "columns": [*PARCEL], "id_column": "id"}
+    assert server.ask("/v1/search").json == {"rows": 4, "columns": [*PARCEL], "id_column": "id"}
     (folder / "index.json").write_text("{")
     assert best()["id"] != "F2"
-    assert (caplog.text.count("Loading"), "Still serving" in caplog.text) == (1, True)
+    assert (caplog.text.count("Loading"), "Still serving" in caplog.text) == (0, True)

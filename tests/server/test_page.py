@@ -3,52 +3,33 @@
 import contextlib
 import json
 import shlex
-import shutil
 import threading
 
-import flask
 import numpy as np
 import pytest
 from selenium.webdriver import Keys
 from selenium.webdriver.support.wait import WebDriverWait
-from werkzeug.serving import make_server
 
 import bert_tf
 from bert_tf.inference.predictor import Predictor
 from bert_tf.search.options import RankingOptions
 from bert_tf.search.routes import search_routes
 from bert_tf.server import page
-from bert_tf.server.app import create_app
 from bert_tf.server.options import ServerOptions
 from bert_tf.tasks.classification.task import Classification
 from tests.browsing import on_a_phone, texts_in
-from tests.support import ROOT
+from tests.serving import serving
+from tests.support import ROOT, with_settings
 
 RELEASED = ROOT / "tests/data/release_1"
 TEXT = "😀 <b>Ada's</b> red kettle"
 
 
 @contextlib.contextmanager
-def showing(browser, app):
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    try:
-        browser.get(f"http://127.0.0.1:{server.port}")
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
-
-
-def app_of(folder):
-    return create_app(None, ServerOptions(str(folder)))
-
-
-def with_settings(name, folder, **settings):
-    stored = json.loads((shutil.copytree(RELEASED / name, folder) / "bert_tf.json").read_text())
-    stored["task"] |= settings
-    (folder / "bert_tf.json").write_text(json.dumps(stored | {"format_version": 2}))
-    return folder
+def showing(browser, model_dir="", routes=()):
+    with serving(model_dir, routes) as server:
+        browser.get(server.url)
+        yield server
 
 
 def send(browser, *texts):
@@ -73,15 +54,16 @@ def test_a_classifier_shows_its_own_answer_and_why(browser, tmp_path):
     least = int(np.argmin(plain["probabilities"]))
     thresholds = [1e-6 if n == least else 0.5 for n in range(len(plain["labels"]))]
     tuned = {"thresholds": thresholds, "target_precision": 0.9, "sure_from": 0.8}
-    app = app_of(with_settings("single", tmp_path / "run", **tuned))
-    with showing(browser, app), on_a_phone(browser):
+    folder = with_settings("single", tmp_path / "run", **tuned)
+    with showing(browser, folder) as server, on_a_phone(browser):
         assert ask(browser, TEXT) == (label := plain["labels"][least]) != plain["label"]
         assert texts_in(browser, ".chosen") == [f"{label} {plain['probabilities'][least]:.1%} 0.0%"]
         assert texts_in(browser, ".warning") == [
             "Not sure. The model is sure only from a probability of 80.0%."
         ]
         _, url, _, body = shlex.split(texts_in(browser, "pre")[0])
-        assert app.test_client().post(url, data=body).json["predictions"][0]["label"] == label
+        reply = server.ask(url.removeprefix(server.url), body.encode())
+        assert reply.json["predictions"][0]["label"] == label
         assert json.loads(body) == {"instances": [TEXT]}
 
         browser.find_element("css selector", ".result button").send_keys(Keys.ENTER)
@@ -90,24 +72,23 @@ def test_a_classifier_shows_its_own_answer_and_why(browser, tmp_path):
         assert "red" in texts_in(browser, "mark")
         ask(browser, "red " * 500)
         assert "has 500 tokens, and the model read only" in texts_in(browser, ".warning")[0]
-    for body in ({}, {"texts": [1]}, {"texts": ["a"] * 3}, {"texts": ["a " * 20_000]}):
-        assert app.test_client().post("/page/explain", json=body).status_code == 400
+        for body in ({}, {"texts": [1]}, {"texts": ["a"] * 3}, {"texts": ["a " * 20_000]}):
+            assert server.ask("/page/explain", body).status == 400
 
 
 def test_only_the_newest_hits_are_shown_and_a_lost_server_is_named(browser, pretrained, tmp_path):
     bert_tf.build_index([TEXT, "the old ladder"], pretrained).save(tmp_path)
-    options = ServerOptions()
-    app = create_app(None, options, [search_routes(str(tmp_path), RankingOptions(), options)])
+    describe, search = search_routes(str(tmp_path), RankingOptions(), ServerOptions())
     may_reply, has_replied = threading.Event(), threading.Event()
 
-    @app.after_request
-    def delay(response):
-        if b"ladder" in flask.request.data:
+    def delayed(request):
+        reply = search.answer(request)
+        if b"ladder" in request.content:
             may_reply.wait(60)
-            response.call_on_close(has_replied.set)
-        return response
+            has_replied.set()
+        return reply
 
-    with showing(browser, app):
+    with showing(browser, routes=[describe, search._replace(answer=delayed)]):
         send(browser, "the old ladder")
         assert texts_in(browser, "[aria-busy=true] [role=status]") == ["Working…"]
         ask(browser, TEXT)
@@ -123,12 +104,12 @@ def test_only_the_newest_hits_are_shown_and_a_lost_server_is_named(browser, pret
 def test_several_labels_and_a_number(browser, tmp_path):
     folder = with_settings("multi", tmp_path / "run")
     (answer,) = bert_tf.load(folder).predict([TEXT])
-    with showing(browser, app_of(folder)):
+    with showing(browser, folder):
         ask(browser, TEXT)
         chosen = np.compress(answer["chosen"], answer["labels"])
         assert sorted(texts_in(browser, ".chosen th")) == sorted(chosen) != []
     (answer,) = bert_tf.load(RELEASED / "regression").predict([TEXT])
-    with showing(browser, app_of(RELEASED / "regression")):
+    with showing(browser, RELEASED / "regression"):
         assert float(ask(browser, TEXT)) == pytest.approx(answer["score"], abs=1e-3)
 
 
@@ -136,14 +117,14 @@ def test_several_labels_and_a_number(browser, tmp_path):
 def test_entities_and_answers_are_marked_in_the_text(browser):
     text = f"{TEXT}\nBoris lifted the old ladder"
     (answer,) = bert_tf.load(RELEASED / "tagger").predict([text])
-    with showing(browser, app_of(RELEASED / "tagger")):
+    with showing(browser, RELEASED / "tagger"):
         ask(browser, text)
         marks = "return [...document.all].filter(m => m.dataset.note)"
         marks += ".map(m => [m.textContent, m.dataset.note])"
         expected = [[entity["text"], entity["label"]] for entity in answer["entities"]]
         assert browser.execute_script(marks) == expected != []
     (answer,) = bert_tf.load(RELEASED / "squad").predict([question := "who " * 99], [text])
-    with showing(browser, app_of(RELEASED / "squad")):
+    with showing(browser, RELEASED / "squad"):
         assert [ask(browser, question, text)] == texts_in(browser, "mark")
         assert texts_in(browser, "mark") == [" ".join(answer["answer"].split())]
         assert texts_in(browser, ".warning")[0].startswith("The question has")
@@ -152,7 +133,7 @@ def test_entities_and_answers_are_marked_in_the_text(browser):
 @pytest.mark.slow
 def test_vectors_are_compared(browser, pretrained):
     first, second = bert_tf.embed([TEXT, "the old ladder"], pretrained)
-    with showing(browser, app_of(pretrained)):
+    with showing(browser, pretrained):
         assert ask(browser, TEXT, "the old ladder") == f"Similarity {first @ second:.3f}"
         assert ask(browser, TEXT, "") == "A vector of 32 numbers"
 
@@ -167,6 +148,7 @@ def test_vectors_are_compared(browser, pretrained):
             ["red " * 7],
             "7 tokens, and the model read only the last 6.",
         ),
+        ({"truncation": "tail"}, ["red " * 10**6], "over 25,000 tokens"),
         ({"takes_pairs": True}, ["red " * 3, "old " * 3], "6 tokens, and the model read 5."),
     ],
 )

@@ -15,8 +15,6 @@ from bert_tf.model.heads import ClassifierHead
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import read_split
 from bert_tf.runtime.devices import connect
-from bert_tf.server.app import create_app
-from bert_tf.server.options import ServerOptions
 from bert_tf.tasks import table
 from bert_tf.tasks.learning import Learning
 from bert_tf.tasks.reading import Reading
@@ -25,6 +23,7 @@ from bert_tf.tasks.scoring import Scoring
 from bert_tf.tasks.task import AnswerTable, Task
 from bert_tf.text.windows import cut, join
 from bert_tf.training.train import train
+from tests.serving import PREDICT, serving
 from tests.support import run, scores_in
 
 GROUPS = fine_tuning.groups(FileOptions, TableOptions)
@@ -110,11 +109,8 @@ def test_it_trains_reports_predicts_serves_and_exports(flags, tmp_path):
     texts, expected = [row.text for row in ROWS], [{"count": n} for n in range(3)]
     assert bert_tf.load(tmp_path / "run").predict(texts) == expected
     assert bert_tf.load(tmp_path / "onnx").predict(texts) == expected
-    client = create_app(
-        str(tmp_path / "onnx/1"), ServerOptions(str(tmp_path / "onnx"))
-    ).test_client()
-    answer = client.post("/v1/models/bert:predict", json={"instances": texts})
-    assert answer.json == {"predictions": [0, 1, 2]}
+    with serving(tmp_path / "onnx") as server:
+        assert server.ask(PREDICT, {"instances": texts}).json == {"predictions": [0, 1, 2]}
     with pytest.raises(UserError, match="A counter head has no SavedModel"):
         run("export", model_dir=tmp_path / "run", export_dir=tmp_path / "served")
 

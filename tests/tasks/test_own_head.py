@@ -9,9 +9,8 @@ import pytest
 import bert_tf
 from bert_tf import UserError
 from bert_tf.errors import Interrupted
-from bert_tf.server.app import create_app
-from bert_tf.server.options import ServerOptions
 from bert_tf.training.history import History
+from tests.serving import CLASSIFY, PREDICT, serving
 from tests.support import (
     assert_same_answers,
     assert_same_tensors,
@@ -63,16 +62,19 @@ def test_the_run_and_its_export_give_the_same_answers(folder, own_head_flags, ca
         "cheap",
         "dear",
     ]
-    client = create_app(f"{folder}/served/1", ServerOptions(str(folder))).test_client()
     rows = [{"text": text, "numbers": row} for text, row in zip(TEXTS, NUMBERS, strict=True)]
-    reply = client.post("/v1/models/bert:predict", json={"instances": rows})
-    assert_same_answers(reply.json["predictions"], expected)
-    reply = client.post(
-        "/v1/models/bert:classify", json={"examples": rows, "signature_name": "classify"}
-    )
-    assert_same_answers(
-        [score for _, score in reply.json["results"][1]], expected[1]["probabilities"]
-    )
+    with serving(folder / "served") as server:
+
+        def classified(numbers):
+            examples = [rows[0], {"text": TEXTS[1], "numbers": numbers}]
+            return server.ask(CLASSIFY, {"examples": examples, "signature_name": "classify"}).json
+
+        assert_same_answers(server.ask(PREDICT, {"instances": rows}).json["predictions"], expected)
+        scores = [score for _, score in classified(list(map(float, NUMBERS[1])))["results"][1]]
+        assert_same_answers(scores, expected[1]["probabilities"])
+        size = len(NUMBERS[1])
+        assert classified([3] * size) == classified([3.0] * size) != classified([4] * size)
+        assert classified([3.0] * (size + 1))["error"].startswith("Example 1 must have")
 
 
 @pytest.mark.slow

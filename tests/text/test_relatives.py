@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import unicodedata
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bert_tf.export.ops.tokenizer import GraphTokenizer
+from bert_tf.export.ops import subwords
+from bert_tf.export.ops.tokenizer import GraphTokenizer, ends_of
 from bert_tf.export.ops.windows import real_tokens
 from bert_tf.inference.cloze import masked_window
 from bert_tf.pretraining.corpus import documents
@@ -17,7 +19,8 @@ from bert_tf.pretraining.corpus.instances import RecordMaker, Tally, make_all
 from bert_tf.pretraining.corpus.options import InstanceOptions
 from bert_tf.readers.example import Example
 from bert_tf.tasks.classification.prompt import Prompt
-from bert_tf.tasks.encoding import tokenize
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.encoding import encode, tokenize
 from bert_tf.text import windows
 from bert_tf.text.vocabulary import AddedToken
 from tests.export.in_ops import token_tensors
@@ -67,10 +70,64 @@ def test_any_text_gets_the_same_ids_and_offsets_in_ops(kinds, family):
         for name, values in expected.offsets.items():
             assert found.offsets[name].numpy().tolist() == values.numpy().tolist(), name
 
+    graph = in_ops.get_concrete_function().graph
+    normalising = (op for op in graph.get_operations() if op.type == "NormalizeUTF8")
+    # TF Serving lacks ICU's data for the other forms.
+    assert {op.get_attr("normalization_form") for op in normalising} <= {b"NFC", b"NFD"}
     compare(HARD_TEXTS)
     compare([""])
     texts = st.lists(st.lists(st.sampled_from(PARTS)).map("".join), min_size=1, max_size=3)
     settings(max_examples=50)(given(texts)(compare))()
+
+
+def test_nfkd_in_ops_is_pythons():
+    composed = filter(unicodedata.decomposition, map(chr, range(0x30000)))
+    texts = ["", *(f"a\u0301{one}\u0323한" for one in composed)]
+    found = subwords._nfkd(tf.constant(texts)).numpy()
+    assert [one.decode() for one in found] == [unicodedata.normalize("NFKD", t) for t in texts]
+
+
+def long_texts():
+    """Also those whose ends have too few tokens to go by."""
+    drawn = ["".join(random.Random(seed).choices(PARTS, k=9000)) for seed in range(4)]
+    sparse = ["red " + " " * 20_000 + "old", "a" * 20_000, "\u200b" * 9000 + drawn[0]]
+    return ["", "red", "我在北京" * 3000, *drawn, *sparse]
+
+
+@pytest.mark.parametrize("family", KINDS)
+def test_the_ends_of_a_long_text_get_the_same_ids(kinds, family):
+    tokenizer, shortened = kinds[family], 0
+    for text in long_texts():
+        whole, ends = tokenizer.encode(text), tokenizer.encode_ends(text, 20)
+        assert (ends[:20], ends[-20:]) == (whole[:20], whole[-20:])
+        shortened += len(ends) < len(whole)
+    assert shortened >= 4
+
+
+@pytest.mark.parametrize(
+    "family", ["bert", *(pytest.param(f, marks=pytest.mark.slow) for f in ("roberta", "albert"))]
+)
+def test_the_ends_of_a_long_text_get_the_same_ids_in_ops(kinds, family):
+    encode, texts = GraphTokenizer(kinds[family]).encode, long_texts()
+    shortened = ends_of(tf.constant(texts), 20, encode)
+    assert max(map(len, shortened.numpy()[3:7])) < 9000 < len(texts[3])
+    for text, ends in zip(texts, encode(shortened).to_list(), strict=True):
+        whole = kinds[family].encode(text)
+        assert (ends[:20], ends[-20:]) == (whole[:20], whole[-20:])
+
+
+def test_a_task_reads_no_more_of_a_longer_text(micro_tokenizer, monkeypatch):
+    def read(words):
+        sizes.clear()
+        text = " ".join(["red", *["old"] * words, "kettle"])
+        windows = encode(task, micro_tokenizer, [Example(text, text)])
+        return windows["input_ids"].values.tolist(), sum(sizes)
+
+    sizes, usual = [], micro_tokenizer.encode
+    monkeypatch.setattr(micro_tokenizer, "encode", lambda t: sizes.append(len(t)) or usual(t))
+    task = Classification("ab", max_seq_length=24, truncation="head_tail")
+    assert read(10**6) == read(10**4)
+    assert read(10**4)[0] == read(100)[0]
 
 
 @pytest.mark.parametrize("family", KINDS)

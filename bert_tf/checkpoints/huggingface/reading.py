@@ -163,7 +163,8 @@ def _labelled_task(folder: str, values: JsonObject, outputs: int, length: int) -
         logging.warning("%s: reading the unknown %s as a classifier.", folder, _class_of(values))
 
     problem = values.get("problem_type")
-    if sentence_models.ends_in_sigmoid(folder, values) or problem == PROBLEMS["multi"]:
+    activation = sentence_models.cross_encoders_activation(folder, values)
+    if str(activation).endswith("Sigmoid") or problem == PROBLEMS["multi"]:
         kind = "multi"
     elif outputs > 1 and problem == "regression":
         raise UnsupportedError(f"its problem_type is regression, with {outputs} outputs and not 1")
@@ -175,4 +176,6 @@ def _labelled_task(folder: str, values: JsonObject, outputs: int, length: int) -
     elif outputs > 1 and labels[0] == "LABEL_0":  # transformers' placeholder for unnamed classes.
         named = None
     settings = {"label_type": kind, "labels": named, "max_seq_length": length}
+    if activation:
+        settings["takes_pairs"] = True
     return TaskRecord("classification", settings)

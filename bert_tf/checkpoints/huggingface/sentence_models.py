@@ -94,16 +94,16 @@ def read_task(folder: str, length: int, tokenizer: Tokenizer | None) -> TaskReco
     return TaskRecord("embedding", settings | added, 2 if added else 1)
 
 
-def ends_in_sigmoid(folder: str, config: Mapping[str, Any]) -> bool:
-    """Whether a cross-encoder says so, in one of the three places where that has been kept."""
+def cross_encoders_activation(folder: str, config: Mapping[str, Any]) -> str | None:
+    """Identity or Sigmoid, from the three places where it has been kept. None for other models."""
     model = read_settings(folder, _MODEL)
     if model.get("default_prompt_name"):
         raise UnsupportedError("it is a cross-encoder with a default_prompt_name")
     name = model.get("activation_fn") or config.get("sbert_ce_default_activation_function")
-    name = name or (config.get("sentence_transformers") or {}).get("activation_fn") or "Identity"
-    if not name.endswith(("Identity", "Sigmoid")):
+    name = name or (config.get("sentence_transformers") or {}).get("activation_fn")
+    if name and not name.endswith(("Identity", "Sigmoid")):
         raise UnsupportedError(f"its activation_fn is {name}")
-    return name.endswith("Sigmoid")
+    return name.rpartition(".")[2] if name else None
 
 
 def _modules(folder: str) -> list[tuple[str, str]]:

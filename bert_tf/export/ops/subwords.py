@@ -1,6 +1,8 @@
 """`text/subwords.py` in ops."""
 
 import functools
+import sys
+import unicodedata
 
 import tensorflow as tf
 import tensorflow_text
@@ -22,6 +24,29 @@ from bert_tf.text.characters import CharacterClass, literal, ranges
 @functools.cache
 def _mark() -> str:
     return f"[{ranges(subwords.is_mark)[True]}]"
+
+
+@functools.cache
+def _compatibility_forms() -> dict[int, str]:
+    """What NFKD makes of each code point for which NFD does not suffice."""
+    composed = filter(unicodedata.decomposition, map(chr, range(sys.maxunicode + 1)))
+    forms = {ord(one): unicodedata.normalize("NFKD", one) for one in composed}
+    return {n: form for n, form in forms.items() if form != unicodedata.normalize("NFD", chr(n))}
+
+
+def _nfkd(texts: tf.Tensor) -> tf.Tensor:
+    """TF Serving is built with ICU's data for NFC and NFD alone."""
+    forms = _compatibility_forms()
+    known = tf.constant(list(forms))
+    points = tf.strings.unicode_decode(texts, "UTF-8")
+    places = tf.minimum(tf.searchsorted(known, points.values), len(forms) - 1)
+    characters = tf.where(
+        tf.gather(known, places) == points.values,
+        tf.gather(list(forms.values()), places),
+        tf.strings.unicode_split(texts, "UTF-8").values,
+    )
+    joined = tf.strings.reduce_join(points.with_values(characters), axis=1)
+    return tensorflow_text.normalize_utf8(joined, "NFD")
 
 
 class GraphBytePairs:
@@ -77,7 +102,7 @@ class GraphSentencePieces:
         if rules.joins_quotes:
             texts = replace(texts, subwords.QUOTES, '"')
         if self.dropped_accent:
-            texts = replace(tensorflow_text.normalize_utf8(texts, "NFKD"), self.dropped_accent, "")
+            texts = replace(_nfkd(texts), self.dropped_accent, "")
         if self._splitter.do_lower_case:
             texts = tf.strings.lower(replace(texts, "Σ", "σ"), "utf-8")
         if rules.drops_filler:

@@ -21,7 +21,7 @@ from bert_tf.export.ops.wordpiece import GraphWordPiece
 from bert_tf.text.added import AddedTokenFinder
 from bert_tf.text.characters import SPACES, literal
 from bert_tf.text.subwords import BytePairs, SentencePieces
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import Reach, Tokenizer
 from bert_tf.text.wordpiece import WordPiece
 
 _IN_OPS: dict[type, Any] = {
@@ -84,6 +84,25 @@ class GraphTokenizer:
         limit = of_row(raw.row_limits(), spans)
         starts, ends = (tf.gather(places, tf.minimum(n, limit)) - base for n in (starts, ends))
         return spans_of(spans, ids, starts, tf.where(is_empty, starts, ends), opens)
+
+
+def ends_of(texts: tf.Tensor, count: int, encode: Split) -> tf.Tensor:
+    """The texts, less the middle of a long one. Its first and last `count` tokens stay."""
+    size, tokens = Reach.of(count)
+    lengths = tf.strings.length(texts)
+    is_long = lengths > 2 * size
+
+    def shortened() -> tf.Tensor:
+        long = tf.where(is_long, texts, "")
+        starts = tf.stack([tf.zeros_like(lengths), tf.where(is_long, lengths - size, 0)])
+        ends = tf.strings.substr(
+            tf.concat([long, long], 0), tf.reshape(starts, [-1]), tf.fill([tf.size(starts)], size)
+        )
+        has_enough = tf.reshape(encode(ends).row_lengths() >= tokens, [2, -1])
+        joined = tf.strings.reduce_join(tf.reshape(ends, [2, -1]), 0, separator=" ")
+        return tf.where(tf.reduce_all(has_enough, 0), joined, texts)
+
+    return tf.cond(tf.reduce_any(is_long), shortened, lambda: texts)
 
 
 def _valid(texts: tf.Tensor) -> tf.Tensor:

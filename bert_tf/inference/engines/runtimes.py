@@ -1,5 +1,6 @@
 """Loads an ONNX file into ONNX Runtime or OpenVINO, as a function of NumPy arrays."""
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -74,8 +75,14 @@ def _on_onnxruntime(model: str | bytes, briefly: bool) -> Session:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
+@functools.cache
+def _openvino_core() -> Any:
+    """One for the process. With its last core, OpenVINO unloads the code that frees a model."""
+    return import_openvino().Core()
+
+
 def _on_openvino(model: str | bytes, bfloat16: bool) -> Session:
-    core = import_openvino().Core()
+    core = _openvino_core()
     bfloat16 &= "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",  # By default it would choose.

@@ -49,6 +49,10 @@ class Answering(Task):
         """A model that has learned one question of a passage knows much about its others."""
         return (example.pair or "",)
 
+    @property
+    def tokens_read(self) -> tuple[int | None, int | None]:
+        return self.max_query_length, None
+
     def windows(self, first: Tokens, second: Tokens, vocabulary: Vocabulary) -> list[Window]:
         question = first.ids[: self.max_query_length]
         return slide(question, second, self.max_seq_length, self.doc_stride, vocabulary)

@@ -179,5 +179,13 @@ class Classification(Task):
                 columns = [*columns, name]
         return AnswerTable(columns, rows)
 
+    def decisions(self, probabilities: np.ndarray) -> tuple[list[str], np.ndarray]:
+        labels = self.labelling.labels
+        if probabilities.shape[1:] != (len(labels),):  # An old model's signature may differ.
+            return super().decisions(probabilities)
+        chosen = self.classes.choose(probabilities)
+        numbers = (chosen if chosen.ndim == 1 else np.nonzero(chosen)[1]).tolist()
+        return [labels[number] for number in numbers], self.classes.confidence(probabilities)
+
     def support(self, answers: Arrays, answer: Arrays) -> np.ndarray:
         return self.labelling.support(answers, answer)
