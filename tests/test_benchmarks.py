@@ -85,5 +85,5 @@ def test_every_peer_runs_beside_us(tmp_path):
     assert [name.strip() for name, median in rows if name.strip() and float(median) > 0] == [
         *("bert-tf", "keras-nlp", "Hugging Face", harness.LIMIT),
         *("bert-tf", "keras-nlp", "Hugging Face", "tf-models-official", harness.LIMIT),
-        *("bert-tf", "ONNX Runtime", "OpenVINO"),
+        *("bert-tf", "bert-tf on ONNX Runtime", "ONNX Runtime", "OpenVINO"),
     ]

@@ -23,6 +23,8 @@ _LAST_CALL_SECONDS = 0.25  # For a client that has just connected to begin its r
 _REPLY_SECONDS = 10  # For a client to take its last reply.
 _GRPC_GRACE_SECONDS = 24 * 3600
 _BACKLOG = 1024
+# After each read of a socket, the event loop waits so long for a thread that is busy in Python.
+_SWITCH_SECONDS = 0.0005
 
 
 class Addresses(NamedTuple):
@@ -43,6 +45,7 @@ def serve(app: App) -> NoReturn:
             signal.signal(number, stop)
         _announce(app, addresses)
 
+    sys.setswitchinterval(_SWITCH_SECONDS)
     asyncio.run(listen(app, when_open))
     _exit(0)
 

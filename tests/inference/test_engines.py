@@ -233,7 +233,7 @@ def test_static_int8_gives_a_text_the_same_answer_in_any_batch(exports):
 
 def test_static_int8_keeps_the_mean_of_a_layer_s_outputs():
     def outputs(g, engine="onnxruntime"):
-        (value,) = g.dense(g.Gather(table, g.input("ids")), {"layer": (kernel, bias)})
+        value = g.dense(g.Gather(table, g.input("ids")), "layer", kernel, bias)
         g.output("value", value, 1, "tokens", len(bias))
         return runtimes.load(g.model.SerializeToString(), engine)({"ids": ids})
 

@@ -118,20 +118,18 @@ class Races:
         yield self._file("Predict a file of raw text", contenders)
 
     def request(self) -> Iterator[Race]:
-        ours = Call("ours.answers.predictor", self._export("onnx", format="onnx"))
-        contenders = {"bert-tf": ours, **self._engines("float32")}
+        contenders = self._ours(self._export("onnx", format="onnx")) | self._engines("float32")
         yield self._requests("One request of raw text", contenders)
 
     def int8(self) -> Iterator[Race]:
         rows = self.data / "glue/MRPC/train.tsv"
         flags = {"text_column": "#1 String", "pair_column": "#2 String"}
         export = self._export("static_int8", quantize="int8", calibration_file=str(rows), **flags)
-        contenders = {"bert-tf": Call("ours.answers.predictor", export), **self._engines("int8")}
+        contenders = self._ours(export) | self._engines("int8")
         yield self._file("A file, in int8", contenders)
         yield self._requests("One request, in int8", contenders)
 
     def embeddings(self) -> Iterator[Race]:
-        """ONNX Runtime is the engine of the slim install."""
         export = self._export("minilm", _MINILM, format="onnx")
         contenders = {
             "bert-tf serve": Call("ours.answers.embeddings", export | {"engine": "auto"}),
@@ -312,6 +310,14 @@ class Races:
         line = _line("export", model_dir=model or self.classifier, export_dir=folder, **flags)
         self._make(folder, "ours.commands.run", line=line)
         return {"model": folder}
+
+    def _ours(self, export: Mapping[str, Path]) -> dict[str, Call]:
+        """ONNX Runtime is the engine of the slim install."""
+        engines = {"bert-tf": "auto", "bert-tf on ONNX Runtime": "onnxruntime"}
+        return {
+            name: Call("ours.answers.predictor", {**export, "engine": engine})
+            for name, engine in engines.items()
+        }
 
     def _engines(self, precision: str) -> dict[str, Call]:
         folder = self.work / "huggingface"

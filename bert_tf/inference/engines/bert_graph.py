@@ -127,23 +127,25 @@ class _Encoder:
         tokens = g.Add(self._dense(inner, second), tokens)
         return tokens if norms_first else self._norm(tokens, f"{second}/LayerNorm")
 
-    def _projections(self, scope: str) -> dict[str, tuple[np.ndarray, Any]]:
-        """The scores' scale goes into the query's weights. Softmax ignores the key's bias."""
-        query, key, value = (f"{scope}/attention/self/{n}" for n in ("query", "key", "value"))
+    def _projections(self, scope: str) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The query's, the key's and the value's. The scores' scale goes into the first."""
+        layers = (f"{scope}/attention/self/{name}" for name in ("query", "key", "value"))
+        query, key, value = (
+            (self.weight(f"{layer}/kernel"), self.weight(f"{layer}/bias")) for layer in layers
+        )
         scale = (self.size // self.heads) ** -0.5
-        return {
-            query: (self.weight(f"{query}/kernel") * scale, self.weight(f"{query}/bias") * scale),
-            key: (self.weight(f"{key}/kernel"), None),
-            value: (self.weight(f"{value}/kernel"), self.weight(f"{value}/bias")),
-        }
+        # Softmax ignores the key's bias.
+        return [(query[0] * scale, query[1] * scale), (key[0], np.zeros_like(query[1])), value]
 
     def _attend(self, tokens: str, scope: str, bias: str) -> str:
+        """One product gives all three projections, since each node costs an engine some time."""
         g = self.graph
-        by_head = [0, 0, self.heads, self.size // self.heads]
-        query, key, value = (
-            g.Reshape(self.to_grid(projected, self.size), by_head)
-            for projected in g.dense(tokens, self._projections(scope))
+        kernel, biases = (
+            np.concatenate(p, -1) for p in zip(*self._projections(scope), strict=True)
         )
+        projected = g.dense(tokens, f"{scope}/attention/self", kernel, biases)
+        by_head = g.Reshape(projected, [-1, 3 * self.heads, self.size // self.heads])
+        query, key, value = g.split(g.Gather(by_head, self.ranks), 3, axis=2)  # [B, T, A, D]
         query, value = (g.Transpose(v, perm=[0, 2, 1, 3]) for v in (query, value))
         scores = g.MatMul(query, g.Transpose(key, perm=[0, 2, 3, 1]))  # [B, A, T, T]
         context = g.MatMul(g.Softmax(g.Add(scores, bias), axis=3), value)
@@ -157,7 +159,7 @@ class _Encoder:
         """
         g = self.graph
         split = self.size, self.heads, -1
-        (query, query_bias), (key, _), (value, value_bias) = self._projections(scope).values()
+        (query, query_bias), (key, _), (value, value_bias) = self._projections(scope)
         grid = self.to_grid(tokens, self.size)  # [B, T, H]
 
         def by_head(values: str, weights: np.ndarray) -> str:
@@ -174,7 +176,7 @@ class _Encoder:
 
     def _dense(self, inputs: str, scope: str) -> str:
         layer = self.weight(f"{scope}/dense/kernel"), self.weight(f"{scope}/dense/bias")
-        return self.graph.dense(inputs, {scope: layer})[0]
+        return self.graph.dense(inputs, scope, *layer)
 
     def _norm(self, tokens: str, scope: str) -> str:
         gamma, beta = self.weight(f"{scope}/gamma"), self.weight(f"{scope}/beta")

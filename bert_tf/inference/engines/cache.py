@@ -12,7 +12,7 @@ from bert_tf.checkpoints.tokenizers import stored_tokenizers
 from bert_tf.inference.predictor import Predictor
 from bert_tf.outputs import Folder
 
-VERSION = 1  # Raise it when `bert_graph.py` writes another graph.
+VERSION = 2  # Raise it when `bert_graph.py` writes another graph.
 _KEPT_BYTES = 4 << 30
 
 

@@ -70,13 +70,16 @@ class GraphWriter:
     def matrix(self, values: np.ndarray) -> str:
         return self.constant(values)
 
-    def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
-        """The outputs of some layers of a block that read the same inputs, each [1, N, outputs]."""
-        outputs = []
-        for name, (kernel, bias) in layers.items():
-            product = self.MatMul(inputs, self.once(name, functools.partial(self.matrix, kernel)))
-            outputs.append(product if bias is None else self.Add(product, bias))
-        return outputs
+    def split(self, values: str, count: int, axis: int) -> list[str]:
+        name = f"Split_{len(self._graph.node)}"
+        parts = [f"{name}_{number}" for number in range(count)]
+        sizes = {"axis": axis, "num_outputs": count}
+        self._graph.node.append(helper.make_node("Split", [values], parts, name, **sizes))
+        return parts
+
+    def dense(self, inputs: str, name: str, kernel: np.ndarray, bias: np.ndarray) -> str:
+        """A large layer of a block, on [1, N, inputs]."""
+        return self.Add(self.MatMul(inputs, self.once(name, lambda: self.matrix(kernel))), bias)
 
 
 class BFloat16Writer(GraphWriter):
@@ -99,13 +102,13 @@ class MeasuringWriter(GraphWriter):
         super().__init__()
         self.measured: dict[str, str] = {}  # The layer of each such output.
 
-    def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
+    def dense(self, inputs: str, name: str, kernel: np.ndarray, bias: np.ndarray) -> str:
         reductions = self.ReduceMin, self.ReduceMax, self.ReduceMean
         values = [reduce(inputs, [1], keepdims=0) for reduce in reductions]
-        name = f"measured_{len(self.measured)}"
-        self.measured[name] = next(iter(layers))
-        self.output(name, self.Concat(*values, axis=0), len(values), f"{name}_channels")
-        return super().dense(inputs, layers)
+        output = f"measured_{len(self.measured)}"
+        self.measured[output] = name
+        self.output(output, self.Concat(*values, axis=0), len(values), f"{output}_channels")
+        return super().dense(inputs, name, kernel, bias)
 
 
 class Int8Writer(GraphWriter):
@@ -127,30 +130,25 @@ class Int8Writer(GraphWriter):
             self.Cast(quantized, to=onnx.TensorProto.FLOAT), self.Gather(scales, numbers)
         )
 
-    def dense(self, inputs: str, layers: Mapping[str, tuple[np.ndarray, Any]]) -> list[str]:
-        lows, highs, means = np.stack(self._measurements[next(iter(layers))], axis=1)
+    def dense(self, inputs: str, name: str, kernel: np.ndarray, bias: np.ndarray) -> str:
+        lows, highs, means = np.stack(self._measurements[name], axis=1)
         low = lows.min(axis=0)
         high = highs.max(axis=0)
         mean = means.mean(axis=0)
-        weights = np.max([_scales(kernel, 1, 1) for kernel, _ in layers.values()], axis=0)
         factors = np.maximum(np.maximum(-low, high), 1e-3) ** _SMOOTHING
-        factors /= weights ** (1 - _SMOOTHING)
+        factors /= _scales(kernel, 1, 1) ** (1 - _SMOOTHING)
         least = min((low / factors).min(), 0)
         most = max((high / factors).max(), 1e-6)
         step = np.float32((most - least) / 255)
         zero_point = np.uint8(round(-least / step))
         quantized = self.QuantizeLinear(self.Mul(inputs, 1 / factors), step, zero_point)
-        outputs = []
-        for name, (kernel, bias) in layers.items():
-            quantize = functools.partial(self._quantize, kernel * factors[:, None], mean / factors)
-            stored, shift = self.once(name, quantize)
-            # ONNX Runtime finds the pattern only if each product has both of these to itself.
-            value = self.MatMul(
-                self.DequantizeLinear(quantized, step, zero_point),
-                self.DequantizeLinear(*stored, axis=1),
-            )
-            outputs.append(value if bias is None else self.Add(value, bias - shift))
-        return outputs
+        quantize = functools.partial(self._quantize, kernel * factors[:, None], mean / factors)
+        stored, shift = self.once(name, quantize)
+        product = self.MatMul(
+            self.DequantizeLinear(quantized, step, zero_point),
+            self.DequantizeLinear(*stored, axis=1),
+        )
+        return self.Add(product, bias - shift)
 
     def _quantize(self, kernel: np.ndarray, mean: np.ndarray) -> tuple[list[str], np.ndarray]:
         """The rounded kernel, and what rounding adds to its product with the mean input."""

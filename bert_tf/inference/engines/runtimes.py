@@ -95,12 +95,24 @@ def _on_openvino(model: str | bytes, bfloat16: bool) -> Session:
     names = [
         output.get_node().get_friendly_name().partition("/sink")[0] for output in graph.outputs
     ]
+    if not bfloat16:
+        _keep_activations_apart(graph)
     compiled = core.compile_model(graph, "CPU", settings)
     own = threading.local()  # A request runs one batch at a time, so each thread has its own.
 
     def run(inputs: Arrays) -> Arrays:
         if not hasattr(own, "request"):
             own.request = compiled.create_infer_request()
-        return dict(zip(names, own.request.infer(inputs).to_tuple(), strict=True))
+        return dict(zip(names, own.request.infer(inputs).to_tuple(), strict=False))
 
     return run
+
+
+def _keep_activations_apart(graph: Any) -> None:
+    """OpenVINO compiles a product with its GELU anew for each length, but not a plain product.
+
+    It joins the two unless something else reads the product. So its shape becomes an output.
+    """
+    ops = import_openvino().opset13
+    products = [node.input_value(0) for node in graph.get_ops() if node.get_type_name() == "Gelu"]
+    graph.add_results([ops.result(ops.shape_of(product)) for product in products])
