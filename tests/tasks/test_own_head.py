@@ -66,7 +66,10 @@ def test_the_run_and_its_export_give_the_same_answers(folder, own_head_flags, ca
     with serving(folder / "served") as server:
 
         def classified(numbers):
-            examples = [rows[0], {"text": TEXTS[1], "numbers": numbers}]
+            examples = [
+                {"text": TEXTS[0], "numbers": [0] * len(NUMBERS[0])},
+                {"text": TEXTS[1], "numbers": numbers},
+            ]
             return server.ask(CLASSIFY, {"examples": examples, "signature_name": "classify"}).json
 
         assert_same_answers(server.ask(PREDICT, {"instances": rows}).json["predictions"], expected)
