@@ -32,7 +32,9 @@ def read(folder: str, name: str | None) -> Policy:
     try:
         text = storage.read_bytes(path).decode("utf-8-sig")
         models = text_format.Parse(text, message("ModelServerConfig")()).model_config_list.config
-    except (text_format.ParseError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8. Save it as that.") from None
+    except text_format.ParseError as error:
         raise UserError(f"{path}:{str(error).rstrip('.')}. Mend that line.") from None
     own = [model for model in models if len(models) == 1 or model.name == name]
     if len(own) != 1:
