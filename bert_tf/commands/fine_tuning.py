@@ -92,9 +92,8 @@ def run(
     def finished(options: FineTuneOptions) -> FineTuneOptions:
         options = dataclasses.replace(options, writes_records=first.writes_records)
         line = options.command
-        if (
-            flags is not typed
-        ):  # A fork's processor has read the rows, so do as Google's script does.
+        # Where a fork's processor has read the rows, do as Google's script does.
+        if flags is not typed:
             line = typed.command_line(line.name)
             options = dataclasses.replace(options, writes_records=True, scores_every_row=True)
         return dataclasses.replace(options, command=line._replace(has_all_data=has_all_data))

@@ -56,7 +56,7 @@ def _rows_by_cell(contents: Contents, name: str, wanted: set[str]) -> dict[str, 
     rows = collections.defaultdict(set)
     cells = contents.rows.column(name)
     for cell, number in zip(cells, contents.numbers.tolist(), strict=True):
-        value = " ".join(str(cell).split())
+        value = " ".join(cell.split())
         if value and value in wanted:
             rows[value].add(number)
     return rows

@@ -20,6 +20,7 @@ from bert_tf.server.models import Models
 from bert_tf.server.routes import Json, Request, Route
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.numerics import sigmoid
+from bert_tf.tasks.retrieval import unit
 
 
 def routes(models: Models) -> list[Route]:
@@ -56,10 +57,9 @@ def _embeddings(models: Models, request: Request) -> Json:
     if body.get("dimensions") not in (None, vectors.shape[1]):
         raise UserError(f"This model's vectors have {vectors.shape[1]} dimensions, and no fewer.")
 
-    lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     data = [
         {"object": "embedding", "index": row, "embedding": _encoded(vector, encoding)}
-        for row, vector in enumerate((vectors / lengths).astype("<f4"))
+        for row, vector in enumerate(unit(vectors).astype("<f4"))
     ]
     tokens = cuts.tokens_read(model.predictor, texts)
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}

@@ -3,8 +3,8 @@
 import bisect
 import functools
 import json
-from typing import Any
 
+from bert_tf import pages
 from bert_tf.errors import UserError
 from bert_tf.inference import cuts
 from bert_tf.inference.explanation import explain
@@ -29,23 +29,16 @@ def routes(models: Models | None, has_index: bool) -> list[Route]:
     return found
 
 
-@functools.cache
-def _template() -> Any:
-    import jinja2
-
-    loader = jinja2.PackageLoader("bert_tf.server", "")
-    return jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
-
-
 def _page(models: Models | None, has_index: bool) -> Document:
     model = models.watcher.current if models else None
-    text = _template().render(
+    content = pages.render(
+        "server/page.html",
         name=models.watcher.name if models else None,
         task=model.task.record().name if model and model.takes_text else None,
         takes_pairs=bool(model and model.task.takes_pairs),
         has_index=has_index,
     )
-    return Document(text.encode(), "text/html")
+    return Document(content, "text/html")
 
 
 def _texts_of(request: Request) -> list[str]:

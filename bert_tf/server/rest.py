@@ -45,15 +45,12 @@ def routes(models: Models) -> list[Route]:
             raise UserError("signature_name must be a string.")
         return method(models.call(model, name, body.get("top_k")), body)
 
+    methods = {"predict": _predict, "classify": _classify, "regress": _regress}
     found = []
     for path in (_MODEL + version for version in _VERSIONS):
         found.append(Route("status", "GET", path, status))
         found.append(Route("metadata", "GET", f"{path}/metadata", metadata))
-        for name, method in {
-            "predict": _predict,
-            "classify": _classify,
-            "regress": _regress,
-        }.items():
+        for name, method in methods.items():
             found.append(Route(name, "POST", f"{path}:{name}", functools.partial(answer, method)))
     return found
 

@@ -1,6 +1,5 @@
 """What a search among candidates has found, as its run folder keeps it."""
 
-import io
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bert_tf import storage
+from bert_tf import npz, storage
 from bert_tf.errors import UserError
 from bert_tf.outputs import Folder
 from bert_tf.tasks.task import Answered, Arrays
@@ -59,10 +58,8 @@ class Selected(NamedTuple):
         arrays: dict[str, Any] = {"assigned": self.assigned}
         for fold, outputs in enumerate(self.outputs):
             arrays |= {f"{fold}_{name}": values for name, values in outputs.items()}
-        content = io.BytesIO()  # NumPy seeks as it writes, which a bucket's file cannot.
-        np.savez(content, **arrays)
         with folder.writing(OUTPUTS) as file:
-            file.write(content.getvalue())
+            npz.write(arrays, file)
         stored = {
             "format_version": 1,
             "flags": self.flags,
@@ -80,7 +77,7 @@ class Selected(NamedTuple):
             return None
         stored = storage.read_json(path)
         try:
-            arrays = dict(np.load(io.BytesIO(storage.read_bytes(os.path.join(folder, OUTPUTS)))))
+            arrays = npz.read(os.path.join(folder, OUTPUTS))
             outputs: list[dict[str, np.ndarray]] = [{} for _ in range(stored["folds"])]
             assigned = arrays.pop("assigned")
             for key, values in arrays.items():

@@ -95,7 +95,7 @@ def read_task(folder: str, length: int, tokenizer: Tokenizer | None) -> TaskReco
 
 
 def cross_encoders_activation(folder: str, config: Mapping[str, Any]) -> str | None:
-    """Identity or Sigmoid, from the three places where it has been kept. None for other models."""
+    """Its name, from the three places where it has been kept. None for other models."""
     model = read_settings(folder, _MODEL)
     if model.get("default_prompt_name"):
         raise UnsupportedError("it is a cross-encoder with a default_prompt_name")
@@ -103,7 +103,7 @@ def cross_encoders_activation(folder: str, config: Mapping[str, Any]) -> str | N
     name = name or (config.get("sentence_transformers") or {}).get("activation_fn")
     if name and not name.endswith(("Identity", "Sigmoid")):
         raise UnsupportedError(f"its activation_fn is {name}")
-    return name.rpartition(".")[2] if name else None
+    return name
 
 
 def _modules(folder: str) -> list[tuple[str, str]]:

@@ -1,7 +1,6 @@
 """Converts a Keras model to ONNX in float32, for an export or for the cache."""
 
 import contextlib
-import io
 import os
 import shutil
 import tempfile
@@ -13,7 +12,7 @@ import onnx
 import tensorflow as tf
 from absl import logging
 
-from bert_tf import storage
+from bert_tf import npz, storage
 from bert_tf.batching.batch_types import Batch
 from bert_tf.errors import UserError
 from bert_tf.inference import equivalence, versions
@@ -67,10 +66,8 @@ def write(predictor: Predictor, folder: str) -> None:
         return
     sample = sample_windows(predictor.task, predictor.tokenizer)
     arrays: dict[str, Any] = pad(sample) | predictor.network.run(sample, count(sample))
-    content = io.BytesIO()  # NumPy seeks as it writes, which a bucket's file cannot.
-    np.savez(content, **arrays)
     with storage.writing(os.path.join(folder, REFERENCE)) as file:
-        file.write(content.getvalue())
+        npz.write(arrays, file)
 
 
 def store(model: bytes, folder: str) -> None:

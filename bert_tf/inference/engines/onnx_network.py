@@ -1,13 +1,12 @@
 """Runs an ONNX model on ONNX Runtime or OpenVINO, and chooses between the two."""
 
-import io
 import math
 import os
 
 import numpy as np
 from absl import logging
 
-from bert_tf import storage
+from bert_tf import npz, storage
 from bert_tf.errors import UserError
 from bert_tf.inference import networks, versions
 from bert_tf.inference.engines import runtimes
@@ -123,7 +122,7 @@ class OnnxFolder:
 
     def _read_reference(self) -> tuple[Arrays, Arrays]:
         try:
-            arrays = dict(np.load(io.BytesIO(storage.read_bytes(self._reference))))
+            arrays = npz.read(self._reference)
             inputs = {name: arrays.pop(name) for name in TOKEN_INPUTS}
         except Exception:  # A broken zip file can raise nearly anything.
             raise versions.damaged(self._path) from None

@@ -162,12 +162,17 @@ def _row(label: str) -> Example:
     return Example("", label=label)
 
 
+def _are_none(task: Classification, true: np.ndarray) -> np.ndarray:
+    """For each row, whether it belongs to no class."""
+    return task.is_none[true] if task.none_label else np.zeros(len(true), bool)
+
+
 def _with_cut(
     task: Classification, scope: Scope, evidence: np.ndarray, nearness: np.ndarray, true: np.ndarray
 ) -> Classification:
     evidence = task.tempered(evidence)
     signs = task.signs(evidence, nearness)
-    is_none = task.is_none[true] if task.none_label else np.zeros(len(true), bool)
+    is_none = _are_none(task, true)
 
     def loss(scope: Scope) -> float:
         cut = task.with_margin(evidence, scope.margin(signs))
@@ -181,6 +186,6 @@ def _with_cut(
 
 def _scope_scores(task: Classification, true: np.ndarray, is_out: np.ndarray) -> dict[str, float]:
     """The shares that are out of scope: of the rows that have a class, and of those with none."""
-    is_none = task.is_none[true] if task.none_label else np.zeros(len(true), bool)
+    is_none = _are_none(task, true)
     groups = {"valid_rejected": is_out[~is_none], "none_rejected": is_out[is_none]}
     return {name: float(marks.mean()) for name, marks in groups.items() if len(marks)}
