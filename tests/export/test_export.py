@@ -274,7 +274,8 @@ def test_onnx_gives_the_predictors_answers(trained, expected, tmp_path, flags, t
     answers = bert_tf.load(tmp_path).predict(TEXTS, batch_size=3)
     np.testing.assert_allclose([a["probabilities"] for a in answers], expected, atol=tolerance)
     ops = [node.op_type for node in onnx.load(tmp_path / "1/model.onnx").graph.node]
-    assert ops.count("MatMulInteger") >= 12 if "quantize" in flags else "MatMulInteger" not in ops
+    layers = ops.count("MatMulInteger") + 2 * ops.count("Split")  # A split product is three layers.
+    assert layers >= 12 if "quantize" in flags else "MatMulInteger" not in ops
 
 
 @needs_shared
