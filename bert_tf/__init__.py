@@ -1,9 +1,11 @@
 """BERT on TensorFlow 2 and Keras 3. The names in `__init__.pyi` are the whole public API."""
 
+import importlib
 import os
 import platform
-
-import lazy_loader
+import re
+from pathlib import Path
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -25,4 +27,17 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 # Each is imported on first use, so that a command can answer --help before TensorFlow loads.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# It is done by hand, so that a training step needs nothing but Keras and JAX.
+_STUB = Path(__file__).with_suffix(".pyi").read_text("utf-8")
+_MODULES = {name: module for module, name in re.findall(r"from (\S+) import (\w+)", _STUB)}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

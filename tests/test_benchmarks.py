@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import ROOT, SHARED, TINY, as_flags, environment, needs_shared, needs_torch, run
-from tools.benchmarks import harness, limit, timing, turns
+from tools.benchmarks import accelerator, harness, limit, made_up, timing, turns
 
 BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
 
@@ -87,3 +88,35 @@ def test_every_peer_runs_beside_us(tmp_path):
         *("bert-tf", "keras-nlp", "Hugging Face", "tf-models-official", harness.LIMIT),
         *("bert-tf", "bert-tf on ONNX Runtime", "ONNX Runtime", "OpenVINO"),
     ]
+
+
+@pytest.mark.slow
+def test_the_accelerator_benchmark_needs_only_jax_and_keras(tmp_path):
+    absent = dict.fromkeys(["tensorflow", "torch", "psutil", "tabulate", "tqdm", "filelock"])
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update({absent})")
+    variables = environment(JAX_PLATFORMS="cpu") | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    line = [sys.executable, "-m", "tools.benchmarks.accelerator", "--size=tiny"]
+    printed = subprocess.check_output(line, cwd=ROOT, env=variables, text=True)
+    assert printed.count("of the CPU's in float32") == 4
+    assert (
+        len(re.findall(r"\| bert-tf \| the CPU, through JAX \| [1-9][\d,]* \| \d+% \|", printed))
+        == 2
+    )
+
+
+@pytest.mark.parametrize("wrong", [1.04, float("nan")])
+def test_the_accelerator_benchmark_stops_at_a_wrong_loss(wrong):
+    accelerator.check({"loss": [2.0, 1.0]}, {"loss": [2.0, 1.02]})
+    with pytest.raises(SystemExit, match="is a fault"):
+        accelerator.check({"loss": [2.0, 1.0]}, {"loss": [2.0, wrong]})
+
+
+def test_made_up_records_mask_real_tokens_once_each():
+    records = made_up.batches("pre-training", 4, 50, 64, 99)
+    rows = zip(
+        *(records[n].reshape(200, -1) for n in ("input_mask", "masked_lm_positions")), strict=True
+    )
+    for mask, positions in rows:
+        used = positions[positions > 0]
+        assert len(set(used)) == round(0.15 * mask.sum())
+        assert mask[used].all()

@@ -8,9 +8,12 @@ import zipfile
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import bert_tf
+from bert_tf.backends import native
 from bert_tf.commands import main
+from bert_tf.model.block import Block
 from tests import pin_release
 from tests.pin_release import CLASSIFIERS, MARKED_TEXTS, TEXTS
 from tests.support import (
@@ -117,6 +120,21 @@ def test_a_keras_file_of_weights_alone_fills_a_new_model(tmp_path):
     assert_same_answers(found.numpy().tolist(), ANSWERS_1["keras"])
 
 
+@pytest.fixture
+def released_dropout(monkeypatch):
+    """Masks may change between releases. With the old ones, all else must give the old weights."""
+
+    def factors(values, rate, seed):
+        kept = tf.random.stateless_uniform(tf.shape(values), seed) >= rate
+        return tf.cast(kept, values.dtype) / (1 - rate)
+
+    call = Block.call
+    monkeypatch.setattr(native, "dropout_factors", factors)
+    monkeypatch.setattr(
+        Block, "call", lambda *a, **named: call(*a, **named | {"keeps_attention": True})
+    )
+
+
 @pytest.mark.parametrize(
     ("release", "name", "line"),
     [
@@ -129,7 +147,7 @@ def test_a_keras_file_of_weights_alone_fills_a_new_model(tmp_path):
     ],
 )
 def test_a_half_finished_run_reaches_the_weights_of_a_whole_one(
-    release, name, line, tmp_path, monkeypatch
+    release, name, line, tmp_path, monkeypatch, released_dropout
 ):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(RELEASE_1 / "pretrained", "pretrained")

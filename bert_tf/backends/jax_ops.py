@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from keras import ops
 
-from bert_tf.backends import NestedScope
+from bert_tf.backends import NestedScope, hashing
 
 Function = Callable[..., Any]
 
@@ -87,8 +87,18 @@ def fold_in(seed: Any, number: Any) -> jax.Array:
     return jax.random.key_data(jax.random.fold_in(_key(seed), number)).astype(jnp.int32)
 
 
-def uniform(shape: Sequence[int], seed: Any) -> jax.Array:
-    return jax.random.uniform(_key(seed), shape)
+def dropout_factors(values: jax.Array, rate: float, seed: Any) -> jax.Array:
+    def by_hardware(key: jax.Array) -> jax.Array:
+        generator = jax.random.wrap_key_data(jnp.tile(key, 2), impl="rbg")
+        return jax.random.bernoulli(generator, 1 - rate, values.shape)
+
+    def by_hash(key: jax.Array) -> jax.Array:
+        places = jnp.arange(values.size, dtype=jnp.uint32).reshape(values.shape)
+        return hashing.kept(places, key, rate)
+
+    key = jnp.asarray(seed).astype(jnp.uint32)
+    kept = jax.lax.platform_dependent(key, tpu=by_hardware, default=by_hash)
+    return kept.astype(values.dtype) * (1 / (1 - rate))
 
 
 def categorical(logits: jax.Array, seed: Any) -> jax.Array:

@@ -4,13 +4,16 @@ Some of these are in `keras.ops` too, but add ops there that slow a step or an e
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from bert_tf.backends import hashing, tf_gradients
+
 Function = Callable[..., Any]
 
+_SIZES = [2**n - 1 for n in range(14, 32)]
 SHAPES_MAY_VARY = True
 gather = tf.gather
 matmul = tf.matmul
@@ -22,7 +25,7 @@ recomputed = tf.recompute_grad
 scan = tf.scan
 split_seed = tf.random.split
 fold_in = tf.random.fold_in
-uniform = tf.random.stateless_uniform
+lean = tf_gradients  # For training where shapes vary, so JAX has none.
 
 
 def argmax(values: tf.Tensor) -> tf.Tensor:
@@ -51,6 +54,34 @@ def real_places(mask: tf.Tensor, multiple: int) -> tuple[tf.Tensor, tf.Tensor]:
 def can_fuse_attention(query: tf.Tensor) -> bool:
     """TensorFlow has no such kernel, and so no `fused_attention`."""
     return False
+
+
+def dropout_factors(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
+    """For each of the values, 0 or 1 / (1 - rate). A TPU has a generator in its hardware."""
+    shape = tf.shape(values)
+    if isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy):
+        kept = tf.random.stateless_uniform(shape, seed, alg="auto_select") >= rate
+        return tf.cast(kept, values.dtype) * (1 / (1 - rate))
+    size = rounded_up = values.shape.num_elements()
+    if size is None:  # Each size is compiled, so there must be few.
+        size = tf.size(values)
+        rounded_up = tf.reduce_min(tf.where(size <= _SIZES, _SIZES, _SIZES[-1]))
+    factors = _hashed_factors(rate, values.dtype)(rounded_up, tf.cast(seed, tf.uint32))
+    return tf.ensure_shape(tf.reshape(factors[:size], shape), values.shape)
+
+
+@functools.cache
+def _hashed_factors(rate: float, dtype: tf.DType) -> Function:
+    @tf.function(
+        input_signature=[tf.TensorSpec([], tf.int32), tf.TensorSpec([2], tf.uint32)],
+        jit_compile=True,
+        autograph=False,
+    )
+    def factors(size: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        kept = hashing.kept(tf.cast(tf.range(size), tf.uint32), key, rate)
+        return tf.where(kept, tf.constant(1 / (1 - rate), dtype), tf.zeros([], dtype))
+
+    return factors
 
 
 def categorical(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -124,6 +155,30 @@ def sum_over_replicas(values: Any) -> Any:
 
 def replica_id() -> tf.Tensor:
     return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+
+
+def adam_in_place(
+    state: Sequence[Any],
+    gradient: tf.Tensor,
+    clip: Any,
+    rate: Any,
+    betas: Sequence[Any],
+    epsilon: Any,
+) -> None:
+    """Of a weight, m and v, without bias correction. JAX needs none, since it compiles the step."""
+    weight, m, v = (variable.value.handle for variable in state)
+    tf.raw_ops.ResourceApplyAdam(
+        var=weight,
+        m=m,
+        v=v,
+        beta1_power=0.0,
+        beta2_power=0.0,
+        lr=rate,
+        beta1=betas[0],
+        beta2=betas[1],
+        epsilon=epsilon,
+        grad=tf.math.multiply_no_nan(gradient, clip),  # With a clip of 0, even infinity gives 0.
+    )
 
 
 def assign_rows(variable: Any, rows: Any, values: tf.Tensor) -> None:

@@ -4,8 +4,8 @@ bert-tf check_device --use_tpu --precision=bfloat16
 """
 
 import os
+import secrets
 import tempfile
-import uuid
 
 from bert_tf import outputs, storage
 from bert_tf.commands import main
@@ -31,14 +31,17 @@ def run(flags: Flags) -> None:
 
     scratch = flags[CheckOptions].scratch_dir or tempfile.gettempdir()
     devices = connect(flags[DeviceOptions], scratch_dir=scratch)
-    folder = os.path.join(scratch, f"{storage.SCRATCH_MARK}check-{uuid.uuid4().hex[:8]}")
+    number = devices.of_the_chief(secrets.randbits(30))
+    folder = os.path.join(scratch, f"{storage.SCRATCH_MARK}check-{number:08x}")
     same_devices = [
         f"--{name}={value}" for name, value in flags[DeviceOptions].non_default().items()
     ]
     try:
         for command, *arguments in device_check.prepare(folder, devices):
             main.execute(command, [*arguments, *same_devices])
+            devices.wait_for_all()  # The chief has then written the results.
         device_check.compare(folder, devices)
         device_check.print_speed(folder, devices)
     finally:
-        outputs.discard(folder)
+        if devices.writes:
+            outputs.discard(folder)

@@ -49,8 +49,21 @@ def check_flags(flags: Flags, shards: ShardingOptions) -> None:
         raise UserError("--original_order runs in one process. Drop it, or --beam_runner.")
     if not shards.beam_runner:
         refuse_typed(flags, ["beam_options"], "is for --beam_runner")
+    elif "dataflow" in shards.beam_runner.lower():
+        _require_buckets(flags)
     if instances.original_order or shards.beam_runner:
         refuse_typed(flags, ["num_workers"], "is not for --original_order or --beam_runner")
     if instances.original_order or not instances.do_whole_word_mask:
         reason = "is for --do_whole_word_mask, without --original_order"
         refuse_typed(flags, ["word_segmenter"], reason)
+
+
+def _require_buckets(flags: Flags) -> None:
+    """Dataflow's workers would write to their own disks, which are gone when the job ends."""
+    for flag in ("output_file", "output_eval_file", "output_dir", "input_file", "eval_file"):
+        for path in filter(None, map(str.strip, flags.typed.get(flag, "").split(","))):
+            if path.startswith("file:") or not storage.is_remote(path):
+                raise UserError(
+                    f"--{flag}: {path} is on this machine, and Dataflow's workers cannot reach it. "
+                    "Use a gs:// path."
+                )

@@ -70,7 +70,7 @@ def run(flags: Flags) -> None:
         if devices.writes:
             with devices.cpu_scope():
                 _prepare(preparation)
-        devices.anyone(False)  # The other workers wait for the records.
+        devices.wait_for_all()
         start = preparation.model_flags()
         before = labelled.scores("before", start, folder, devices) if labelled else None
 

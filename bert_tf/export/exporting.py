@@ -32,7 +32,7 @@ from bert_tf.export.options import ExportOptions, FormatOptions
 from bert_tf.export.scoring import check_score
 from bert_tf.inference import versions
 from bert_tf.inference.engines import runtimes
-from bert_tf.inference.engines.keras_model import as_predictor, build_predictor
+from bert_tf.inference.engines.keras_model import as_predictor, build_predictor, obstacle_to_onnx
 from bert_tf.inference.equivalence import Exam
 from bert_tf.inference.loading import for_single_texts, open_export, resolve_served, served_as
 from bert_tf.inference.predictor import Predictor
@@ -218,6 +218,12 @@ def _write_version(
     """The version gets its number only once it has passed its checks."""
     if predictor.task.number_columns and (form.is_onnx or not form.takes_text):
         raise UserError("A model with --number_columns exports only as the usual SavedModel.")
+    obstacle = form.is_onnx and obstacle_to_onnx(predictor)
+    if obstacle:
+        raise UserError(
+            f"An ONNX file cannot hold {obstacle}. Export the usual SavedModel, without --format "
+            "and --quantize."
+        )
     metadata = _metadata_of(predictor, options, form)
     folder = str(options.export_dir)
     path = os.path.join(folder, str(max(versions.numbers_in(folder), default=0) + 1))

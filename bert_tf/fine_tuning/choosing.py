@@ -24,6 +24,7 @@ from bert_tf.training.job import Start
 from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.train import open_start, task_flags
 from bert_tf.tuning import auto, auto_recipe, selection
+from bert_tf.tuning.allowance import Allowance
 from bert_tf.tuning.auto import Values
 from bert_tf.tuning.selected import Selected
 from bert_tf.tuning.selection import Selection
@@ -117,8 +118,7 @@ class _Recipe:
     ) -> FineTuneOptions:
         """With these flags, the typed ones, and those that the rules give for the rest."""
         plan = self.plan(flags, examples, weights)
-        chosen = auto_recipe.with_xla_if_faster(plan, weights.config, self.devices)
-        return dataclasses.replace(self.build(chosen), is_by_recipe=True)
+        return dataclasses.replace(self.build(plan.flags), is_by_recipe=True)
 
 
 def _opened(start: Start, name: str | None) -> Start:
@@ -177,12 +177,12 @@ def _with_search(
     is_for_sentences = was_trained or weights.metadata.settings_of(Embedding.name)
     has_good_vectors = bool(is_for_sentences and not task.takes_pairs)
     if not has_good_vectors and "method" not in typed:
-        seconds = auto_recipe.seconds_of(plan, weights.config, recipe.devices) or 0
-        budget = selection.budget_of(typed.get("time_budget"), len(train))
+        time = Allowance(typed.get("time_budget"), len(train))
+        seconds = auto_recipe.seconds_of(plan, weights.config, recipe.devices, time)
         # Half of the epochs still show whether fine-tuning is better.
         if (
             rows < selection.FEWEST_TO_HOLD_OUT
-            or selection.seconds_to_measure(seconds / 2) > budget
+            or selection.seconds_to_measure(seconds / 2) > time.seconds
         ):
             return None
     if task.takes_pairs:  # A frozen encoder says little of a pair, however large it is.

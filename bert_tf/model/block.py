@@ -1,6 +1,7 @@
 """One layer of BERT.
 
-Axes: R rows, T row width, N tokens computed, H hidden size, A attention heads, D = H / A.
+Axes: R rows, T row width, N tokens computed, H hidden size, A attention heads, D = H / A,
+W windows, K tokens that are read in each.
 """
 
 from typing import Any
@@ -52,25 +53,36 @@ class Block(PrebuiltLayer):
         layout: TokenLayout,
         read: Tensor | None = None,
         seed: Tensor | None = None,
-        fuse: bool = False,
+        keeps_attention: bool = True,
     ) -> tuple[Tensor, Tensor]:
-        """Returns the new tokens, or just those at `read`, and the attention probabilities."""
+        """Returns the new tokens, or just those at `read`, and the attention probabilities.
+
+        `read` has [W, K] places in the flattened grid. Unless it `keeps_attention`, the
+        probabilities may be only those of these places.
+        """
         seeds = split_seed(seed, 3)
         dropout_rate = self.config.hidden_dropout_prob
         norms_first = self.config.pre_layer_norm
+        lean = layout.lean
+        ranks = None if read is None else layout.rank(ops.reshape(read, [-1]))
 
-        inputs = self.attention_norm(tokens) if norms_first and self.attention_norm else tokens
-        context, attention = self._attend(inputs, layout, seeds[0])
-        if read is not None:
-            tokens, context = native.gather(tokens, read), native.gather(context, read)
+        has_first_norm = norms_first and self.attention_norm
+        inputs = self.attention_norm(tokens, lean=lean) if has_first_norm else tokens
+        if read is not None and lean and self.config.attention == "full" and not keeps_attention:
+            context, attention = self._attend_from(read, inputs, layout, seeds[0])
+        else:
+            context, attention = self._attend(inputs, layout, seeds[0])
+            context = context if read is None else native.gather(context, ranks)
+        tokens = tokens if read is None else native.gather(tokens, ranks)
         tokens += dropout(self.attention_output(context), dropout_rate, seeds[1])
-        tokens = tokens if norms_first else self.attention_norm(tokens)
+        tokens = tokens if norms_first else self.attention_norm(tokens, lean=lean)
 
-        inputs = self.output_norm(tokens) if norms_first else tokens
-        activation = native.fused(self.activation) if fuse else self.activation
+        inputs = self.output_norm(tokens, lean=lean) if norms_first else tokens
+        is_worth_compiling = lean and self.config.inner_size >= 2048  # Once for each N.
+        activation = native.fused(self.activation) if is_worth_compiling else self.activation
         inner = activation(self.intermediate(inputs))
         tokens += dropout(self.output_dense(inner), dropout_rate, seeds[2])
-        return tokens if norms_first else self.output_norm(tokens), attention
+        return tokens if norms_first else self.output_norm(tokens, lean=lean), attention
 
     def _attend(
         self, tokens: Tensor, layout: TokenLayout, seed: Tensor | None
@@ -87,6 +99,24 @@ class Block(PrebuiltLayer):
         else:
             context = self._mix(weights, value)
         return self._joined(context, layout), attention
+
+    def _attend_from(
+        self, read: Tensor, tokens: Tensor, layout: TokenLayout, seed: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Only the places that are read ask. Each window gets a copy of its row's keys."""
+
+        def by_head(vectors: Tensor, grid: Tensor) -> Tensor:
+            split = ops.reshape(vectors, [*ops.shape(grid), self.heads, self.depth])
+            return ops.transpose(split, [0, 2, 1, 3])
+
+        row, bias = layout.seen_from(read[:, 0])
+        asking = native.gather(tokens, layout.rank(ops.reshape(read, [-1])))
+        query = by_head(self.query(asking) * self.scale, read)
+        key, value = (by_head(native.gather(of(tokens), row), row) for of in (self.key, self.value))
+        scores = ops.cast(native.matmul(query, key, transpose_b=True), "float32")
+        attention = ops.softmax(scores + bias[:, None, None])  # [W, A, K, T]
+        context = ops.transpose(self._mix(self._dropped(attention, seed), value), [0, 2, 1, 3])
+        return ops.reshape(context, [-1, self.config.hidden_size]), attention
 
     def _queries_and_keys(self, tokens: Tensor, layout: TokenLayout) -> tuple[Tensor, Tensor]:
         query = self._by_head(self.query(tokens) * self.scale, layout)

@@ -165,6 +165,13 @@ class BertConfig:
         block = self.hidden_size * (4 * self.hidden_size + self.inner_size + self.intermediate_size)
         return block * self.num_hidden_layers
 
+    def operations(self, tokens: Any, token_pairs: Any, masks: Any = 0.0) -> Any:
+        """Those of a plain BERT's products in one forward pass. A training step has three times as
+        many. The pairs are those that attention scores, and the masks are words to be guessed."""
+        in_attention = 2.0 * self.num_hidden_layers * self.hidden_size * token_pairs
+        in_head = self.word_size * (self.hidden_size + self.vocab_size) * masks
+        return 2.0 * (self.weights_in_blocks * tokens + in_attention + in_head)
+
     @property
     def is_modern(self) -> bool:
         """ModernBERT has gates and no biases. Its pooler ends in a norm, and serves every head."""
@@ -287,3 +294,12 @@ def check_settings(
             f"{origin}: ignoring the unknown settings {', '.join(unknown)}. If the code that made "
             "this model reads them, its answers may differ from ours."
         )
+
+
+def dropout_settings(everywhere: float | None, of_attention: float | None) -> dict[str, Any]:
+    """A config's fields, for those of the two rates that are given."""
+    rates = {
+        "hidden_dropout_prob": everywhere,
+        "attention_probs_dropout_prob": everywhere if of_attention is None else of_attention,
+    }
+    return {name: rate for name, rate in rates.items() if rate is not None}

@@ -59,6 +59,7 @@ class Embeddings(PrebuiltLayer):
         segments: Tensor,
         positions: Tensor,
         offset: Tensor | None = None,
+        lean: bool = False,
     ) -> Tensor:
         # Gathering from the variable itself would make TensorFlow copy it in every update.
         tokens = native.gather(native.read(self.words.value), words)
@@ -71,7 +72,9 @@ class Embeddings(PrebuiltLayer):
             tokens += native.gather(self.positions.value, positions)
         if self.tasks is not None:
             tokens += self.tasks.value[0]
-        return ops.cast(tokens, self.compute_dtype) if self.norm is None else self.norm(tokens)
+        if self.norm is None:
+            return ops.cast(tokens, self.compute_dtype)
+        return self.norm(tokens, lean=lean)
 
 
 @keras.saving.register_keras_serializable("bert_tf")
@@ -142,14 +145,12 @@ class Encoder(PrebuiltLayer):
             seed = ops.cast(self.seeds.next(), "int32")
         count = self.config.num_hidden_layers
         seeds = split_seed(seed, count + 1)
-        # Fusing pays only in a wide network, and compiles once for each N, so N is rounded up.
-        fuse = self.skip_padding and seed is not None and self.config.inner_size >= 2048
         inputs = {**inputs, "input_mask": mask, "segment_ids": segments, "position_ids": positions}
-        layout = TokenLayout(inputs, self.skip_padding, 16 if fuse else 1)
-        wanted = None if read is None else layout.rank(ops.reshape(read, [-1]))
+        layout = TokenLayout(inputs, self.skip_padding, trains=seed is not None)
 
         offset = None if offset is None else layout.to_list(offset, self.config.word_size)
-        tokens = self.embeddings(*map(layout.to_list, (ids, segments, positions)), offset=offset)
+        listed = map(layout.to_list, (ids, segments, positions))
+        tokens = self.embeddings(*listed, offset=offset, lean=layout.lean)
         tokens = dropout(tokens, self.config.hidden_dropout_prob, seeds.pop())
         if self.embeddings.projection is not None:
             tokens = self.embeddings.projection(tokens)
@@ -158,7 +159,11 @@ class Encoder(PrebuiltLayer):
             block = self.blocks[number * len(self.blocks) // count]
             last = number == count - 1
             run = functools.partial(
-                block, layout=layout, read=wanted if last else None, seed=block_seed, fuse=fuse
+                block,
+                layout=layout,
+                read=read if last else None,
+                seed=block_seed,
+                keeps_attention=all_layers,
             )
             tokens, attention = (native.recomputed(run) if self.recompute else run)(tokens)
             if last and self.final_norm is not None:

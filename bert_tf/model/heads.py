@@ -251,7 +251,7 @@ class PretrainingHead(Head):
         tokens = ops.reshape(encoded["sequence_output"][:, 1:], [-1, self.config.hidden_size])
         outputs = {"next_sentence": self.sentence(encoded["pooled_output"])}
         if self.skips_unused and seed is not None:
-            places, ranks = native.real_places(batch["masked_lm_weights"], 1)
+            places, ranks = native.real_places(batch["masked_lm_weights"], 8)
             logits = self.words(native.gather(tokens, places))
             return outputs | {
                 "masked_lm": logits,

@@ -78,13 +78,15 @@ class LayerNorm(PrebuiltLayer):
     def of(cls, config: BertConfig, size: int, **kwargs: Any) -> Self:
         return cls(size, config.layer_norm_eps, not config.is_modern, **kwargs)
 
-    def call(self, tokens: Tensor) -> Tensor:
-        centred = ops.cast(tokens, "float32")
-        centred -= ops.mean(centred, axis=-1, keepdims=True)
-        # ONNX Runtime fuses this spelling, with a power and a division, into one kernel.
-        variance = ops.mean(centred**2, axis=-1, keepdims=True)
-        normal = centred / ops.sqrt(variance + self.epsilon)
-        scaled = normal * self.gamma.value
+    def call(self, tokens: Tensor, lean: bool = False) -> Tensor:
+        vectors = ops.cast(tokens, "float32")
+        if lean:
+            scaled = native.lean.layer_norm(vectors, native.read(self.gamma.value), self.epsilon)
+        else:
+            centred = vectors - ops.mean(vectors, axis=-1, keepdims=True)
+            # ONNX Runtime fuses this spelling, with a power and a division, into one kernel.
+            variance = ops.mean(centred**2, axis=-1, keepdims=True)
+            scaled = centred / ops.sqrt(variance + self.epsilon) * self.gamma.value
         return ops.cast(scaled if self.beta is None else scaled + self.beta.value, tokens.dtype)
 
 
@@ -96,5 +98,4 @@ def dropout(values: Tensor, rate: float, seed: Tensor | None) -> Tensor:
     """Dropout that depends only on its seed. With no seed there is none."""
     if seed is None or rate == 0:
         return values
-    kept = native.uniform(ops.shape(values), seed) >= rate
-    return values * (ops.cast(kept, values.dtype) * (1 / (1 - rate)))
+    return values * native.dropout_factors(values, rate, seed)

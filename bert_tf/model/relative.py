@@ -206,16 +206,16 @@ class DisentangledV2Block(DisentangledBlock):
         layout: TokenLayout,
         read: Tensor | None = None,
         seed: Tensor | None = None,
-        fuse: bool = False,
+        keeps_attention: bool = True,
     ) -> tuple[Tensor, Tensor]:
         seeds = split_seed(seed, 2)
-        outputs, attention = super().call(
-            tokens, layout=layout, read=read, seed=seeds[0], fuse=fuse
-        )
+        outputs, attention = super().call(tokens, layout=layout, read=read, seed=seeds[0])
         if self.convolution is None:
             return outputs, attention
         around = self._neighbours(tokens, layout)
-        local = self.convolution(around if read is None else ops.take(around, read, axis=0))
+        if read is not None:
+            around = ops.take(around, layout.rank(ops.reshape(read, [-1])), axis=0)
+        local = self.convolution(around)
         local = ACTIVATIONS["gelu_erf"](dropout(local, self.config.hidden_dropout_prob, seeds[1]))
         return self.convolution_norm(outputs + local), attention
 

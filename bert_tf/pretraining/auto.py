@@ -38,6 +38,8 @@ class Situation(NamedTuple):
     tokens: float  # In all the records.
     has_accelerator: bool
     replicas: int
+    has_bfloat16: bool = False  # An accelerator that is made for it.
+    can_fuse_attention: bool = False
 
     @property
     def tokens_per_second(self) -> float:
@@ -70,6 +72,11 @@ def flags_for(typed: Values, situation: Situation) -> dict[str, Any]:
     flags.setdefault("learning_rate", _learning_rate(situation, batch, steps))
     if passes(flags, situation) <= _PASSES_FOR_DROPOUT:
         flags.setdefault("encoder_dropout", 0.0)
+    if situation.has_bfloat16:
+        flags.setdefault("precision", "bfloat16")
+    can_fuse = situation.can_fuse_attention and situation.config.attention == "full"
+    if can_fuse and flags.get("precision") != "float32" and "encoder_dropout" not in flags:
+        flags.setdefault("attention_dropout", 0.0)
     if flags.setdefault("dynamic_masking", True):
         most = flags.get("max_predictions_per_seq", math.inf) / situation.length
         flags.setdefault("masked_lm_prob", round(min(_MASKED, most), 3))

@@ -43,13 +43,15 @@ def choose_flags(
         tokens=files.records * records.mean_length,
         has_accelerator=devices.has_accelerator,
         replicas=devices.replicas,
+        has_bfloat16=devices.is_made_for_bfloat16,
+        can_fuse_attention=devices.can_fuse_attention,
     )
     return auto.flags_for(flags, situation)
 
 
 def _kept(stored: Mapping[str, Any], is_new_phase: bool) -> dict[str, Any]:
     """A run goes on with the settings that it has, whatever the rules would choose now."""
-    return {
+    return {"precision": stored.get("precision", "float32")} | {
         field.name: stored.get(field.name, field.default)
         for group in (TrainOptions, StepOptions, PretrainingOptions)
         for field in dataclasses.fields(group)

@@ -20,7 +20,7 @@ from bert_tf.inference.engines.keras_model import build_model
 from bert_tf.model.config import BertConfig
 from bert_tf.pretraining.streams import Stream
 from bert_tf.pretraining.survey import Lengths
-from bert_tf.runtime.devices import Devices, on_the_cpu
+from bert_tf.runtime.devices import Devices
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.training.options import Schedule, TrainOptions
 from bert_tf.training.trainer import Trainer, batch_layout
@@ -37,6 +37,7 @@ TIMED_MODEL = BertConfig(30522)  # BERT-Base.
 TIMED_SECONDS = 20
 TIMED_ROWS = 32  # On each replica.
 
+_TIMED_LENGTHS = Lengths(128, 20)
 _MARKERS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _WORDS = [f"w{number}" for number in range(59)]
 _MODEL = BertConfig(64, 32, 2, 2, 64, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
@@ -46,18 +47,18 @@ _STEPS = 16
 
 def prepare(folder: str, devices: Devices) -> list[list[str]]:
     """Writes the inputs, and gives the commands that train on them. The second one resumes."""
-    if not devices.writes or devices.replicas > _BATCH_SIZE or _BATCH_SIZE % devices.replicas:
+    if not devices.anyone(devices.writes) or _BATCH_SIZE % devices.replicas:
         raise UserError(
-            f"The check needs one process with 1, 2, 4 … or {_BATCH_SIZE} devices, and cannot be "
-            "a dry run."
+            f"The check needs 1, 2, 4 … or {_BATCH_SIZE} devices, and cannot be a dry run."
         )
-    _write_model(f"{folder}/model")
-    _write_records(f"{folder}/records", Lengths(16, 3))
-    random = np.random.RandomState(0)
-    rows = [(" ".join(_WORDS[n] for n in _text(random, half, 10)), half) for half in [0, 1] * 250]
-    storage.write_text(
-        f"{folder}/rows.tsv", "text\tlabel\n" + "".join(f"{t}\t{n}\n" for t, n in rows)
-    )
+    if devices.writes:
+        _write_model(f"{folder}/model", devices)
+        _write_records(f"{folder}/records", Lengths(16, 3))
+        _write_records(f"{folder}/long", _TIMED_LENGTHS, shortest=_TIMED_LENGTHS.max_seq_length)
+        _write_rows(f"{folder}/rows.tsv")
+    devices.wait_for_all()
+    if devices.anyone(not storage.exists(f"{folder}/rows.tsv")):
+        raise UserError("Not every host sees --scratch_dir. Name a bucket, or a shared disk.")
 
     both = [f"--init_checkpoint={folder}/model/bert_model.ckpt", "--do_train", "--seed=1"]
     both += [f"--train_batch_size={_BATCH_SIZE}", f"--eval_batch_size={_BATCH_SIZE}"]
@@ -87,6 +88,7 @@ def compare(folder: str, devices: Devices) -> None:
             rows, ["", "On a CPU", "Here", "Difference"], floatfmt=("", ".5f", ".5f", ".3%")
         )
     )
+    devices.wait_for_all()  # If the check fails, the chief removes the files.
     wrong = [name for name, *_, difference in rows if not difference <= TOLERANCE]  # Also NaN.
     if wrong:
         raise UserError(
@@ -98,9 +100,8 @@ def compare(folder: str, devices: Devices) -> None:
 
 def print_speed(folder: str, devices: Devices) -> None:
     """Pre-training from a file, with dropout. The first call compiles, so it is not timed."""
-    lengths = Lengths(128, 20)
+    lengths = _TIMED_LENGTHS
     options = TrainOptions(train_batch_size=TIMED_ROWS * devices.replicas)
-    _write_records(f"{folder}/long", lengths, shortest=lengths.max_seq_length)
     stream = Stream([f"{folder}/long"], lengths, batch_layout(options, devices), lambda b, _: b, 0)
     untrained = open_weights(ModelOptions(bert_config_file=f"{folder}/model/bert_config.json"))
     model = build_model(dataclasses.replace(untrained, config=TIMED_MODEL), Pretraining(), devices)
@@ -110,7 +111,7 @@ def print_speed(folder: str, devices: Devices) -> None:
     start = time.perf_counter()
     steps = 0
     each_call = min(devices.steps_per_call, 100)
-    while not steps or time.perf_counter() - start < TIMED_SECONDS:
+    while not steps or devices.anyone(time.perf_counter() - start < TIMED_SECONDS):
         trainer.train(each_call)
         steps += each_call
     speed = steps * options.train_batch_size / (time.perf_counter() - start)
@@ -120,11 +121,11 @@ def print_speed(folder: str, devices: Devices) -> None:
     )
 
 
-def _write_model(folder: str) -> None:
+def _write_model(folder: str, devices: Devices) -> None:
     """NumPy draws the weights, since each kind of device has random numbers of its own."""
     storage.write_text(f"{folder}/vocab.txt", "\n".join([*_MARKERS, *_WORDS, ""]))
     storage.write_text(f"{folder}/bert_config.json", json.dumps(_MODEL.to_dict()))
-    with on_the_cpu():
+    with devices.cpu_scope():
         untrained = open_weights(ModelOptions(bert_config_file=f"{folder}/bert_config.json"))
         weights = build_model(untrained, Pretraining(), Devices()).named_weights()
     shapes = {name: weight.shape for name, weight in weights.items()}
@@ -144,6 +145,12 @@ def _text(random: np.random.RandomState, half: int, most: int) -> list[int]:
     words = random.randint(0, 12, count)
     halves = np.where(random.rand(count) < 0.1, 1 - half, half)
     return (words + 30 * halves).tolist()
+
+
+def _write_rows(path: str) -> None:
+    random = np.random.RandomState(0)
+    rows = [(" ".join(_WORDS[n] for n in _text(random, half, 10)), half) for half in [0, 1] * 250]
+    storage.write_text(path, "text\tlabel\n" + "".join(f"{t}\t{n}\n" for t, n in rows))
 
 
 def _write_records(path: str, lengths: Lengths, shortest: int = 6) -> None:

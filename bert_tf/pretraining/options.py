@@ -91,6 +91,9 @@ class PretrainingOptions(Options):
         minimum=0,
         maximum=0.9,
     )
+    attention_dropout: float | None = option(
+        None, "The same for attention alone. With 0, JAX fuses it on a GPU.", minimum=0, maximum=0.9
+    )
     pack_records: bool = option(
         False, "Fill each of the batch's rows with up to three short records. For TPUs and XLA."
     )

@@ -12,6 +12,7 @@ from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference import versions
 from bert_tf.inference.engines.keras_model import build_model
+from bert_tf.model.config import dropout_settings
 from bert_tf.model.heads import TaskModel
 from bert_tf.outputs import Inputs
 from bert_tf.pretraining import feeding, head_start
@@ -165,9 +166,8 @@ def _build_model(
     sample: TokenSample | None,
 ) -> TaskModel:
     fresh = _missing_heads(weights, task, options.run.do_train)
-    rate = options.objective.encoder_dropout
-    if rate is not None:
-        rates: dict[str, Any] = {"hidden_dropout_prob": rate, "attention_probs_dropout_prob": rate}
+    rates = dropout_settings(options.objective.encoder_dropout, options.objective.attention_dropout)
+    if rates:
         weights = dataclasses.replace(weights, config=dataclasses.replace(weights.config, **rates))
     train = options.train
     model = build_model(

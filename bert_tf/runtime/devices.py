@@ -37,6 +37,7 @@ class Devices:
 
     library: ClassVar[str]
     gpu_package: ClassVar[str]  # What pip must install for the library to use a GPU.
+    has_fused_attention: ClassVar[bool] = False
 
     precision: str = "float32"
     xla: bool = False  # Whether we compile the steps. A TPU compiles them by itself.
@@ -44,6 +45,7 @@ class Devices:
     steps_per_call: int = 1
     is_chief: bool = True  # Of several workers, only the chief writes files.
     dry_run_replicas: int | None = None  # In a dry run, how many the TPU would have.
+    dry_run_chip: str | None = None
 
     def __str__(self) -> str:
         if self.dry_run_replicas:
@@ -61,9 +63,30 @@ class Devices:
         return None
 
     @property
+    def gpu_capability(self) -> float:
+        """NVIDIA's compute capability, or 0."""
+        return 0
+
+    @property
     def chip_name(self) -> str | None:
         """The accelerator's kind, if it can be told."""
         return self.gpu_name
+
+    @property
+    def is_made_for_bfloat16(self) -> bool:
+        return self.is_tpu or self.gpu_capability >= 8
+
+    @property
+    def can_fuse_attention(self) -> bool:
+        """In half precision, and where the attention has no dropout."""
+        return self.has_fused_attention and self.gpu_capability >= 8
+
+    @property
+    def idle_gpu_remedy(self) -> str:
+        return (
+            f"Run: pip install '{self.gpu_package}'. If that does not help, set "
+            "TF_CPP_MIN_LOG_LEVEL=0 to see why."
+        )
 
     @property
     def hosts(self) -> int:
@@ -164,6 +187,13 @@ class Devices:
         """Whether the flag is set on any worker. All of them must ask."""
         return self.mean_over_workers(flag) > 0
 
+    def wait_for_all(self) -> None:
+        self.anyone(False)
+
+    def of_the_chief(self, value: int) -> int:
+        """The value that the chief has. All workers must ask."""
+        return round(self.hosts * self.mean_over_workers(value if self.is_chief else 0))
+
     def agree_on(self, value: int) -> bool:
         """Whether all workers have this value. All of them must ask."""
         return not self.anyone(self.mean_over_workers(value) != value)
@@ -179,13 +209,15 @@ class Devices:
 def connect(options: InferenceDeviceOptions | None = None, **shared: str | None) -> Devices:
     """Call this before any other use of TensorFlow or JAX.
 
-    `shared` has the flags whose paths every host must reach. With no options, this is the default
-    device, and nothing is logged.
+    `shared` has the flags whose paths every host must reach. With no options, this is the first
+    device alone, and nothing is logged.
+
+    From here on, products of float32 have all their digits, except in a training step. So a model
+    gives the same answers on every device.
     """
-    if not options:
-        return connect_unannounced(DeviceOptions(), {})
-    devices = connect_unannounced(DeviceOptions.pick(vars(options)), shared)
-    _announce(devices)
+    devices = connect_unannounced((options or InferenceDeviceOptions()).in_full(), shared)
+    if options:
+        _announce(devices, trains=isinstance(options, DeviceOptions))
     return devices
 
 
@@ -208,6 +240,16 @@ def connect_unannounced(options: DeviceOptions, shared: SharedPaths) -> Devices:
 def on_the_cpu() -> Iterator[None]:
     with connect().cpu_scope():
         yield
+
+
+def require_shared(shared: SharedPaths) -> None:
+    for flag, paths in shared.items():
+        for path in filter(None, map(str.strip, (paths or "").split(","))):
+            if not storage.is_remote(path):
+                raise UserError(
+                    f"--{flag}: {path} is on this machine, and a pod's other hosts cannot reach "
+                    "it. Use a gs:// path, or file:///PATH for a disk that every host mounts there."
+                )
 
 
 def has_tpu_runtime() -> bool:
@@ -234,15 +276,19 @@ def _module_of(backend: str, name: str) -> Any:
     return importlib.import_module(f"bert_tf.runtime.{backend}.{name}")
 
 
-def _announce(devices: Devices) -> None:
+def _announce(devices: Devices, trains: bool) -> None:
     logging.info("Running on %s.", devices)
+    if trains and devices.precision == "float32" and devices.is_made_for_bfloat16:
+        logging.info(
+            f"Training multiplies float32 numbers in {'bfloat16' if devices.is_tpu else 'TF32'}, "
+            "as is usual on this chip. Evaluation and prediction use all their digits."
+        )
     if devices.has_accelerator:
         return
     if glob.glob(_GPU_FILES) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         logging.warning(
-            f"This machine has an NVIDIA GPU, but {devices.library} cannot use it. Run: pip "
-            f"install '{devices.gpu_package}'. If that does not help, set TF_CPP_MIN_LOG_LEVEL=0 "
-            "to see why."
+            f"This machine has an NVIDIA GPU, but {devices.library} cannot use it. "
+            f"{devices.idle_gpu_remedy}"
         )
     elif has_tpu_runtime():
         logging.warning("A TPU runtime is installed. To run on the TPU, add --use_tpu.")

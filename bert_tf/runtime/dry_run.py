@@ -9,6 +9,7 @@ import numpy as np
 from bert_tf.batching.batch_types import Batch, Host, as_arrays
 from bert_tf.model.heads import TaskModel
 from bert_tf.runtime.devices import Devices
+from bert_tf.runtime.peak import peak_of
 
 STEPS = 3  # How many a dry run makes.
 _SAMPLED_BATCHES = 100
@@ -43,14 +44,33 @@ def report(
 ) -> None:
     shapes = {feature: list(value.shape) for feature, value in batches[0].items()}
     filled = np.mean([batch["input_mask"] > 0 for batch in batches])
-    memory = _memory(model, shapes, devices.precision, name == "Training", shards)
+    trains = name == "Training"
+    memory = _memory(model, shapes, devices.precision, trains, shards)
+    computed, needed = np.mean([_operations(model, batch) for batch in batches], axis=0)
+    operations = computed * devices.replicas * (3 if trains else 1)
+    peak = peak_of(devices)
+    assert peak
     listed = ", ".join(f"{feature} {shape}" for feature, shape in sorted(shapes.items()))
     print(
         f"{name}: compiled with XLA, and ran {steps} step(s) of one of {devices.replicas} cores.\n"
         f"  {proof}\n"
         f"  Shapes: {listed}\n"
         f"  Packing efficiency: {filled:.0%} of the positions hold real tokens.\n"
-        f"  Memory on each core, roughly: {memory / 2**30:.2f} GiB."
+        f"  Memory on each core, roughly: {memory / 2**30:.2f} GiB.\n"
+        f"  A step on all cores: {operations / 1e9:,.3f} GFLOPs, {1 - needed / computed:.0%} of "
+        f"them on padding. On {devices.dry_run_chip}, that takes at least "
+        f"{1000 * operations / peak:.3g} ms."
+    )
+
+
+def _operations(model: TaskModel, batch: Batch) -> tuple[float, float]:
+    """In a forward pass: those on the whole grid, and those that its texts and masks need."""
+    count = model.encoder.config.operations
+    grid, lengths = batch["input_ids"], batch["is_real"].sum(axis=-1, dtype=float)
+    masks = batch.get("masked_lm_weights", np.zeros(0))
+    return (
+        count(grid.size, grid.size * grid.shape[-1], masks.size),
+        count(lengths.sum(), np.square(lengths).sum(), np.count_nonzero(masks)),
     )
 
 

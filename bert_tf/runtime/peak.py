@@ -1,11 +1,15 @@
 """The most operations a second that devices can do, against which a run's speed is judged."""
 
 import functools
+import math
 import re
+import timeit
+
+from keras import ops
 
 from bert_tf.runtime.devices import Devices
-from bert_tf.runtime.tensorflow import capacity
 
+_PRODUCT = 1024, 768, 3072  # The timed matrix product. A smaller one would time mostly the call.
 # The makers' figures for dense 16-bit products, in 10^12 a second, by a part of the device's name.
 # The first that fits counts. A chip of v2 or v3 is two devices.
 _PEAKS = {
@@ -28,13 +32,20 @@ _PEAKS = {
     "h200": 989,
     "b200": 2250,
 }
-_measured = functools.cache(capacity.operations_a_second)
 
 
 def peak_of(devices: Devices) -> float | None:
     """Of all of them together. A CPU's is measured on a large product. None if it is unknown."""
     if not devices.has_accelerator:
-        return _measured(devices.precision) * devices.hosts
-    name = (devices.chip_name or "").lower()
+        return operations_a_second(devices.precision) * devices.hosts
+    name = (devices.dry_run_chip or devices.chip_name or "").lower()
     peak = next((v for part, v in _PEAKS.items() if re.search(rf"\b{part}(?!\d)", name)), None)
     return peak and peak * 1e12 * devices.replicas
+
+
+@functools.cache
+def operations_a_second(dtype: str) -> float:
+    """Of this CPU."""
+    left, right = ops.ones(_PRODUCT[:2], dtype), ops.ones(_PRODUCT[1:], dtype)
+    times = timeit.repeat(lambda: float(ops.matmul(left, right)[0, 0]), number=1, repeat=5)
+    return 2 * math.prod(_PRODUCT) / min(times)

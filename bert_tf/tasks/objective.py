@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from bert_tf.backends import Tensor
 from bert_tf.checkpoints.metadata import TaskRecord
-from bert_tf.model.config import BertConfig
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head
 
@@ -30,7 +29,3 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def losses(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         """Unreduced. Those named X and X/Y are weighted by the batch's `X_weights`."""
-
-    def head_operations(self, config: BertConfig, totals: Tensors) -> Tensor | float:
-        """In a step whose `X_weights` have these sums. Most heads have too few to count."""
-        return 0.0

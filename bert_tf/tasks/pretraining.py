@@ -11,7 +11,6 @@ from bert_tf.backends import Tensor, native
 from bert_tf.checkpoints import families
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
-from bert_tf.model.config import BertConfig
 from bert_tf.model.electra import ElectraHead
 from bert_tf.model.encoder import Encoder
 from bert_tf.model.heads import Head, PretrainingHead
@@ -68,21 +67,16 @@ class Pretraining(Settings, Objective):
             losses["masked_lm/discriminator"] = _DISCRIMINATOR_WEIGHT * mean[:, None]
         return losses
 
-    def head_operations(self, config: BertConfig, totals: Tensors) -> Tensor:
-        weights = config.word_size * (config.hidden_size + config.vocab_size)
-        return 6.0 * weights * totals["masked_lm_weights"]
-
     def _cross_entropies(self, outputs: Tensors, batch: Tensors) -> dict[str, Tensor]:
         labels = self._labels(batch)
-        is_listed = "masked_lm_places" in outputs
-        if is_listed:
-            ids = ops.reshape(labels["masked_lm"], [-1])
-            labels["masked_lm"] = native.gather(ids, outputs["masked_lm_places"])
-        losses = {name: native.cross_entropy(ids, outputs[name]) for name, ids in labels.items()}
-        if is_listed:
-            by_mask = native.gather(losses["masked_lm"], outputs["masked_lm_ranks"])
-            losses["masked_lm"] = ops.reshape(by_mask, ops.shape(batch["masked_lm_ids"]))
-        return losses
+        losses = {}
+        if "masked_lm_places" in outputs:
+            every = labels.pop("masked_lm")
+            used = native.gather(ops.reshape(every, [-1]), outputs["masked_lm_places"])
+            listed = native.lean.cross_entropy(used, outputs["masked_lm"])
+            by_mask = native.gather(listed, outputs["masked_lm_ranks"])
+            losses["masked_lm"] = ops.reshape(by_mask, ops.shape(every))
+        return losses | {n: native.cross_entropy(ids, outputs[n]) for n, ids in labels.items()}
 
     def measure(
         self,

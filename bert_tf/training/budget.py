@@ -11,6 +11,7 @@ _PART = (
 )
 _CHECKPOINTS = 10  # At least so many in a budget, however slow the steps are.
 _EVALUATING = 0.05
+_SECONDS_A_CALL = 3  # Signals, the loss and the clock are looked at only between calls.
 _MEMORY = 0.05  # The pace is a mean over about this share of the budget.
 
 
@@ -37,8 +38,11 @@ class Budget:
 
     @property
     def most_steps_in_a_call(self) -> int:
-        """It doubles, so that a long call never rests on the pace of a few steps."""
-        return max(1, self._steps_made)
+        """It doubles at most, so that a long call never rests on the pace of a few steps."""
+        if not self._recent_seconds:
+            return 1
+        in_time = int(_SECONDS_A_CALL * self._recent_steps / self._recent_seconds)
+        return max(1, min(self._steps_made, in_time))
 
     @property
     def allows_evaluation(self) -> bool:

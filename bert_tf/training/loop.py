@@ -70,8 +70,8 @@ def train(
             edges = options.profiled_steps.start, options.profiled_steps.stop
             stops = [last, save_at, evaluate_at, *(edge for edge in edges if edge > step)]
             steps = min(devices.steps_per_call, min(stops) - step)
-            if schedule.seconds:
-                steps = min(steps, budget.most_steps_in_a_call)
+            if steps > 1:
+                steps = min(steps, devices.of_the_chief(budget.most_steps_in_a_call))
 
             started = time.monotonic()
             tally = trainer.train(steps)

@@ -73,6 +73,24 @@ def _moved(weight: Tensor, direction: Tensor, step: _Step, decay: Tensor) -> Ten
     return weight - ops.cast(step.finite, "float32") * step.rate * (direction + decay * weight)
 
 
+def _update_in_place(
+    state: Sequence[Any], gradient: Tensor, step: _Step, decay: Tensor | None, beta_2: float
+) -> None:
+    """`_update` for Adam, with the back end's own kernel. It costs less to call than XLA."""
+    rate = ops.where(step.finite, step.rate, 0.0)
+    if decay is not None:
+        state[0].assign_sub(native.read(state[0]) * (rate * decay))
+    root = ops.sqrt(step.corrections[1])
+    native.adam_in_place(
+        state,
+        gradient,
+        ops.where(step.finite, step.clip, 0.0),
+        rate * step.corrections[0] / root,
+        [ops.where(step.finite, beta, 1.0) for beta in (_BETA_1, beta_2)],
+        _EPSILON / root,
+    )
+
+
 # One pass over memory instead of ten, and one compilation for each shape of weight.
 _fused_update = native.compiled(_update)
 
@@ -101,6 +119,7 @@ class Optimizer:
         self.options = options
         # LAMB's trust ratio depends on the norm of the whole table.
         self._rows = {} if options.optimizer == "lamb" else used_rows
+        self._is_in_place = fuse and options.optimizer != "lamb"
         self._update: Callable[..., Any] = _fused_update if fuse else _update
         self._by_muon = set(filter(muon.applies_to, weights if options.optimizer == "muon" else ()))
         # Muon's momentum is stored under Adam's name, which every reader of checkpoints skips.
@@ -144,6 +163,9 @@ class Optimizer:
             state = self.weights[name], self.slots[f"{name}/adam_m"], self.slots[f"{name}/adam_v"]
             if name in self._rows:
                 self._update_rows(self._rows[name], state, gradient, own, decay)
+                continue
+            if self._is_in_place:
+                _update_in_place(state, gradient, own, decay if decays else None, beta_2)
                 continue
             old = map(native.read, state)
             new = self._update(*old, gradient, own, decay, beta_2, is_lamb and decays)

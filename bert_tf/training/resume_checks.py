@@ -9,7 +9,7 @@ from bert_tf.tasks.scoring import CALIBRATED
 # The options that each phase of a pre-training run has for itself.
 OF_A_PHASE = (
     *("train_batch_size", "learning_rate", "num_warmup_steps", "decay_proportion"),
-    *("masked_lm_prob", "encoder_dropout", "pack_records"),
+    *("masked_lm_prob", "encoder_dropout", "attention_dropout", "pack_records"),
 )
 
 

@@ -202,7 +202,7 @@ class Run:
             bundle.write(bundle.step_prefix(self.folder, 1), state, self.files)
             bundle.list_steps(self.files, 1, None, self._keeping)
         self.step = 1
-        devices.anyone(False)  # The other workers wait until the chief has written.
+        devices.wait_for_all()
 
     def _begin(self, task: TaskRecord, record: RunRecord) -> None:
         if self.overwrites:
@@ -274,7 +274,7 @@ class Run:
         is_over = functools.partial(stopping.is_over, history)
         loop.train(trainer, self.files, history, save, score if evaluate else None, is_over)
         self.step = int(trainer.global_step.numpy())
-        devices.anyone(False)  # The other workers wait until the chief has written.
+        devices.wait_for_all()
 
 
 def _identity(weights: SavedWeights) -> dict[str, Any]:

@@ -162,18 +162,12 @@ class Trainer:
 
         self._loss_names = list(losses)
         norm = ops.where(ops.isfinite(norm), norm, 0.0)  # In float16, some steps overflow.
-        counts = totals["tokens"], self._operations(totals)
+        sizes = totals["tokens"], totals["token_pairs"], totals.get("masked_lm_weights", 0.0)
+        counts = totals["tokens"], 3 * self.model.encoder.config.operations(*sizes)
         sums = ops.stack([ops.cast(~is_good, "float32"), norm, rate, *counts, *losses.values()])
         self._sums.assign(
             native.read(self._sums) + ops.pad(sums, [[0, _MOST_LOSSES - len(losses)]])
         )
-
-    def _operations(self, totals: Batch) -> Tensor:
-        """Those of a plain BERT's products, forwards and backwards, on the real tokens."""
-        config = self.model.encoder.config
-        in_attention = 12.0 * config.num_hidden_layers * config.hidden_size * totals["token_pairs"]
-        in_blocks = 6.0 * config.weights_in_blocks * totals["tokens"]
-        return in_blocks + in_attention + self.objective.head_operations(config, totals)
 
     def _summed_gradients(self, groups: Batch) -> tuple[tuple[Batch, Batch], Batch]:
         # Losses are divided by the weight of the whole batch, however it has been split up.

@@ -45,7 +45,8 @@ class Situation(NamedTuple):
     has_accelerator: bool
     replicas: int
     typed: Values
-    cpu_has_bfloat16: bool = False
+    has_bfloat16: bool = False  # In its hardware.
+    can_fuse_attention: bool = False
     dev_is_learned: bool = False  # The dev file holds nothing but training rows.
     most_held_out: int | None = None  # If the model has learned some of the rows already.
     teachers_rows: int = 0  # Unlabelled ones, which each epoch also goes through.
@@ -55,7 +56,6 @@ class Plan(NamedTuple):
     flags: dict[str, Any]  # The typed ones too.
     steps: int
     tokens: float  # In all of them.
-    length: int  # Of the longest row.
 
 
 def plan(situation: Situation, task_flags: Callable[[Situation, int], Values]) -> Plan:
@@ -70,18 +70,19 @@ def plan(situation: Situation, task_flags: Callable[[Situation, int], Values]) -
     if situation.dev_is_learned:
         dev_rows = 0  # They can choose neither a step nor a temperature.
     flags = {**task_flags(situation, dev_rows), **flags}
-    if (
-        situation.cpu_has_bfloat16
-        and not situation.has_accelerator
-        and situation.config.hidden_size >= 768
+    # On a CPU, a narrow network would gain little.
+    if situation.has_bfloat16 and (
+        situation.has_accelerator or situation.config.hidden_size >= 768
     ):
-        flags.setdefault("precision", "bfloat16")  # A narrow network would gain little.
+        flags.setdefault("precision", "bfloat16")
     limit = flags.get("max_seq_length", "auto")
     limit = situation.config.max_position_embeddings if limit == "auto" else int(limit)
-    longest = min(max(situation.lengths), limit)
     if flags.get("method") == "frozen":
-        return Plan(flags, 0, 0, longest)
+        return Plan(flags, 0, 0)
 
+    can_fuse = situation.can_fuse_attention and situation.config.attention == "full"
+    if can_fuse and flags.get("precision") != "float32" and "encoder_dropout" not in flags:
+        flags.setdefault("attention_dropout", 0.0)
     flags.setdefault("adam_bias_correction", True)
     flags.setdefault("learning_rate", learning_rate(situation.config, "lora_rank" in flags))
     if "student_layers" in flags and "teacher" in flags and "init_checkpoint" not in flags:
@@ -102,7 +103,7 @@ def plan(situation: Situation, task_flags: Callable[[Situation, int], Values]) -
         usual = rows / batch * num_epochs(rows, situation.config)
         interval = flags.setdefault("eval_steps", math.ceil(usual / _EVALUATIONS))
         flags.setdefault("early_stopping_patience", max(2, math.ceil(usual / interval / 2)))
-    return Plan(flags, steps, steps * batch * length, longest)
+    return Plan(flags, steps, steps * batch * length)
 
 
 def dev_fraction(rows: int) -> float:

@@ -11,8 +11,8 @@ from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.learned_rows import LearnedRows, keys_of
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.model.config import BertConfig
+from bert_tf.runtime import capacity, peak
 from bert_tf.runtime.devices import Devices
-from bert_tf.runtime.tensorflow import capacity
 from bert_tf.tasks.learned import learned_by
 from bert_tf.tasks.table import TRAINABLE, has_head
 from bert_tf.tasks.task import Examples, Task
@@ -20,10 +20,9 @@ from bert_tf.text.languages import language_of
 from bert_tf.training import held_out, supervised
 from bert_tf.training.job import Job
 from bert_tf.tuning import auto
+from bert_tf.tuning.allowance import Allowance
 
 _SAMPLE_ROWS = 1000
-_WIDEST_FOR_XLA = 256  # Beyond it the products count most, and oneDNN's are faster.
-_SECONDS_TO_TRY_XLA = 300  # The trial takes about ten.
 
 
 def default_model(
@@ -61,26 +60,17 @@ def plan(
     return found
 
 
-def seconds_of(plan: auto.Plan, config: BertConfig, devices: Devices) -> float | None:
+def seconds_of(plan: auto.Plan, config: BertConfig, devices: Devices, time: Allowance) -> float:
     planned = dataclasses.replace(devices, precision=plan.flags.get("precision", devices.precision))
-    return capacity.training_seconds(config, plan.steps, plan.tokens, planned)
-
-
-def with_xla_if_faster(plan: auto.Plan, config: BertConfig, devices: Devices) -> dict[str, Any]:
-    """The plan's flags."""
-    may_gain = devices.is_plain_cpu and config.hidden_size <= _WIDEST_FOR_XLA
-    if "xla" in plan.flags or not (may_gain and plan.steps):
-        return plan.flags
-    if (seconds_of(plan, config, devices) or 0) <= _SECONDS_TO_TRY_XLA:
-        return plan.flags
-    batch_tokens = round(plan.tokens / plan.steps)
-    return plan.flags | {"xla": capacity.xla_is_faster(config, batch_tokens, plan.length, devices)}
+    return time.to_train(config, plan.steps, plan.tokens, planned)
 
 
 def expected_length(job: Job, runs: float) -> str:
     """In a sentence. `runs` counts the job itself, and the share of it that each fold trains."""
     steps, tokens = (runs * value for value in supervised.length_of(job))
-    seconds = capacity.training_seconds(job.run.weights.config, round(steps), tokens, job.devices)
+    seconds = capacity.training_seconds(
+        job.run.weights.config, round(steps), tokens, job.devices, peak.operations_a_second
+    )
     return f"{round(steps):,} steps at most. {_expected_time(seconds)}"
 
 
@@ -110,7 +100,10 @@ def _situation(
         has_accelerator=devices.has_accelerator,
         replicas=devices.replicas,
         typed=typed,
-        cpu_has_bfloat16=capacity.cpu_has_bfloat16(),
+        has_bfloat16=devices.is_made_for_bfloat16
+        if devices.has_accelerator
+        else capacity.cpu_has_bfloat16(),
+        can_fuse_attention=devices.can_fuse_attention,
         dev_is_learned=bool(dev and is_learned.all()),
         most_held_out=held_out.most_rows(keys, fraction, learned),
         teachers_rows=len(examples.get("unlabelled", ())) if teacher else 0,

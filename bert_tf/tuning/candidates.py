@@ -35,7 +35,8 @@ class Candidate:
     held_out: list[Answered] = dataclasses.field(default_factory=list)  # Of the first folds.
     scores: RowScores | None = None  # Of their rows.
     seconds: float = 0.0  # That they took.
-    last_seconds: float = 0.0  # That training on all rows will take.
+    a_fold: float = 0.0  # The seconds that it should take to train in one fold.
+    on_all: float = 0.0  # And on all rows.
     note: str = ""  # Why it was not measured, or not in full.
 
     @property

@@ -4,7 +4,6 @@ The cheap ones go first. One that trains gets a fold at a time, while it may win
 """
 
 import dataclasses
-import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,12 +18,10 @@ from bert_tf.errors import Interrupted, UserError
 from bert_tf.outputs import Folder
 from bert_tf.quiet import without_log
 from bert_tf.runtime.devices import connect_unannounced
-from bert_tf.runtime.tensorflow import capacity
 from bert_tf.tasks.review import readable
 from bert_tf.tasks.scoring import Calibration
 from bert_tf.tasks.table import fitting_of, scoring_of
 from bert_tf.tasks.task import Examples, Task
-from bert_tf.training.budget import seconds_in
 from bert_tf.training.calibration import asked_for
 from bert_tf.training.job import Job, Start
 from bert_tf.training.loop import Diverged
@@ -32,6 +29,7 @@ from bert_tf.training.options import FineTuneOptions
 from bert_tf.training.recipes.options import MethodOptions
 from bert_tf.training.train import open_run, prepare, task_flags
 from bert_tf.tuning import folds
+from bert_tf.tuning.allowance import A_FIT, Allowance
 from bert_tf.tuning.auto import Values
 from bert_tf.tuning.candidates import Candidate, Lead
 from bert_tf.tuning.selected import CANDIDATES, OUTPUTS, Entry, Selected
@@ -49,19 +47,13 @@ _FEWEST_EPOCHS = 2
 # The share of a frozen model's mistakes that is usually left.
 _WITH_MORE_ROWS = 0.9
 _AFTER_TUNING = 0.85
-_SECONDS_A_LAYER = 0.8  # To build a model, trace its step and save it.
 # The flags that the auto recipe gives, from those of a candidate; for these rows and this model.
 BuildOptions = Callable[[Values, Mapping[str, Examples], SavedWeights], FineTuneOptions]
 
 
-def budget_of(time_budget: str | None, rows: int) -> float:
-    """Few rows cannot tell many candidates apart, so they get less time."""
-    return seconds_in(time_budget) if time_budget else min(max(120, 1.5 * rows), 420)
-
-
-def seconds_to_measure(seconds: float, fewest: int = _FEWEST_FOLDS, count: int = FOLDS) -> float:
+def seconds_to_measure(seconds: float) -> float:
     """For a candidate whose training on all rows takes so long, that included."""
-    return seconds * (1 + fewest * (count - 1) / count)
+    return seconds * (1 + _FEWEST_FOLDS * (FOLDS - 1) / FOLDS)
 
 
 def frozen_flags(model: str, fold_count: int) -> dict[str, Any]:
@@ -124,8 +116,7 @@ class _Search:
             if name in job.splits
         }
         train = self._examples["train"]
-        self._budget = budget_of(self._typed.get("time_budget"), len(train))
-        self._end = time.monotonic() + self._budget
+        self._time = Allowance(self._typed.get("time_budget"), len(train))
         self._folds = job.options.recipes.repeats.folds or 0
         self._fewest_folds = self._folds if "folds" in self._typed else _FEWEST_FOLDS
         self._assigned = np.zeros((2, 0), int)
@@ -139,9 +130,7 @@ class _Search:
 
     def winner(self) -> Candidate:
         if self._folds:
-            logging.info(
-                f"Trying candidates in {self._folds} folds, for {_duration(self._budget)} at most."
-            )
+            logging.info(f"Trying candidates in {self._folds} folds, for {self._time}.")
         else:
             logging.info(
                 "There are too few rows to compare candidates, so the usual best is taken."
@@ -222,17 +211,19 @@ class _Search:
             return False
         if earlier:
             model = dataclasses.replace(self._first.start.model, init_checkpoint=candidate.model)
-            started = time.monotonic()
             try:
-                self.starts[candidate.model] = Start(model, open_weights(model))
+                with self._time.paused():  # A download does not count.
+                    self.starts[candidate.model] = Start(model, open_weights(model))
             except UserError as error:
                 candidate.note = f"Not tried: {error}"
                 return False
-            finally:
-                self._end += time.monotonic() - started  # A download does not count.
         job = self._jobs[candidate.model] = self._job_of(candidate) if earlier else self._first
         candidate.size = job.run.weights.config.weights_in_blocks
-        return not earlier or self._has_time(candidate, 2 * _seconds_to_read(job, "train"))
+        reading = self._seconds_to_read(job, "train")
+        if earlier and not self._has_time(candidate, 2 * reading):
+            return False
+        self._time.count(reading + self._time.to_start(job.run.weights.config, job.devices) / 3)
+        return True
 
     def _with_more_rows(self, best: Candidate) -> Candidate:
         job = self._jobs[best.model]
@@ -243,10 +234,11 @@ class _Search:
         }
         for flag in (flag for flag in can_help if can_help[flag] and flag not in self._typed):
             candidate = best.varied(_WITH_MORE_ROWS, **{flag: True})
-            seconds = _seconds_to_read(job, "unlabelled") if flag == "self_training" else 0
+            seconds = self._seconds_to_read(job, "unlabelled") if flag == "self_training" else 0
             if not self._has_time(candidate, seconds):
                 self._add(candidate)
                 continue
+            self._time.count(seconds)
             self._measure_frozen(candidate)
             best = candidate if Lead.of(candidate, best).wins else best
         return best
@@ -258,6 +250,7 @@ class _Search:
         job = job._replace(options=dataclasses.replace(job.options, recipes=recipes))
         while len(candidate.held_out) < self._folds:
             self._add_fold(candidate, job)
+            self._time.count(A_FIT)
         self._score(candidate, job)
         self._add(candidate)
 
@@ -267,6 +260,7 @@ class _Search:
             candidate.note = "Not tried: there is too little left to gain."
         job = None if candidate.note else self._job_in_time(candidate, best)
         while job and len(candidate.held_out) < self._folds:
+            self._time.count(candidate.a_fold)
             try:
                 self._add_fold(candidate, job)
             except Diverged:
@@ -285,9 +279,7 @@ class _Search:
             return True
         if done < self._fewest_folds:
             return False
-        a_fold = candidate.seconds / done
-        candidate.last_seconds = a_fold * self._folds / (self._folds - 1)
-        has_time = a_fold + max(candidate.last_seconds, best.last_seconds) < self._left
+        has_time = candidate.a_fold + max(candidate.on_all, best.on_all) < self._time.left
         rows = sum(len(part.examples) for part in candidate.held_out)
         is_decided = lead.clearly_wins or done >= len(best.held_out)
         return not has_time or (is_decided and (rows >= _ENOUGH_ROWS or not lead.wins))
@@ -299,22 +291,23 @@ class _Search:
         config, rows = job.run.weights.config, len(self._examples["train"])
         steps = rows // job.options.training.train.train_batch_size
         texts = 2 if candidate.flags["method"] == "contrastive" else 1
-        an_epoch = capacity.training_seconds(
-            config, steps, texts * _tokens(job, "train"), job.devices
-        )
-        fixed = _SECONDS_A_LAYER * config.num_hidden_layers + texts * _seconds_to_read(job, "train")
+        an_epoch = self._time.to_train(config, steps, texts * _tokens(job, "train"), job.devices)
+        fixed = self._time.to_start(config, job.devices) + self._seconds_to_read(job, "train")
+        share = 1 - 1 / self._folds
 
         def needed(epochs: float) -> float:
-            last = epochs * (an_epoch or 0) + fixed
-            measuring = seconds_to_measure(last, self._fewest_folds, self._folds)
-            return measuring + max(0, best.last_seconds - last)
+            measuring = self._fewest_folds * (share * epochs * an_epoch + fixed)
+            return measuring + max(epochs * an_epoch + fixed, best.on_all)
 
         fewest = min(epochs, _FEWEST_EPOCHS)
         if not self._has_time(candidate, needed(fewest)):
             return None
-        fitting = (n for n in range(int(epochs), int(fewest), -1) if needed(n) <= self._left)
-        candidate.flags = {**candidate.flags, "num_train_epochs": next(fitting, fewest)}
-        return job if candidate.flags["num_train_epochs"] == epochs else self._job_of(candidate)
+        fitting = (n for n in range(int(epochs), int(fewest), -1) if needed(n) <= self._time.left)
+        chosen = next(fitting, fewest)
+        candidate.flags = {**candidate.flags, "num_train_epochs": chosen}
+        candidate.a_fold = share * chosen * an_epoch + fixed
+        candidate.on_all = chosen * an_epoch + fixed
+        return job if chosen == epochs else self._job_of(candidate)
 
     def _job_of(self, candidate: Candidate) -> Job:
         start = self.starts[candidate.model]
@@ -355,26 +348,15 @@ class _Search:
         if result:
             logging.info("%s, %s: %s", candidate.model, candidate.way, result)
 
-    @property
-    def _left(self) -> float:
-        return self._end - time.monotonic()
-
     def _has_time(self, candidate: Candidate, seconds: float) -> bool:
-        if seconds and seconds > self._left:
-            wanted = math.ceil((self._budget - self._left + 1.5 * seconds) / 60)
+        if seconds and seconds > self._time.left:
+            wanted = self._time.minutes_with(seconds)
             candidate.note = f"Not tried: it needs about --time_budget={wanted}m."
         return not candidate.note
+
+    def _seconds_to_read(self, job: Job, split: str) -> float:
+        return self._time.to_read(job.run.weights.config, _tokens(job, split), job.devices)
 
 
 def _tokens(job: Job, split: str) -> int:
     return len(job.splits[split].windows["input_ids"].values)
-
-
-def _seconds_to_read(job: Job, split: str) -> float:
-    """An accelerator is taken to need none."""
-    config = job.run.weights.config
-    return (capacity.training_seconds(config, 0, _tokens(job, split), job.devices) or 0) / 3
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"

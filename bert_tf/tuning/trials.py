@@ -50,7 +50,7 @@ def search(job: Job) -> FineTuneOptions:
             run.files.clear_run()
         kept = dataclasses.replace(options.run, overwrite=False)  # Or it would lose the trials.
         options = dataclasses.replace(options, run=kept)
-    devices.anyone(False)  # The other workers wait for the chief.
+    devices.wait_for_all()
 
     def attempt(trial: Any, name: str) -> TrialRecord:
         curve: list[float] = []
@@ -79,14 +79,14 @@ def search(job: Job) -> FineTuneOptions:
 
     for name in names[len(records) :]:
         records.append(attempt(_ask(options, metric, records, devices), name))
-        devices.anyone(False)
+        devices.wait_for_all()
         if devices.writes:
             if _best(records, metric) is records[-1]:
                 run.files.clear_run(keep=(TRIALS, name))
             stored = {"format_version": 1, "metric": metric, "search": identity, "trials": records}
             run.files.write_text(TRIALS, json.dumps(stored, indent=1))
             run.files.remove(name)
-        devices.anyone(False)
+        devices.wait_for_all()
 
     best = _best(records, metric)
     note = f"The best of {len(records)} trials had {as_flags(best['flags'])}."

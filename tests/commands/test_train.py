@@ -14,7 +14,8 @@ from bert_tf.commands import main
 from bert_tf.errors import UserError
 from bert_tf.fine_tuning import fine_tune
 from bert_tf.readers import sources
-from bert_tf.runtime.tensorflow import capacity, devices
+from bert_tf.runtime import peak
+from bert_tf.runtime.tensorflow import devices
 from tests.support import ROOT, assert_same_tensors, run, scores_in, tensors_in
 
 TAGGED = "Ada PROPN\nlifted VERB\nit PRON\n\n" * 5
@@ -162,18 +163,9 @@ def test_a_typed_flag_wins_even_at_its_default(settled):
     assert (options.files.dev_fraction, options.evaluates) == (0, False)
 
 
-@pytest.mark.parametrize("compiled_seconds", [1, 3])
-def test_a_long_run_of_a_small_model_takes_xla_if_it_is_faster(
-    settled, monkeypatch, compiled_seconds
-):
-    def seconds(config, shape, devices):
-        return compiled_seconds if devices.xla else 2
-
-    monkeypatch.setattr(capacity, "_gradient_seconds", seconds)
-    assert not settled(ROOT / "examples/train.csv").devices.xla
-    long = {"path": ROOT / "examples/train.csv", "num_train_epochs": 1e6}
-    assert settled(**long).devices.xla == (compiled_seconds < 2)
-    assert not settled(**long, xla=False).devices.xla
+def test_the_rules_time_nothing(settled, monkeypatch):
+    monkeypatch.setattr(peak, "operations_a_second", mock.Mock(side_effect=AssertionError))
+    assert not settled(ROOT / "examples/train.csv", num_train_epochs=1e6).devices.xla
 
 
 @pytest.fixture
@@ -185,7 +177,7 @@ def expected(pretrained, monkeypatch, tmp_path, caplog):
         monkeypatch.setattr(fine_tune, "fit", mock.Mock(side_effect=EOFError))
         files = {"train_file": ROOT / "examples/train.csv", "output_dir": tmp_path / "run"}
         with pytest.raises(EOFError):
-            run("train", **{"init_checkpoint": pretrained, "xla": False} | files | flags)
+            run("train", **{"init_checkpoint": pretrained} | files | flags)
         return re.search(r"[\d,]+ steps at most.*", caplog.text)[0]
 
     return sentence
@@ -197,7 +189,7 @@ def test_the_expected_time_is_that_of_the_chosen_precision(expected, monkeypatch
         return int(re.search(r"about (\d+) hours", sentence)[1])
 
     rates = {"float32": 1e9, "bfloat16": 1e7}  # As without its instructions.
-    monkeypatch.setattr(capacity, "operations_a_second", rates.get)
+    monkeypatch.setattr(peak, "operations_a_second", rates.get)
     assert hours("bfloat16") > 1.5 * hours("float32")
 
 
@@ -214,15 +206,6 @@ def test_the_expected_steps_count_unlabelled_rows_repeated_ones_and_folds(
     assert expected(**flags, resample="over").startswith("27 steps")
     more = ROOT / "examples/dev.csv"
     assert expected(**flags, teacher=trained, unlabelled_file=more).startswith("42 steps")
-
-
-@pytest.mark.slow
-def test_both_ways_of_computing_a_step_are_timed(settled):
-    with mock.patch.object(
-        capacity, "_gradient_seconds", wraps=capacity._gradient_seconds
-    ) as timed:
-        settled(ROOT / "examples/train.csv", num_train_epochs=1e6)
-    assert [call.args[2].xla for call in timed.call_args_list] == [True, False]
 
 
 def test_the_original_recipe_warns_of_too_few_steps(pretrained, tmp_path, caplog):

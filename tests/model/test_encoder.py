@@ -71,6 +71,28 @@ def test_the_fused_path_of_wide_networks_changes_nothing():
         np.testing.assert_allclose(*map(tf.convert_to_tensor, (actual, expected)), atol=1e-5)
 
 
+@pytest.mark.parametrize("pre_layer_norm", [False, True])
+@pytest.mark.parametrize("reads", [None, [0], [0, 2, 1, 0]])
+def test_the_lean_ways_of_training_give_the_plain_gradients(reads, pre_layer_norm):
+    config = BertConfig(99, 8, 2, 2, 16, "gelu", 0, 0, initializer_range=0.2)
+    config = dataclasses.replace(config, pre_layer_norm=pre_layer_norm)
+    plain, lean = bert_tf.Encoder(config), bert_tf.Encoder(config, skip_padding=True)
+    lean.set_weights(plain.get_weights())
+    packed = packing.pack_one(INPUTS)
+    inputs = {name: packed[name] for name in (*INPUTS, "position_ids")}
+    read = reads and tf.constant(packed["places"][:, reads])
+    found = []
+    for encoder in (plain, lean):
+        with tf.GradientTape() as tape:
+            outputs = encoder(inputs, training=True, read=read)
+            tokens = outputs["sequence_output"]
+            tokens = tokens if reads else tokens[packed["input_mask"] > 0]
+            loss = tf.reduce_mean(tf.sin(3 * tokens)) + tf.reduce_mean(outputs["pooled_output"])
+        found.append([tokens, *tape.gradient(loss, encoder.trainable_weights)])
+    for expected, actual in zip(*found, strict=True):
+        np.testing.assert_allclose(*map(tf.convert_to_tensor, (actual, expected)), atol=1e-5)
+
+
 def test_every_layer_and_its_attention(pretrained):
     outputs = bert_tf.load_encoder(pretrained)(INPUTS, all_layers=True)
     assert len(outputs["layer_outputs"]) == len(outputs["attentions"]) == 2

@@ -44,8 +44,7 @@ def packed_batches():
         yield packing.pack(records, (WINDOWS, LENGTH))
 
 
-def train(feed):
-    """Gives the loss of each step, and the weights and Adam's slots after the last one."""
+def trainer_for(feed):
     devices = connect(DeviceOptions(num_cpu_devices=REPLICAS))
     objective = Pretraining()
     with devices.scope():
@@ -59,9 +58,14 @@ def train(feed):
         gradient_accumulation_steps=GROUPS,
         learning_rate=1e-3,
     )
-    trainer = Trainer(model, objective, feed, Schedule(STEPS, 1), options, devices)
+    return Trainer(model, objective, feed, Schedule(STEPS, 1), options, devices)
+
+
+def train(feed):
+    """Gives the loss of each step, and the weights and Adam's slots after the last one."""
+    trainer = trainer_for(feed)
     losses = [trainer.train(1).loss for _ in range(STEPS)]
-    state = devices.fetch(trainer.state())
+    state = trainer.devices.fetch(trainer.state())
     return {"losses": np.array(losses)} | {name: np.array(v) for name, v in state.items()}
 
 

@@ -8,6 +8,7 @@ import io
 import logging
 import os
 import signal
+import threading
 from unittest import mock
 
 import numpy as np
@@ -20,6 +21,12 @@ ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",  # So it looks for no TPU.
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # These models take longer to compile than to run.
 }
+# For a process of its own, to run before the command.
+QUICK_CHECK = """
+from bert_tf import BertConfig
+from bert_tf.pretraining import device_check
+device_check.TIMED_MODEL, device_check.TIMED_SECONDS = BertConfig(64, 8, 1, 1, 8), 0
+"""
 
 
 def set_up():
@@ -198,7 +205,7 @@ def seeds_of_replicas(command, **flags):
     return seeds
 
 
-def connect_to_a_mock_tpu(**flags):
+def connect_to_a_mock_tpu(shared=None, hosts=1, **flags):
     """Gives the devices' description, and how the hosts were joined."""
     import jax
 
@@ -214,6 +221,44 @@ def connect_to_a_mock_tpu(**flags):
             "bert_tf.runtime.jax.devices.Mesh", lambda d, _: mock.Mock(devices=d, size=len(d))
         ),
         mock.patch("atexit.register"),
+        mock.patch.object(jax, "process_count", return_value=hosts),
     ):
-        found = devices.connect(DeviceOptions(use_tpu=True, iterations_per_loop=50, **flags))
+        found = devices.connect(
+            DeviceOptions(use_tpu=True, iterations_per_loop=50, **flags), **shared or {}
+        )
     return str(found), found.steps_per_call, initialize.call_count
+
+
+def lower_dropout():
+    """Gives its code for a TPU and for a GPU, and its factors here."""
+    import jax
+
+    from bert_tf.backends import native
+
+    factors = jax.jit(lambda seed: native.dropout_factors(np.zeros((40, 50), "f"), 0.1, seed))
+    seed = np.array([1, -2], np.int32)
+    lowered = (jax.export.export(factors, platforms=[name])(seed) for name in ("tpu", "cuda"))
+    return *(one.mlir_module() for one in lowered), np.asarray(factors(seed))
+
+
+def lower_both_steps():
+    """Gives their code for a TPU, and the threads that took training's batches."""
+    from bert_tf.runtime.jax import steps
+    from tests.runtime import numpy_steps
+
+    feeders = set()
+
+    def feed(host):
+        for batch in numpy_steps.packed_batches():
+            feeders.add(threading.current_thread().name)
+            yield batch
+
+    trainer = numpy_steps.trainer_for(feed)
+    trainer.train(2)
+    model, batch = trainer.model, next(numpy_steps.packed_batches())
+
+    def answer(groups):
+        return model({name: value[0] for name, value in groups.items()})
+
+    both = trainer.steps, steps.Evaluation(answer, model, trainer.devices)
+    return *(one.lowered(batch, "tpu").mlir_module() for one in both), feeders

@@ -3,6 +3,7 @@
 import concurrent.futures
 import importlib.util
 import multiprocessing
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.backends import native
 from bert_tf.runtime.devices import connect
 from bert_tf.runtime.options import DeviceOptions
 from tests.model.test_encoder import INPUTS
@@ -23,6 +25,7 @@ from tests.support import (
     GOLDEN,
     MICRO,
     PRETRAINING,
+    ROOT,
     SHARED,
     TINY,
     TWELVE_STEPS,
@@ -121,6 +124,29 @@ def test_only_a_named_tpu_joins_other_hosts(jax):
         jax(on_jax.connect_to_a_mock_tpu, master="grpc://tpu.invalid:8470")
 
 
+def test_a_pod_refuses_a_folder_that_only_one_host_has(jax):
+    pod = {"tpu_name": "pod", "hosts": 2}
+    with pytest.raises(UserError, match=r"--output_dir: run is on this machine"):
+        jax(on_jax.connect_to_a_mock_tpu, shared={"output_dir": "run"}, **pod)
+    shared = {"output_dir": "file:///disk/run", "input_file": "records"}  # Each reads its own.
+    assert jax(on_jax.connect_to_a_mock_tpu, shared=shared, **pod)[2] == 1
+
+
+def test_dropout_takes_a_tpus_own_generator_and_elsewhere_the_hash(jax):
+    on_a_tpu, on_a_gpu, factors = jax(on_jax.lower_dropout)
+    assert "rng_bit_generator" in on_a_tpu
+    assert not re.search("rng_bit_generator|threefry", on_a_gpu)
+    expected = native.dropout_factors(tf.zeros([40, 50]), 0.1, tf.constant([1, -2]))
+    np.testing.assert_array_equal(factors, expected)
+
+
+def test_training_alone_may_drop_digits_and_gets_its_batches_from_another_thread(jax):
+    training, evaluation, feeders = jax(on_jax.lower_both_steps)
+    assert "HIGHEST" not in training
+    assert evaluation.count("HIGHEST, HIGHEST") == evaluation.count("hlo.dot_general") > 0
+    assert feeders == {"feed_0"}
+
+
 @needs_shared
 @pytest.mark.parametrize(
     "release", some_large(sorted(path.stem for path in (GOLDEN / "activations").iterdir()), TINY)
@@ -169,6 +195,17 @@ def test_the_device_check_has_the_same_golden_values(jax, tmp_path):
     printed = jax(on_jax.check_device, scratch_dir=tmp_path, num_cpu_devices=2)
     assert "as 2 replicas, through JAX, all are within" in printed
     assert "examples a second" in printed
+
+
+@pytest.mark.slow
+def test_the_device_check_runs_on_two_hosts(tmp_path, capfd):
+    (tmp_path / "sitecustomize.py").write_text(on_jax.QUICK_CHECK)
+    flags = {"backend": "jax", "scratch_dir": tmp_path / "shared"}
+    variables = on_jax.ENVIRONMENT | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    with two_workers(flags, "check_device", **variables) as workers:
+        assert [worker.wait(400) for worker in workers] == [0, 0]
+    assert capfd.readouterr().out.count("2 replicas, through JAX, all are within") == 2
+    assert not list((tmp_path / "shared").iterdir())
 
 
 def flags_of(name, request):

@@ -4,14 +4,16 @@ import dataclasses
 import re
 from unittest import mock
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.distribute.tpu_strategy import TPUStrategyV2 as TPUStrategy
 
 from bert_tf import UserError
 from bert_tf.fine_tuning import fine_tune
+from bert_tf.model.config import BertConfig
 from bert_tf.pretraining import pretrain
-from bert_tf.runtime import devices
+from bert_tf.runtime import devices, dry_run
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.runtime.tensorflow import tpu
 from bert_tf.runtime.tensorflow.devices import TensorFlowDevices
@@ -196,6 +198,7 @@ def test_steps_compile_whole_and_once_and_run_many_to_a_call(
         monkeypatch.setattr(
             module, "connect", lambda *_, **__: dataclasses.replace(like_a_tpu, strategy=strategy)
         )
+    monkeypatch.setattr("bert_tf.training.budget._SECONDS_A_CALL", 1e6)
     train, steps = Trainer.train, Evaluation._steps
     monkeypatch.setattr(Trainer, "train", lambda self, n: calls.append(int(n)) or train(self, n))
     monkeypatch.setattr(
@@ -204,7 +207,7 @@ def test_steps_compile_whole_and_once_and_run_many_to_a_call(
     run(task[0], output_dir=tmp_path, **task[1])
 
     scores_its_start = task[0] == "run_pretraining"
-    assert calls == (["trace", 4, 2] if scores_its_start else [4, 2, "trace"])
+    assert calls == (["trace", 1, 1, 2, 2] if scores_its_start else [1, 1, 2, 2, "trace"])
     assert len(compiled) == 2  # One for training, and one for evaluation.
     assert scores_in(tmp_path)["global_step"] == 6
     for function in compiled:
@@ -230,5 +233,18 @@ def test_a_dry_run_reports_and_writes_nothing(cloud, task, tmp_path, capsys, mon
     assert "Evaluation: compiled" in report
     assert report.count("traces under a TPUStrategy") == 2
     assert re.search(r"input_ids \[1, \d, (24|48)\].*\n.*efficiency: [4-9]\d%.*\n.*Memory", report)
+    assert re.search(r"GFLOPs, [1-6]?\d% of them on padding. On v5e, that takes at least", report)
     assert not cloud.mock_calls
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_counts_the_operations_of_base(capsys):
+    """Eight rows of 128 on each of eight cores, half of them empty."""
+    model = mock.Mock(encoder=mock.Mock(config=BertConfig(30522)), named_weights=dict)
+    mask = np.repeat([1, 0], 4)[None, :, None] * np.ones((1, 8, 128), np.int32)
+    batch = dict.fromkeys(["input_ids", "input_mask", "is_real"], mask)
+    chips = TensorFlowDevices(is_tpu=True, dry_run_replicas=8, dry_run_chip="v4")
+    dry_run.report("Training", 1, "", [batch], model, chips)
+    # 8,192 tokens × 3 passes × (2 × 84,934,656 + 4 × 12 × 768 × 128), over 8 × 275e12.
+    expected = "4,290.672 GFLOPs, 50% of them on padding. On v4, that takes at least 1.95 ms."
+    assert expected in capsys.readouterr().out

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +8,7 @@ from bert_tf.training.options import EpochOptions, Schedule, TrainOptions
 
 
 def one_step(gradient, scale=1.0, **options):
-    weights = {name: tf.Variable([3.0, 4.0]) for name in ("dense/kernel", "LayerNorm/gamma")}
+    weights = {name: keras.Variable([3.0, 4.0]) for name in ("dense/kernel", "LayerNorm/gamma")}
     optimizer = Optimizer(weights, TrainOptions(**options))
     gradients = dict.fromkeys(weights, tf.constant(gradient))
     optimizer.apply(gradients, tf.constant(0.1), tf.constant(0), tf.constant(scale))
@@ -65,7 +66,7 @@ def test_a_shorter_decay_keeps_the_rate_at_its_peak():
 @pytest.mark.parametrize("shape", [(8, 8), (8, 32), (32, 8)])
 def test_muon_moves_a_blocks_matrix_evenly_along_its_gradient(shape):
     name = "bert/encoder/layer_0/output/dense/kernel"
-    weights = {n: tf.Variable(tf.zeros(shape)) for n in (name, "bert/pooler/dense/kernel")}
+    weights = {n: keras.Variable(tf.zeros(shape)) for n in (name, "bert/pooler/dense/kernel")}
     left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), False)
     gradient = tf.constant(left * np.geomspace(1, 0.02, 8) @ right, tf.float32)
     optimizer = Optimizer(weights, TrainOptions(optimizer="muon"))

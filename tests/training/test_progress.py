@@ -1,5 +1,6 @@
 import io
 import json
+import math
 import re
 import types
 
@@ -56,6 +57,17 @@ def test_a_budget_ends_on_time_when_the_pace_changes(early, late, steps_per_call
         longest = max(longest, seconds)
         budget.spend(seconds, steps)
     assert 598 < budget.spent < 600 + longest
+
+
+@given(st.floats(0.001, 10))
+def test_a_call_takes_seconds_however_many_steps_it_may_have(pace):
+    budget = Budget(math.inf, 0)
+    budget.spend(60, 1)  # It compiles.
+    for _ in range(20):
+        steps = budget.most_steps_in_a_call
+        assert steps == 1 or steps * pace <= 3.001
+        budget.spend(steps * pace, steps)
+    assert steps * pace > 1.4
 
 
 def test_a_budget_is_not_spent_on_evaluating():
@@ -141,7 +153,9 @@ def test_fine_tuning_says_the_same(trained):
     ],
 )
 def test_the_peak_of_a_chip(name, peak):
-    devices = types.SimpleNamespace(has_accelerator=True, chip_name=name, replicas=8)
+    devices = types.SimpleNamespace(
+        has_accelerator=True, chip_name=name, replicas=8, dry_run_chip=None
+    )
     assert peak_of(devices) == (peak and peak * 8e12)
 
 

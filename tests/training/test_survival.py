@@ -160,7 +160,7 @@ def test_kills_and_signals_at_random_moments_change_nothing(colour_flags, tmp_pa
 
 
 @contextlib.contextmanager
-def two_workers(flags):
+def two_workers(flags, command="run_pretraining", **variables):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{probe.getsockname()[1]}" for probe in (a, b)]}
     flags = flags | {"distribution_strategy": "multi_worker_mirrored"}
@@ -169,7 +169,7 @@ def two_workers(flags):
     ]
     with contextlib.ExitStack() as stack:
         yield [
-            stack.enter_context(started("run_pretraining", flags, TF_CONFIG=config))
+            stack.enter_context(started(command, flags, TF_CONFIG=config, **variables))
             for config in configs
         ]
 

@@ -38,11 +38,20 @@ def test_base_on_mrpc_gets_the_usual_rate_bias_correction_and_its_best_step():
     }
 
 
-def test_only_a_wide_model_on_a_cpu_that_has_it_gets_bfloat16():
-    assert flags_for(300, cpu_has_bfloat16=True)["precision"] == "bfloat16"
+def test_bfloat16_is_for_accelerators_that_have_it_and_for_wide_models_on_such_a_cpu():
+    assert flags_for(300, has_bfloat16=True)["precision"] == "bfloat16"
+    assert flags_for(300, TINY, has_bfloat16=True, has_accelerator=True)["precision"] == "bfloat16"
     assert "precision" not in flags_for(300)
-    assert "precision" not in flags_for(300, TINY, cpu_has_bfloat16=True)
-    assert "precision" not in flags_for(300, cpu_has_bfloat16=True, has_accelerator=True)
+    assert "precision" not in flags_for(300, TINY, has_bfloat16=True)
+    assert "precision" not in flags_for(300, has_accelerator=True)
+
+
+def test_attention_gets_no_dropout_where_that_lets_it_be_fused():
+    gpu = {"has_bfloat16": True, "has_accelerator": True, "can_fuse_attention": True}
+    assert flags_for(300, **gpu)["attention_dropout"] == 0
+    assert "attention_dropout" not in flags_for(300, **gpu | {"can_fuse_attention": False})
+    for typed in ({"precision": "float32"}, {"encoder_dropout": 0.2}, {"method": "frozen"}):
+        assert "attention_dropout" not in flags_for(300, typed=typed, **gpu)
 
 
 def test_lora_gets_a_higher_rate_and_a_cut_down_teacher_matches_its_layers():

@@ -1,10 +1,12 @@
 """`train` on few rows, with the micro model."""
 
 import csv
+import itertools
 import json
 import re
 import shlex
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,8 +16,9 @@ from bert_tf import UserError
 from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.commands import main
-from bert_tf.runtime.tensorflow import capacity
-from bert_tf.tuning import folds
+from bert_tf.runtime import capacity, peak
+from bert_tf.runtime.devices import Devices
+from bert_tf.tuning import allowance, folds
 from tests.support import assert_same_answers, assert_same_tensors, run, scores_in, tensors_in
 
 PEOPLE, WORDS = ("Ada", "Boris", "Chen", "Dana"), ("red", "old", "shiny")
@@ -170,7 +173,18 @@ def test_a_model_that_cannot_be_had_or_afforded_is_passed_over(
     run("train", train_file=rows, method="frozen", output_dir=tmp_path / "run")
     *_, gone, slow = json_in(tmp_path / "run", "candidates.json")["candidates"]
     assert gone["note"].startswith("Not tried:")
-    assert re.fullmatch(r"Not tried: it needs about --time_budget=5\dm.", slow["note"])
+    assert re.fullmatch(r"Not tried: it needs about --time_budget=6\dm.", slow["note"])
+
+
+def test_only_a_typed_budget_looks_at_the_clock(monkeypatch):
+    hours = itertools.count(0, 3600)  # A very busy machine.
+    monkeypatch.setattr(allowance, "time", mock.Mock(monotonic=lambda: next(hours)))
+    monkeypatch.setattr(peak, "operations_a_second", lambda _: 1e6)
+    config = bert_tf.BertConfig(30522)
+    usual, typed = allowance.Allowance(None, 200), allowance.Allowance("5m", 200)
+    usual.count(100)
+    assert (usual.left, typed.left) == (200, 300 - 3600)
+    assert usual.to_read(config, 1000, Devices()) < 5 < 1e5 < typed.to_read(config, 1000, Devices())
 
 
 def test_the_only_row_of_a_class_is_never_held_out_and_overwriting_starts_afresh(

@@ -19,7 +19,7 @@ DATA_DIR = flags.DEFINE_string("data_dir", None, "Holds glue/, bbc/ and so on.",
 WORK_DIR = flags.DEFINE_string("work_dir", "runs/benchmarks", "Keeps exports and derived files.")
 TORCH_PYTHON = flags.DEFINE_string("torch_python", None, "A Python with peers/requirements.txt.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often to alternate the contenders.", lower_bound=1)
-STEPS = flags.DEFINE_integer("steps", 4, "Timed steps in a round; Tiny makes 15 times as many.", 1)
+STEPS = flags.DEFINE_integer("steps", 4, "Timed steps in a round, for large models.", 1)
 MODEL = flags.DEFINE_string("model", "uncased_L-12_H-768_A-12", "The checkpoint to train.")
 CLASSIFIER = flags.DEFINE_string("classifier", None, "A run folder trained on MRPC, to predict.")
 STUDENT = flags.DEFINE_string("student", None, "A student of --classifier.")

@@ -17,7 +17,7 @@ import psutil
 import tabulate
 
 from tools.benchmarks import turns
-from tools.benchmarks.contender import ANSWER
+from tools.benchmarks.timing import ANSWER
 
 LIMIT = "The limit"
 _SETTLING_SECONDS = 0.2  # An engine's threads spin for a while after its turn.
@@ -36,7 +36,7 @@ class Race(NamedTuple):
     unit: str
     contenders: Mapping[str, Call]
     arguments: Mapping[str, Any] = {}
-    rounds_of_turns: int = 0  # In each of the harness's rounds, if the contenders are generators.
+    rounds_of_turns: int = 0  # In each of the harness's rounds, if the contenders take turns.
 
 
 @dataclasses.dataclass(frozen=True)

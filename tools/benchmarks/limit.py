@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from bert_tf.runtime.options import DeviceOptions
 from bert_tf.runtime.tensorflow.devices import connect
-from tools.benchmarks.timing import BATCH_SIZE, seconds
+from tools.benchmarks.timing import BATCH_SIZE, Laps
 
 _LAYERS = 4
 _REPEATS = 5
@@ -27,7 +27,12 @@ def operations(config: dict[str, Any], tokens: float, masks: int = 0) -> float:
 
 
 def examples_a_second(
-    config: dict[str, Any], tokens: float, passes: int, masks: int = 0, use_tpu: bool = False
+    config: dict[str, Any],
+    tokens: float,
+    passes: int,
+    steps: int,
+    masks: int = 0,
+    use_tpu: bool = False,
 ) -> list[float]:
     """Measures the products of the feed-forward network. A training step is three `passes`."""
     strategy = connect(DeviceOptions(use_tpu=use_tpu), {}).strategy
@@ -43,6 +48,9 @@ def examples_a_second(
         return tf.reduce_sum(values)
 
     run = tf.function(lambda *v: strategy.reduce("SUM", strategy.run(products, v), axis=None))
-    times = [seconds(lambda: run(*arguments).numpy()) for _ in range(_REPEATS + 1)][1:]
     done = strategy.num_replicas_in_sync * _LAYERS * 4 * rows * size * inner
-    return [done / time / (passes * operations(config, tokens, masks)) for time in times]
+    laps = Laps()
+    for _ in range(max(steps, _REPEATS) + 1):
+        run(*arguments).numpy()
+        laps(done / (passes * operations(config, tokens, masks)))
+    return laps.rates()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from bert_tf.pretraining.auto import config_of
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.readers.splits import read_split
 from tools.benchmarks.harness import LIMIT, Call, Harness, Race
@@ -17,11 +18,20 @@ _TRAINING_PEERS = {
 }
 _TRAINING_LIMIT = {LIMIT: Call("limit.examples_a_second", {"passes": 3})}
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_SQUAD = "squad/dev-v1.1-partA.json"
+_ROUNDS_OF_TURNS = 4
 _PROSE = "bbc/*/*.txt", "wikitext-2/*", "enwiki/*"
 
 
 def _line(command: str, **flags: Any) -> list[str]:
     return [command, *(f"--{name}={value}" for name, value in flags.items())]
+
+
+def _in_turns(race: Race, steps: int) -> Race:
+    """For small models, of which all the contenders fit into memory at once."""
+    contenders = {name: call for name, call in race.contenders.items() if name != "keras-nlp"}
+    arguments = {**race.arguments, "steps_in_a_turn": steps}
+    return Race(race.title, race.unit, contenders, arguments, _ROUNDS_OF_TURNS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,13 +60,42 @@ class Races:
         yield self._fine_tuning("Fine-tune on SST-2", self.model, "SST-2", 64, self.steps)
 
     def tiny(self) -> Iterator[Race]:
-        race = self._fine_tuning("Fine-tune Tiny on MRPC", TINY, "MRPC", 128, 15 * self.steps)
-        line = [*race.arguments["line"], "--xla"]
-        with_xla = {
-            "bert-tf --xla": Call("ours.commands.training", {"line": line}),
-            "keras-nlp with XLA": Call("peers.keras_nlp.training", {"xla": True}),
+        race = self._fine_tuning("Fine-tune Tiny on MRPC", TINY, "MRPC", 128, self._steps_for(25))
+        with_xla = Call("ours.commands.training", {"line": [*race.arguments["line"], "--xla"]})
+        contenders = {**race.contenders, "bert-tf --xla": with_xla}
+        yield _in_turns(race._replace(contenders=contenders), 25)
+
+    def minilm(self) -> Iterator[Race]:
+        race = self._fine_tuning(
+            "Fine-tune MiniLM on SST-2", _MINILM, "SST-2", 64, self._steps_for(6)
+        )
+        yield _in_turns(race, 6)
+
+    def embedder(self) -> Iterator[Race]:
+        """SQuAD's questions, each with its passage."""
+        pairs = self.work / "pairs.jsonl"
+        self._make(pairs, "workloads.pairs", source=self.data / _SQUAD, target=pairs)
+        folder = self._export(
+            "tiny_vectors", TINY, format="huggingface", embedding_only="true", max_seq_length="128"
+        )
+        given = {"folder": folder["model"], "pairs_file": pairs, "rate": 5e-5}
+        given["line"] = _line(
+            "run_embedder", init_checkpoint=TINY, train_file=pairs, output_dir="OUT"
+        )
+        contenders = {
+            "bert-tf": Call("ours.commands.training"),
+            "sentence-transformers": Call("peers.pytorch_sentences.training"),
         }
-        yield race._replace(contenders={**race.contenders, **with_xla})
+        given["steps"] = self._steps_for(8)
+        yield _in_turns(Race("Train Tiny as an embedder", "pairs a second", contenders, given), 8)
+
+    def small_pretraining(self) -> Iterator[Race]:
+        for size, turn in (("tiny", 4), ("mini", 2)):
+            config = self.work / f"{size}.json"
+            config.write_text(json.dumps(config_of(size, 30522).to_dict()))
+            start = {"bert_config_file": config}
+            race = self._pretraining(f"Pre-train {size.title()}", start, 32, self._steps_for(turn))
+            yield _in_turns(race, turn)
 
     def relatives(self) -> Iterator[Race]:
         for model in ("FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"):
@@ -92,19 +131,10 @@ class Races:
         yield self._with_and_without("--precision=bfloat16")
 
     def pretraining(self) -> Iterator[Race]:
-        size = 16
-        records = self.work / "records.tfrecord"
-        flags = {"input_file": records, "train_batch_size": size, "output_dir": "OUT"}
-        line = _line("run_pretraining", init_checkpoint=self.model, do_train=True, **flags)
-        given = {"model": self.model, "size": size, "length": 128, "records_file": records}
-        contenders = {
-            "bert-tf": Call("ours.commands.training"),
-            **_TRAINING_PEERS,
-            "tf-models-official": Call("peers.model_garden.pretraining"),
-            **_TRAINING_LIMIT,
-        }
-        arguments = self._workload("pretraining", line=line, **given)
-        yield Race("Pre-train on full-length records", "examples a second", contenders, arguments)
+        start = {"init_checkpoint": self.model}
+        race = self._pretraining("Pre-train on full-length records", start, 16, self.steps)
+        garden = {"tf-models-official": Call("peers.model_garden.pretraining")}
+        yield race._replace(contenders={**race.contenders, **garden})
 
     def predict(self) -> Iterator[Race]:
         """An ONNX export has the graph that a run folder is converted to, and starts sooner."""
@@ -253,10 +283,22 @@ class Races:
 
     def _fine_tuning(self, title: str, model: str, name: str, length: int, steps: int) -> Race:
         data = {"task_name": name, "data_dir": self.data / "glue" / name, "length": length}
-        line = self._glue(model, name, length)
+        line = [*self._glue(model, name, length), "--eval_steps=1000000"]  # As the peers, never.
         arguments = self._workload("fine_tuning", model=model, line=line, steps=steps, **data)
         contenders = {"bert-tf": Call("ours.commands.training"), **_TRAINING_PEERS}
         return Race(title, "examples a second", contenders | _TRAINING_LIMIT, arguments)
+
+    def _pretraining(self, title: str, start: Mapping[str, Any], size: int, steps: int) -> Race:
+        records = self.work / "records.tfrecord"
+        flags = {"input_file": records, "train_batch_size": size, "output_dir": "OUT"}
+        line = _line("run_pretraining", do_train=True, **start, **flags)
+        given = {"start": start, "size": size, "length": 128, "records_file": records}
+        arguments = self._workload("pretraining", line=line, steps=steps, **given)
+        contenders = {"bert-tf": Call("ours.commands.training"), **_TRAINING_PEERS}
+        return Race(title, "examples a second", contenders | _TRAINING_LIMIT, arguments)
+
+    def _steps_for(self, steps_in_a_turn: int) -> int:
+        return 1 + steps_in_a_turn * _ROUNDS_OF_TURNS * self.harness.rounds
 
     def _with_and_without(self, flag: str) -> Race:
         race = self._fine_tuning(f"{flag} on MRPC", self.model, "MRPC", 128, self.steps)

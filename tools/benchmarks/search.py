@@ -1,6 +1,6 @@
 """The studies of docs/search.md. Models and derived files are kept in --work_dir.
 
-python -m tools.benchmarks.search squad trec peer_score peer_speed million --data_dir=data
+python -m tools.benchmarks.search squad trec peer_score million --data_dir=data
 """
 
 import json
@@ -22,7 +22,7 @@ from bert_tf.search.contents import Contents
 from bert_tf.search.embedder import Embedder
 from bert_tf.tasks import retrieval
 from tools.benchmarks import trust
-from tools.benchmarks.harness import Call, Harness, Race
+from tools.benchmarks.harness import Call, Harness
 from tools.benchmarks.timing import BATCH_SIZE, seconds
 
 DATA_DIR = flags.DEFINE_string("data_dir", "data", "Holds squad/ and trec/.")
@@ -32,7 +32,6 @@ MODEL = flags.DEFINE_string("model", "uncased_L-2_H-128_A-2", "The model to star
 RATE = flags.DEFINE_float("learning_rate", 3e-4, "For both contenders.")
 EPOCHS = flags.DEFINE_float("epochs", 1, "Passes over the training rows.")
 SEED = flags.DEFINE_integer("seed", 1, "Of training.")
-STEPS = flags.DEFINE_integer("steps", 30, "Timed steps in a round of peer_speed.")
 RERANKED = flags.DEFINE_integer("reranked", 300, "How many questions are also reranked.")
 VECTORS = flags.DEFINE_integer("vectors", 1_000_000, "For million.")
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -124,18 +123,6 @@ def peer_score() -> None:
         _show(title, _passages(model).evaluate(_pairs("B")))
 
 
-def peer_speed() -> None:
-    line = ["run_embedder", *_line(_pairs_file()), "--output_dir=OUT"]
-    ours = Call("ours.commands.training", {"line": line, "steps": STEPS.value})
-    contenders = {
-        "bert-tf": ours,
-        "bert-tf --xla": ours._replace(arguments={**ours.arguments, "line": [*line, "--xla"]}),
-        "sentence-transformers": Call(_PEER, {"steps": STEPS.value + 1}),
-    }
-    race = Race(f"run_embedder, {MODEL.value}", "pairs a second", contenders, _peer_arguments())
-    print(Harness(3, TORCH_PYTHON.value).table(race))
-
-
 def _made_vectors(count: int, seed: int) -> np.ndarray:
     """Each mixes three of 20,000 topics with noise. A few directions hold most of the variance."""
     spread = (np.arange(384, dtype=np.float32) + 10) ** -0.5
@@ -172,7 +159,7 @@ def million() -> None:
     print(f"A query: {1000 * ours:.2f} ms; exact {1000 * scan:.1f} ms; {scan / ours:.0f} times")
 
 
-STUDIES = {study.__name__: study for study in (squad, trec, peer_score, peer_speed, million)}
+STUDIES = {study.__name__: study for study in (squad, trec, peer_score, million)}
 
 
 def run(arguments: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,16 +11,29 @@ Texts = Sequence[str]
 Answer = Callable[[Texts, Texts], object]
 Turns = Iterator[list[float]]  # Empty once it is ready. Then the milliseconds of a text, by turn.
 BATCH_SIZE = 32
+ANSWER = "Result: "  # Starts the lines that are for the harness.
+TURNS = threading.Semaphore(0)  # Those that the harness has asked for.
+
+
+def end_turn(milliseconds: list[float]) -> None:
+    """Hands over the times, and waits for the next turn."""
+    print(f"\n{ANSWER}{json.dumps(milliseconds)}", flush=True)
+    TURNS.acquire()
 
 
 class Laps:
-    """Call it at the end of each step."""
+    """Call it at the end of each step. In a race of turns, it waits after every so many steps."""
+
+    steps_in_a_turn = 0
 
     def __init__(self) -> None:
-        self.ends: list[tuple[float, int]] = []
+        self.ends: list[tuple[float, float]] = []
 
-    def __call__(self, examples: int) -> None:
+    def __call__(self, examples: float) -> None:
         self.ends.append((time.perf_counter(), examples))
+        if self.steps_in_a_turn and len(self.ends) in (1, self.steps_in_a_turn + 1):
+            end_turn([1000 / rate for rate in self.rates()])
+            self.ends = [(time.perf_counter(), examples)]
 
     def rates(self) -> list[float]:
         return [size / (end - start) for (start, _), (end, size) in itertools.pairwise(self.ends)]

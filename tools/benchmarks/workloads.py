@@ -1,6 +1,7 @@
 """Writes the batches and texts that all the contenders of a race are given."""
 
 import itertools
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from bert_tf.batching import batches, records
 from bert_tf.batching.batch_types import BatchLayout
 from bert_tf.checkpoints.folder import open_weights
 from bert_tf.checkpoints.options import ModelOptions
-from bert_tf.readers import glue, splits
+from bert_tf.readers import glue, questions, splits
 from bert_tf.readers.options import FileOptions, TableOptions
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.splits import encode_split
@@ -38,10 +39,10 @@ def fine_tuning(
 
 
 def pretraining(
-    model: str, size: int, length: int, steps: int, batches_file: str, records_file: str
+    start: dict[str, Any], size: int, length: int, steps: int, batches_file: str, records_file: str
 ) -> dict[str, Any]:
     """Records without any padding. Their ids are random, which costs the same as text."""
-    config = open_weights(ModelOptions(init_checkpoint=model)).config
+    config = open_weights(ModelOptions(**start)).config
     random = np.random.default_rng(0)
     count = (steps + 1) * size
     positions = np.tile(np.arange(length), (count, 1))
@@ -59,6 +60,11 @@ def pretraining(
             write(records.serialize({name: value[row].tolist() for name, value in arrays.items()}))
     np.savez(batches_file, **{n: v.reshape(steps + 1, size, -1) for n, v in arrays.items()})
     return {"config": config.to_dict(), "tokens": length, "masks": MASKS}
+
+
+def pairs(source: str, target: str) -> None:
+    rows = ({"question": row.text, "context": row.pair} for row in questions.read(source))
+    Path(target).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def copies(source: str, times: int, target: str) -> None:

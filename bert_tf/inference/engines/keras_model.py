@@ -118,7 +118,7 @@ def on_engine(on_keras: Predictor, engine: str) -> Predictor:
         network = ChosenBySize(functools.partial(_fastest, on_keras))
     else:
         runtimes.require(engine, ONNXRUNTIME, "onnx")
-        obstacle = _obstacle_to_onnx(on_keras)
+        obstacle = obstacle_to_onnx(on_keras)
         if obstacle:
             raise UserError(f"--engine={engine} cannot run {obstacle}. Use --engine=tensorflow.")
         network = _converted(on_keras, engine)
@@ -128,7 +128,7 @@ def on_engine(on_keras: Predictor, engine: str) -> Predictor:
 def _fastest(on_keras: Predictor, tokens: float) -> Network:
     """For a job of so many tokens, with the time that converting takes."""
     is_installed = runtimes.is_installed(ONNXRUNTIME) and runtimes.is_installed("onnx")
-    if not is_installed or _obstacle_to_onnx(on_keras):
+    if not is_installed or obstacle_to_onnx(on_keras):
         return on_keras.network
     size = on_keras.model.encoder.config.weights_in_blocks
     is_large_job = tokens * size >= WORTH_CONVERTING
@@ -154,7 +154,7 @@ def _converted(on_keras: Predictor, engine: str) -> Network:
     return network
 
 
-def _obstacle_to_onnx(predictor: Predictor) -> str | None:
+def obstacle_to_onnx(predictor: Predictor) -> str | None:
     if predictor.task.number_columns:
         return "a model with --number_columns"
     weights = predictor.model.named_weights().values()

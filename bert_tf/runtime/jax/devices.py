@@ -24,6 +24,7 @@ from bert_tf.runtime.devices import (
     SharedPaths,
     cluster_of_workers,
     has_tpu_runtime,
+    require_shared,
 )
 from bert_tf.runtime.options import DeviceOptions
 
@@ -43,6 +44,7 @@ class JaxDevices(Devices):
     gpu_package = "jax[cuda12]"
     static = True  # JAX compiles every step, and all of it.
     fuses_updates = False
+    has_fused_attention = True
 
     mesh: Mesh
     shards_weights: bool = False
@@ -54,6 +56,11 @@ class JaxDevices(Devices):
     def gpu_name(self) -> str | None:
         first = self.mesh.devices[0]
         return first.device_kind if first.platform == "gpu" else None
+
+    @property
+    def gpu_capability(self) -> float:
+        is_nvidia = "NVIDIA" in (self.gpu_name or "")
+        return float(self.mesh.local_devices[0].compute_capability) if is_nvidia else 0
 
     @property
     def chip_name(self) -> str | None:
@@ -139,11 +146,14 @@ def _tensorflow_devices() -> Any:
 
 
 def connect(options: DeviceOptions, shared: SharedPaths) -> JaxDevices:
-    """Every host runs the whole command and opens its own files, so `shared` needs no check."""
+    """Every host runs the whole command and reads its own inputs. Only folders must be shared."""
     tensorflow = _tensorflow_devices()
     if tensorflow:
         tensorflow.leave_gpus_to_jax()
     found = _start(options)
+    if found[0].platform == "tpu" and jax.process_count() > 1:
+        require_shared({flag: path for flag, path in shared.items() if flag.endswith("_dir")})
+    jax.config.update("jax_default_matmul_precision", "highest")
     kind = "tpu" if options.tpu_dry_run else found[0].platform
     steps = {"tpu": options.iterations_per_loop, "gpu": _GPU_STEPS_PER_CALL}
     return JaxDevices(
@@ -152,6 +162,7 @@ def connect(options: DeviceOptions, shared: SharedPaths) -> JaxDevices:
         steps_per_call=steps.get(kind, 1),
         is_chief=jax.process_index() == 0,
         dry_run_replicas=options.dry_run_replicas,
+        dry_run_chip=options.tpu_type if options.tpu_dry_run else None,
         mesh=Mesh(np.array(found), (REPLICAS,)),
         shards_weights=options.shard_weights,
     )
@@ -162,6 +173,9 @@ def _start(options: DeviceOptions) -> list[Any]:
     if options.tpu_dry_run:
         jax.config.update("jax_platforms", "cpu")
         return _devices("cpu", None)
+    if options.distribution_strategy == "one_device":
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        return _devices(None, 1)
     platform, count = None, None  # The best that JAX has, and all of them.
     if options.wants_tpu:
         platform, count = "tpu", options.num_tpu_cores

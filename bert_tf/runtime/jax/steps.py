@@ -1,5 +1,6 @@
 """Runs steps through JAX. `tensorflow/steps.py` has the same names, and says what they do."""
 
+import concurrent.futures
 import functools
 import itertools
 import time
@@ -21,6 +22,15 @@ from bert_tf.runtime.jax.devices import BY_REPLICA, WHOLE, JaxDevices
 
 def counter() -> keras.Variable:
     return keras.Variable(0, dtype="int32", trainable=False)
+
+
+def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Another thread gets each batch ready while the one before it is used."""
+    with concurrent.futures.ThreadPoolExecutor(1, "feed") as feeder:
+        coming = feeder.submit(next, batches, None)
+        while batch := coming.result():
+            coming = feeder.submit(next, batches, None)
+            yield batch
 
 
 class _Steps:
@@ -105,7 +115,8 @@ class Training(_Steps):
 
     def _jit(self, mesh: Any) -> Any:
         def new_values(groups: Batch) -> list[jax.Array]:
-            self.step(groups)
+            with jax.default_matmul_precision("default"):  # The chip's fastest.
+                self.step(groups)
             self.global_step.assign_add(1)
             return [variable.value for variable in self.variables]
 
@@ -114,7 +125,7 @@ class Training(_Steps):
 
     @functools.cached_property
     def _batches(self) -> Iterator[Batch]:
-        return self._on_devices(self._own(self.feed))
+        return _ahead(self._on_devices(self._own(self.feed)))
 
     def run(self, count: int) -> float:
         return self._run(self._batches, count)

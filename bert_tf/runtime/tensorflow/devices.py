@@ -23,7 +23,7 @@ from bert_tf.runtime.devices import (
     cluster_of_workers,
 )
 from bert_tf.runtime.options import DeviceOptions
-from bert_tf.runtime.tensorflow import tpu
+from bert_tf.runtime.tensorflow import gpus, tpu
 
 _first_compilation = tf.function(tf.negative, jit_compile=True)
 _is_profiling = threading.Event()
@@ -38,10 +38,15 @@ class TensorFlowDevices(Devices):
 
     @property
     def gpu_name(self) -> str | None:
-        gpus = tf.config.get_visible_devices("GPU")
-        if not gpus:
-            return None
-        return tf.config.experimental.get_device_details(gpus[0]).get("device_name", gpus[0].name)
+        return gpus.first_name()
+
+    @property
+    def gpu_capability(self) -> float:
+        return gpus.least_capability()
+
+    @property
+    def idle_gpu_remedy(self) -> str:
+        return gpus.TOO_NEW if gpus.too_new() else super().idle_gpu_remedy
 
     @property
     def chip_name(self) -> str | None:
@@ -93,6 +98,15 @@ class TensorFlowDevices(Devices):
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True, autograph=False) if self.xla else function
 
+    @contextlib.contextmanager
+    def fast_products(self) -> Iterator[None]:
+        """In TF32 on a GPU that has it, and in bfloat16 on a TPU."""
+        tf.config.experimental.enable_tensor_float_32_execution(True)
+        try:
+            yield
+        finally:
+            tf.config.experimental.enable_tensor_float_32_execution(False)
+
     def repeatably(self) -> AbstractContextManager[None]:
         """Makes the steps on one CPU give the same bits in every run.
 
@@ -120,6 +134,7 @@ class TensorFlowDevices(Devices):
 def connect(options: DeviceOptions, shared: SharedPaths) -> TensorFlowDevices:
     if options.shard_weights:
         raise UserError("--shard_weights needs JAX. Add --backend=jax.")
+    tf.config.experimental.enable_tensor_float_32_execution(False)
     if options.tpu_dry_run or options.wants_tpu:
         devices = _connect_to_tpu(options, shared)
     else:
@@ -167,11 +182,13 @@ def _connect_to_tpu(options: DeviceOptions, shared: SharedPaths) -> TensorFlowDe
         is_tpu=True,
         steps_per_call=options.iterations_per_loop,
         dry_run_replicas=options.dry_run_replicas,
+        dry_run_chip=options.tpu_type if options.tpu_dry_run else None,
     )
 
 
 def _connect_to_cpus_or_gpus(options: DeviceOptions) -> TensorFlowDevices:
     with without_native_notices():
+        gpus.set_up(takes_all_memory=options.distribution_strategy != "one_device")
         strategy = _strategy(options.distribution_strategy, options.num_cpu_devices)
     _start_quietly()
     has_workers = options.distribution_strategy == "multi_worker_mirrored"
@@ -192,6 +209,9 @@ def _start_quietly() -> None:
 
 @functools.cache  # Two strategies in one process would mix up their collective ops.
 def _strategy(kind: str | None, num_cpu_devices: int) -> tf.distribute.Strategy:
+    if kind == "one_device":
+        return tf.distribute.get_strategy()
+
     from official.common import distribute_utils
 
     if num_cpu_devices > 1:
@@ -202,9 +222,9 @@ def _strategy(kind: str | None, num_cpu_devices: int) -> tf.distribute.Strategy:
     if num_cpu_devices > 1:
         cpus = [f"CPU:{number}" for number in range(num_cpu_devices)]
         return tf.distribute.MirroredStrategy(cpus, tf.distribute.ReductionToOneDevice())
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    if gpus > 1 or kind == "mirrored":
-        return distribute_utils.get_distribution_strategy("mirrored", num_gpus=gpus)
+    count = len(tf.config.get_visible_devices("GPU"))
+    if count > 1 or kind == "mirrored":
+        return distribute_utils.get_distribution_strategy("mirrored", num_gpus=count)
     return tf.distribute.get_strategy()
 
 

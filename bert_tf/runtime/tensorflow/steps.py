@@ -56,7 +56,7 @@ class Training:
     def run(self, count: int) -> float | None:
         """Returns the seconds spent waiting for input. A loop inside the graph hides them."""
         if self.devices.steps_per_call > 1:
-            with self.devices.repeatably():
+            with self.devices.repeatably(), self.devices.fast_products():
                 self._loop(self._iterator, tf.constant(count))
             return None
         waited = 0.0
@@ -64,7 +64,7 @@ class Training:
             started = time.monotonic()
             groups = next(self._iterator)
             waited += time.monotonic() - started
-            with self.devices.repeatably():
+            with self.devices.repeatably(), self.devices.fast_products():
                 self._step(groups)
         return waited
 

@@ -9,7 +9,6 @@ from typing import Any
 import tensorflow as tf
 from absl import logging
 
-from bert_tf import storage
 from bert_tf.errors import UserError
 from bert_tf.runtime import devices
 from bert_tf.runtime.devices import SharedPaths
@@ -28,7 +27,7 @@ def strategy(options: DeviceOptions, shared: SharedPaths) -> tf.distribute.Strat
     if name != "local":
         hosts = _hosts(name, *place)
         if not all(map(_is_this_machine, hosts)):
-            _check_shared(shared)
+            devices.require_shared(shared)
         elif not name.startswith("grpc://"):  # A single TPU VM runs no worker to connect to.
             name = "local"
     if name == "local" and not devices.has_tpu_runtime():
@@ -57,16 +56,6 @@ def _is_this_machine(host: str) -> bool:
     except (ValueError, OSError):
         return host == "localhost"
     return True
-
-
-def _check_shared(shared: SharedPaths) -> None:
-    for flag, paths in shared.items():
-        for path in filter(None, map(str.strip, (paths or "").split(","))):
-            if not storage.is_remote(path):
-                raise UserError(
-                    f"--{flag}: {path} is on this machine, and a pod's other hosts cannot reach "
-                    "it. Use a gs:// path, or file:///PATH for a disk that every host mounts there."
-                )
 
 
 @functools.cache  # Starting a TPU again would wipe the models that are on it.

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from bert_tf.errors import UserError
+from bert_tf.model.config import dropout_settings
 from bert_tf.options import Options, option
 from bert_tf.training.budget import seconds_in
 
@@ -70,6 +71,9 @@ class RegularizationOptions(Options):
         "Dropout of hidden states and attention. By default, the config's.",
         minimum=0,
         maximum=0.9,
+    )
+    attention_dropout: float | None = option(
+        None, "Dropout of attention alone. With 0, JAX fuses it on a GPU.", minimum=0, maximum=0.9
     )
     adversarial: str | None = option(
         None, "Also learn from the worst small change to the embeddings.", choices=("fgm", "pgd")
@@ -230,10 +234,8 @@ class RecipeOptions(NamedTuple):
         changes: dict[str, Any] = {}
         if self.distillation.layers:
             changes["num_hidden_layers"] = len(self.distillation.layers)
-        dropout = self.regularization.encoder_dropout
-        if dropout is not None:
-            changes |= {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
-        return changes
+        own = self.regularization
+        return changes | dropout_settings(own.encoder_dropout, own.attention_dropout)
 
 
 class AugmentOptions(Options):

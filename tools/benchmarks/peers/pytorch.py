@@ -11,7 +11,7 @@ from tools.benchmarks.timing import Laps
 INPUTS = {"input_ids": "input_ids", "attention_mask": "input_mask", "token_type_ids": "segment_ids"}
 
 
-def training(config: dict[str, Any], model: str, batches_file: str) -> list[float]:
+def training(config: dict[str, Any], batches_file: str, model: str = "") -> list[float]:
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     arrays = {name: torch.tensor(v).long() for name, v in np.load(batches_file).items()}
     inputs = {theirs: arrays[ours] for theirs, ours in INPUTS.items()}
@@ -30,7 +30,8 @@ def training(config: dict[str, Any], model: str, batches_file: str) -> list[floa
         network = transformers.AutoModelForSequenceClassification.from_config(settings)
         del inputs["token_type_ids"]
     else:
-        network = kind(transformers.BertConfig(**config, attn_implementation="sdpa"))
+        own = {"hidden_act": "gelu", "attn_implementation": "sdpa"}  # Its fastest.
+        network = kind(transformers.BertConfig(**config | own))
     network.to(device).train()
     optimizer = torch.optim.AdamW(network.parameters(), 2e-5, fused=True)
     laps = Laps()
