@@ -17,7 +17,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from bert_tf.errors import UserError
+from bert_tf.errors import PassingFault, UserError
 
 JsonObject = dict[str, Any]
 
@@ -231,7 +231,8 @@ def explaining_faults(path: str) -> Iterator[None]:
         for remedy, codes in _WRITE_FAULTS.items():
             for cause in map(os.strerror, codes):
                 if cause in str(error):
-                    raise UserError(
+                    kind = PassingFault if errno.ENOSPC in codes else UserError
+                    raise kind(
                         f"Could not write {path}: {cause}. Nothing was lost. {remedy}, and try "
                         "again."
                     ) from None

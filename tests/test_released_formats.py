@@ -128,11 +128,12 @@ def released_dropout(monkeypatch):
         kept = tf.random.stateless_uniform(tf.shape(values), seed) >= rate
         return tf.cast(kept, values.dtype) / (1 - rate)
 
-    call = Block.call
+    def attend_from_all(block, read, tokens, layout, seed):
+        context, attention = block._attend(tokens, layout, seed)
+        return tf.gather(context, layout.rank(tf.reshape(read, [-1]))), attention
+
     monkeypatch.setattr(native, "dropout_factors", factors)
-    monkeypatch.setattr(
-        Block, "call", lambda *a, **named: call(*a, **named | {"keeps_attention": True})
-    )
+    monkeypatch.setattr(Block, "_attend_from", attend_from_all)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import re
 
+from bert_tf.errors import PassingFault, UserError
+
 _LOG_IN = "On a VM, give its service account access; elsewhere, set GOOGLE_APPLICATION_CREDENTIALS."
 _RETRY = "the bucket did not answer in time. Check the network, then run the same command again."
 _CAUSES = {
@@ -18,11 +20,11 @@ _CAUSES = {
 _PATH = re.compile(r"\b(?!https?:|grpc:|file:)[a-z][a-z0-9]*://[^\s'\"),;]+")
 
 
-def explained(error: Exception) -> str | None:
+def explained(error: Exception) -> UserError | None:
     """None if the error is not a bucket's. It goes by class name, to avoid loading TensorFlow."""
     cause = _CAUSES.get(type(error).__name__)
     path = _PATH.search(str(error))
     if not cause or not (path or "HTTP request" in str(error)):
         return None
     where = path[0].rstrip(".:") if path else "A bucket"
-    return f"{where}: {cause}"
+    return (PassingFault if cause == _RETRY else UserError)(f"{where}: {cause}")

@@ -4,13 +4,14 @@ import importlib
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from types import ModuleType
 
 import bert_tf
 from bert_tf.commands import buckets, console, flags
 from bert_tf.commands.inputs import inputs_of
-from bert_tf.errors import Interrupted, UserError
+from bert_tf.errors import Interrupted, UserError, exit_status
 from bert_tf.inference.engines import runtimes
 from bert_tf.runtime.options import choose_backend
 
@@ -59,7 +60,12 @@ _SEPARATE = {"jieba", "pyarrow"}  # The slim install can do with just one of the
 def main(command: str | None = None) -> None:
     """The entry point of `bert-tf`, and with a `command` that of a script."""
     console.set_up()
-    sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    try:
+        sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    except Exception as error:
+        traceback.print_exc()
+        sys.last_value = error
+        sys.exit(exit_status(error))
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -80,15 +86,16 @@ def run(arguments: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (UserError, OSError) as error:
-        return _failed(error, str(error))
+        return _failed(error)
     except KeyboardInterrupt as stop:
         print(str(stop) or "Interrupted.", file=sys.stderr)
         return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     except Exception as error:
-        line = _what_to_install(error) or buckets.explained(error)
-        if not line:
+        line = _what_to_install(error)
+        explained = UserError(line) if line else buckets.explained(error)
+        if not explained:
             raise
-        return _failed(error, line)
+        return _failed(explained)
     return 0
 
 
@@ -106,10 +113,10 @@ def _what_to_install(error: Exception) -> str | None:
     )
 
 
-def _failed(error: Exception, line: str) -> int:
-    print(f"Error: {line}", file=sys.stderr)
+def _failed(error: Exception) -> int:
+    print(f"Error: {error}", file=sys.stderr)
     sys.last_value = error  # As after a traceback. The runtime then waits for no other host.
-    return 1
+    return exit_status(error)
 
 
 def execute(command: str, arguments: Sequence[str]) -> None:

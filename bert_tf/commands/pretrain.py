@@ -84,8 +84,8 @@ def run(flags: Flags) -> None:
         if facts and facts.pretraining:
             gain = after.gain_over(before)
             pretraining = facts.pretraining._replace(gain=gain)
-            page.write(folder, dataclasses.replace(facts, pretraining=pretraining))
-            logging.info("%s", gain.verdict)
+            with_gain = dataclasses.replace(facts, pretraining=pretraining)
+            logging.info("%s", page.write(folder, with_gain))
 
 
 def _check(flags: Flags) -> None:

@@ -72,8 +72,10 @@ def fine_tune(
         outcome = _evaluate(job, trained, crossed, search)
 
         if devices.writes:
-            writing.write_results(job, outcome)
+            closing = writing.write_results(job, outcome)
             _export(job, outcome.model)
+            if closing:
+                logging.info("%s", closing)
     return _predictor(job, outcome.model)
 
 

@@ -45,7 +45,8 @@ def result_names(job: Job, is_searched: bool) -> list[str]:
     return names
 
 
-def write_results(job: Job, outcome: Outcome) -> None:
+def write_results(job: Job, outcome: Outcome) -> str | None:
+    """Returns the lines that the command should end with, if it wrote a report."""
     options, folder, task = job.options, job.run.files, outcome.model.task
     dev, test, crossed = outcome.answered.get("dev"), outcome.answered.get("test"), outcome.crossed
     judged = {}
@@ -66,7 +67,7 @@ def write_results(job: Job, outcome: Outcome) -> None:
         if scores:
             judged["test"] = Judged.of(job, task, examples, answers, scores)
     if not folder.is_named:  # The working directory gets only the results that were asked for.
-        return
+        return None
 
     if options.writes_records:
         _write_records(job)
@@ -78,9 +79,10 @@ def write_results(job: Job, outcome: Outcome) -> None:
         compared = judged.get("test")
     if compared:
         RunScores.of(task, compared.examples, compared.answers).write(folder, outcome.step)
-    if options.trains or judged:
-        results_file.write(job, outcome, judged)
-        page.write(folder, gather(job, outcome, judged))
+    if not (options.trains or judged):
+        return None
+    results_file.write(job, outcome, judged)
+    return page.write(folder, gather(job, outcome, judged))
 
 
 def _as_dev_scores(model: Evaluator, crossed: folds.CrossValidation) -> dict[str, float]:

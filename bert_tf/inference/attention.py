@@ -7,8 +7,9 @@ import numpy as np
 from bert_tf import pages, storage
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
-from bert_tf.inference.cloze import masked_window
+from bert_tf.inference.cloze import between_masks, masked_window
 from bert_tf.outputs import SharedFolder
+from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import TOKEN_INPUTS
 from bert_tf.text.windows import pad
 
@@ -30,7 +31,7 @@ def write_page(weights: SavedWeights, text: str, pair: str | None, path: str | N
     segments = inputs["segment_ids"][0].tolist()
     page = pages.render(
         "inference/attention.html",
-        tokens=list(zip(map(tokenizer.vocabulary.shown, ids), ids, segments, strict=True)),
+        tokens=list(zip(_shown(tokenizer, ids, [text, pair or ""]), ids, segments, strict=True)),
         layers=attention.shape[0],
         heads=attention.shape[1],
         weights=base64.b64encode(np.round(255 * attention).astype(np.uint8).tobytes()).decode(),
@@ -38,3 +39,18 @@ def write_page(weights: SavedWeights, text: str, pair: str | None, path: str | N
     with storage.writing(path) if path else SharedFolder(".").writing(DEFAULT_PAGE) as file:
         file.write(page)
     return path or DEFAULT_PAGE
+
+
+def _shown(tokenizer: Tokenizer, ids: list[int], texts: list[str]) -> list[str]:
+    """An unknown token reads as the characters that it stands for."""
+    vocabulary = tokenizer.vocabulary
+    parts = [part for text in texts for part in between_masks(text)]
+    unknown = (
+        part[token.start : token.end].strip()
+        for part in parts
+        for token in tokenizer.tokenize(part)
+        if token.id == vocabulary.unk_id
+    )
+    return [
+        f"{next(unknown)} (unknown)" if n == vocabulary.unk_id else vocabulary.shown(n) for n in ids
+    ]

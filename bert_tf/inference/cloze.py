@@ -12,12 +12,16 @@ from bert_tf.text.vocabulary import MASK
 from bert_tf.text.windows import Features, join, pad, stack
 
 
+def between_masks(text: str) -> list[str]:
+    """A mask stands for a token together with any space before it."""
+    return re.split(r"\s*" + re.escape(MASK), text)
+
+
 def masked_window(tokenizer: Tokenizer, text: str, pair: str | None, limit: int) -> Features:
     """One uncut window, in which `[MASK]` is the mask rather than plain text."""
 
     def encode(text: str) -> list[int]:
-        # The mask stands for a token together with any space before it.
-        first, *rest = re.split(r"\s*" + re.escape(MASK), text)
+        first, *rest = between_masks(text)
         ids = list(tokenizer.encode(first))
         for part in rest:
             if tokenizer.vocabulary.mask_id is None:

@@ -95,14 +95,13 @@ def _pretrain(options: PretrainOptions, folder: RunFolder, devices: Devices) -> 
     if scores:
         results.write_scores(folder, scores, step)
     facts = outcome.facts(step, scores, schedule.passes_at(step), position.since)
-    if facts.summary:
-        logging.info("%s", facts.summary)
-    page.write(folder, facts)
+    closing = page.write(folder, facts)
     if options.export.export_dir:
         from bert_tf.export import exporting
 
         vectors = reading_of(Embedding).resolve(weights, {})
         exporting.after_training(run.trained_model(options.model), vectors, options.export)
+    logging.info("%s", closing)
     return facts
 
 

@@ -39,7 +39,7 @@ def _predictions(points: np.ndarray) -> str:
     axes = _axes("true")
     axes.plot(true, found, ".", alpha=0.5, label="a row")
     axes.plot(diagonal, diagonal, "--", color="grey", label="no error")
-    axes.set(ylabel="predicted", position=(0.24, 0.17, 0.7, 0.8))
+    axes.set(ylabel="predicted")
     axes.locator_params("x", integer=False, nbins=4)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(_tick_label)
@@ -105,14 +105,14 @@ def _mark_step(axes: Any, facts: Facts) -> None:
 
 
 def _axes(label: str) -> Any:
-    axes = Figure((4, 2.8)).add_axes((0.14, 0.17, 0.83, 0.8), xlabel=label)
+    axes = Figure((4, 3.1), layout="constrained").add_subplot(xlabel=label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.locator_params("x", integer=True, nbins=6)
     return axes
 
 
 def _as_url(axes: Any) -> str:
-    axes.legend(frameon=False, fontsize="small")
+    axes.figure.legend(loc="outside upper left", ncols=3, frameon=False, fontsize="small")
     svg = io.BytesIO()
     axes.figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -13,7 +13,7 @@ import numpy as np
 from bert_tf.checkpoints import default_models
 from bert_tf.reports.facts import Facts
 from bert_tf.tasks.encoding import HIGH_UNK_RATE
-from bert_tf.tasks.review import readable, share
+from bert_tf.tasks.review import rounded, share
 from bert_tf.tuning import auto
 
 _MOST_FINDINGS = 3
@@ -46,26 +46,28 @@ class Diagnosis(NamedTuple):
 
 
 Result = Finding | bool | None
+Check = Callable[[Facts], Result]
 
 
 def diagnose(facts: Facts) -> Diagnosis:
     if not facts.config:  # The checks are for fine-tuning.
         return Diagnosis([], [], [])
-    has_classes = "label_type" in facts.settings and facts.settings["label_type"] != "regression"
+    label_type = facts.settings.get("label_type")
     results = {
         subject: check(facts)
         for subject, check in _CHECKS.items()
-        if has_classes or check not in _OF_CLASSES
+        if check not in _ONLY_FOR or label_type in _ONLY_FOR[check]
     }
     findings = []
+    explained: set[Check] = set()
     for subject, result in results.items():
-        if isinstance(result, Finding):
+        check = _CHECKS[subject]
+        if isinstance(result, Finding) and check not in explained:
             findings.append(result)
-            if subject in _ROOT_CAUSES:
-                break  # The model has not learned, and the later findings would only repeat that.
+            explained.update(_EXPLAINS.get(check, ()))
     if facts.training and not facts.review:
         findings.append(_nothing_held_out(facts))
-    passed = [subject for subject, result in results.items() if result is True]
+    passed = [s for s, result in results.items() if result is True and _CHECKS[s] not in explained]
     unchecked = [subject for subject, result in results.items() if result is None]
     return Diagnosis(findings[:_MOST_FINDINGS], passed, unchecked)
 
@@ -305,6 +307,22 @@ def _rare_classes(facts: Facts) -> Result:
     return Finding("Rare classes are missed", evidence, remedy, changes)
 
 
+def _wrong_labels(facts: Facts) -> Result:
+    if not (facts.review and facts.review.confusion):
+        return None
+    hits, _, wrong = facts.review.confusion.counts.sum(axis=0)
+    if wrong <= 1.5 * hits or wrong < 10:
+        return bool(wrong <= hits)
+    evidence = f"The model gives {wrong:,} wrong labels, and {hits:,} right ones."
+    thresholds = facts.settings.get("thresholds")
+    if thresholds:
+        evidence += (
+            f" Its thresholds go down to {min(thresholds):.3f}, so that rare labels are found."
+        )
+    remedy = "Label more rows. Until then, trust a label only if its precision below is high."
+    return Finding("Most labels that it gives are wrong", evidence, remedy)
+
+
 def _simpler_methods(facts: Facts) -> Result:
     standings = facts.standings
     if not standings:
@@ -333,7 +351,7 @@ def _overconfidence(facts: Facts) -> Result:
     confidence, right = facts.review.confidence
     if confidence - right <= 0.05 + _luck(facts.main.rows):
         return True
-    evidence = f"The model gives its answers a probability of {readable(confidence)} on average, "
+    evidence = f"The model gives its answers a probability of {rounded(confidence)} on average, "
     evidence += f"but only {right:.1%} of them are right."
     if "temperature" in facts.settings:
         return Finding("The probabilities are too high", evidence, "Do not rely on them here.")
@@ -352,7 +370,7 @@ def _other_model(facts: Facts, name: str | None) -> dict[str, Any]:
     return dict.fromkeys(_OF_THE_MODEL) | {"recipe": "auto", "init_checkpoint": name}
 
 
-_CHECKS: dict[str, Callable[[Facts], Result]] = {  # The gravest first.
+_CHECKS: dict[str, Check] = {  # The gravest first.
     "dev rows that are also in train": _shared_rows,
     "unknown tokens": _unknown_tokens,
     "cut texts": _cut_texts,
@@ -360,8 +378,18 @@ _CHECKS: dict[str, Callable[[Facts], Result]] = {  # The gravest first.
     "underfitting": _underfitting,
     "a dev score that falls (overfitting)": _overfitting,
     "missed rare classes": _rare_classes,
+    "more wrong labels than right ones": _wrong_labels,
     "no gain over simpler methods": _simpler_methods,
     "probabilities that are too high": _overconfidence,
 }
-_OF_CLASSES = (_rare_classes, _overconfidence)
-_ROOT_CAUSES = ("one answer for all rows", "underfitting")
+_CLASSES = "single", "multi", "hierarchical"
+_ONLY_FOR = {_rare_classes: _CLASSES, _wrong_labels: ("multi",), _overconfidence: _CLASSES}
+_POOR_SCORES = (_rare_classes, _wrong_labels, _simpler_methods, _overconfidence)
+# What follows from a root cause, and so would only give advice against it.
+_EXPLAINS: dict[Check, Sequence[Check]] = {
+    _unknown_tokens: (_cut_texts, _one_answer, _underfitting, *_POOR_SCORES),
+    _cut_texts: (_simpler_methods,),
+    _one_answer: (_underfitting, _overfitting, *_POOR_SCORES),
+    _underfitting: (_overfitting, *_POOR_SCORES),
+    _overfitting: (_simpler_methods, _overconfidence),
+}

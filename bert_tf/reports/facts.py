@@ -133,7 +133,7 @@ class Facts:
     training: TrainingFacts | None = None
     learned_dev_rows: int | None = None  # Unless it is 0, the dev rows are not held out.
     knows_learned_rows: bool = True
-    is_tuned_on_dev: bool = False
+    tuned_on_dev: Sequence[str] = ()  # The scores that rest on what was fitted to those rows.
     tuning_notes: Sequence[str] = ()
     standings: baselines.Standings | None = None
     crossed: CrossValidation | None = None
@@ -188,6 +188,7 @@ def gather(job: Job, outcome: Outcome, judged: Mapping[str, Judged]) -> Facts:
     }
     review = main.review if main else None
     record = run.metadata.run or run.weights.metadata.run
+    tuned = dev.scores if dev and record and record.tuned_on == digest_of(dev.examples) else {}
     return Facts(
         command=command,
         history=history,
@@ -209,7 +210,7 @@ def gather(job: Job, outcome: Outcome, judged: Mapping[str, Judged]) -> Facts:
         training=_training(job, command, outcome.sample) if options.trains else None,
         learned_dev_rows=dev.learned if dev else None,
         knows_learned_rows=_knows_learned_rows(job),
-        is_tuned_on_dev=bool(dev and record and record.tuned_on == digest_of(dev.examples)),
+        tuned_on_dev=list(filter(scoring.rests_on_calibration, tuned)),
         tuning_notes=scoring.calibration_notes(),
         standings=_standings(job, outcome, role, main) if main else None,
         crossed=outcome.crossed,
@@ -273,7 +274,9 @@ def _scored(
     size = f"{len(examples):,} {scoring_of(task).unit}"
     if learned:
         size += f" ({learned:,} also in training)"
-    return Scored(role, source_of(examples), scores, size, len(examples), learned)
+    # In eval_results.txt, `loss` is another figure: the mean over the batches.
+    named = {"eval_loss" if name == "loss" else name: value for name, value in scores.items()}
+    return Scored(role, source_of(examples), named, size, len(examples), learned)
 
 
 def _can_repeat(command: CommandLine, folder: str) -> bool:

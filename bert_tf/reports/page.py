@@ -13,20 +13,21 @@ from absl import logging
 
 from bert_tf import pages, storage
 from bert_tf.outputs import Folder
-from bert_tf.reports import paths, pretraining_diagnosis
+from bert_tf.reports import closing, paths, pretraining_diagnosis
 from bert_tf.reports.diagnosis import Diagnosis, Finding, diagnose
 from bert_tf.reports.facts import Facts
 from bert_tf.tasks import baseline
-from bert_tf.tasks.review import Mistake, readable
+from bert_tf.tasks.review import Mistake, readable, rounded
 from bert_tf.training.command_line import as_flags
 
 REPORT = "report.html"
 # The most that the page lists of each.
-_MISTAKES = 20
-_MISTAKES_OF_A_CLASS = 10
+_MISTAKES = 200
+_MISTAKES_OF_A_CLASS = 20
 _FILTERS = 50
 _CLASSES = 200
 _PAIRS = 10
+_CHARACTERS = 400  # Of a text, and around each place in it that a mistake is about.
 _SUPPORT = 3  # The place of a class's number of rows among its scores.
 # An experiment must not replace the model that is served.
 _NOT_REPEATED = dict.fromkeys(("overwrite", "export_dir", "model_name"))
@@ -37,7 +38,8 @@ class ListedMistake(NamedTuple):
     filters: Sequence[int]  # The filters that show it: 0 is all classes, and then one for each.
 
 
-def write(folder: Folder, facts: Facts) -> None:
+def write(folder: Folder, facts: Facts) -> str:
+    """Returns the lines that the command should end with."""
     file = REPORT
     if facts.evaluated and storage.exists(folder.path_of(file)):
         file = f"report-{facts.evaluated}.html"
@@ -52,13 +54,12 @@ def write(folder: Folder, facts: Facts) -> None:
 
     if facts.standings:
         logging.info("%s", facts.standings)
-    titles = " ".join(f"{finding.title}." for finding in diagnosis.findings)
-    logging.info("Wrote %s%s", folder.path_of(file), f", which finds: {titles}" if titles else "")
     if paths.ELIDED in shown_command.text:  # The page's commands cannot be run as they stand.
         for finding, new_folder in zip(diagnosis.findings, _unused(folder.path), strict=False):
             command = next_command(facts, finding, new_folder)
             if command:
                 logging.info("%s. To try the report's advice:\n  %s", finding.title, command)
+    return closing.lines(facts, diagnosis, folder.path, folder.path_of(file))
 
 
 def _render(facts: Facts, diagnosis: Diagnosis, output_dir: str) -> bytes:
@@ -68,7 +69,12 @@ def _render(facts: Facts, diagnosis: Diagnosis, output_dir: str) -> bytes:
     mistakes = facts.review.mistakes if facts.review else ()
     by_class = collections.Counter(name for mistake in mistakes for name in mistake.classes)
     filters = by_class.most_common(_FILTERS)
-    occurring = [(name, scores) for name, scores in classes.items() if scores[_SUPPORT]]
+    counts_all = facts.settings.get("label_type") == "multi"  # As its macro F1 does.
+    occurring = [
+        (n, row) for n, row in classes.items() if counts_all or row[_SUPPORT] or by_class[n]
+    ]
+    listed = _listed(mistakes, [name for name, _ in filters])
+    thresholds = facts.settings.get("thresholds") or ()
     pairs = collections.Counter(
         (m.expected, m.found) for m in mistakes if m.classes == (m.expected, m.found)
     )
@@ -81,7 +87,12 @@ def _render(facts: Facts, diagnosis: Diagnosis, output_dir: str) -> bytes:
     return pages.render(
         "reports/report.html",
         facts=facts,
+        run_name=os.path.basename(os.path.abspath(output_dir)),
         readable=readable,
+        rounded=rounded,
+        excerpt=excerpt,
+        thresholds=dict(zip(facts.settings.get("labels", ()), thresholds, strict=False)),
+        class_count=len(occurring),
         shown=paths.shown_list,
         has_elided_paths=paths.ELIDED in facts.command.text,
         baseline_rows=baseline.MOST_ROWS,
@@ -93,8 +104,23 @@ def _render(facts: Facts, diagnosis: Diagnosis, output_dir: str) -> bytes:
         classes=heapq.nlargest(_CLASSES, occurring, key=lambda item: item[1][_SUPPORT]),
         pairs=pairs.most_common(_PAIRS) if len(classes) > 6 else (),
         filters=filters,
-        listed=_listed(mistakes, [name for name, _ in filters]),
+        listed=listed,
+        listed_counts=collections.Counter(number for one in listed for number in one.filters),
     )
+
+
+def excerpt(text: str, places: Sequence[int] = ()) -> str:
+    """A long text's beginning; or, if some of these places lie beyond that, what is around them."""
+    half = _CHARACTERS // 2
+    is_seen = len(text) <= _CHARACTERS or all(place < half for place in places)
+    starts = [0] if is_seen else sorted(max(0, place - half) for place in places[:3])
+    shown, reached = "", 0
+    for start in starts:
+        shown += (" … " if start > reached else "") + text[
+            max(start, reached) : start + _CHARACTERS
+        ]
+        reached = start + _CHARACTERS
+    return (shown + (" …" if reached < len(text) else "")).strip()
 
 
 def next_command(facts: Facts, finding: Finding, output_dir: str) -> str:

@@ -13,6 +13,7 @@ from bert_tf.inference.inputs import as_texts
 from bert_tf.search import store
 from bert_tf.search.index import Index
 from bert_tf.search.options import RankingOptions
+from bert_tf.server import page
 from bert_tf.server.options import ServerOptions
 from bert_tf.server.routes import Json, Request, Route
 from bert_tf.server.workers import stop_if_client_left
@@ -81,5 +82,11 @@ def search_routes(folder: str, ranking: RankingOptions, options: ServerOptions) 
             raise UserError(f"top_k must be a whole number from 1 to {MAX_TOP_K}.")
         return {"results": live.search(queries, top_k)}
 
-    path = "/v1/search"
-    return [Route("describe", "GET", path, describe), Route("search", "POST", path, search)]
+    def notes(request: Request) -> Json:
+        return {"unread": page.unread(live.now()._embed.predictor, page.texts_of(request), "query")}
+
+    return [
+        Route("describe", "GET", "/v1/search", describe),
+        Route("search", "POST", "/v1/search", search),
+        Route("query_notes", "POST", "/page/query_notes", notes),
+    ]

@@ -3,9 +3,11 @@
 import bisect
 import functools
 import json
+import os
 
 from bert_tf import pages
 from bert_tf.errors import UserError
+from bert_tf.export.options import KEY_VARIABLE
 from bert_tf.inference import cuts
 from bert_tf.inference.explanation import explain
 from bert_tf.inference.inputs import as_texts
@@ -22,14 +24,14 @@ _KEPT = {"head": "the first {}", "tail": "the last {}", "head_tail": "{}, from i
 
 
 def routes(models: Models | None, has_index: bool) -> list[Route]:
-    found = [Route("page", "GET", "/", lambda _: _page(models, has_index))]
+    found = [Route("page", "GET", "/", functools.partial(_page, models, has_index))]
     if models:
         for name, answer in (("notes", _notes), ("explain", _explanation)):
             found.append(Route(name, "POST", f"/page/{name}", functools.partial(answer, models)))
     return found
 
 
-def _page(models: Models | None, has_index: bool) -> Document:
+def _page(models: Models | None, has_index: bool, request: Request) -> Document:
     model = models.watcher.current if models else None
     content = pages.render(
         "server/page.html",
@@ -37,11 +39,12 @@ def _page(models: Models | None, has_index: bool) -> Document:
         task=model.task.record().name if model and model.takes_text else None,
         takes_pairs=bool(model and model.task.takes_pairs),
         has_index=has_index,
+        key_variable=KEY_VARIABLE if os.environ.get(KEY_VARIABLE, "").strip() else None,
     )
     return Document(content, "text/html")
 
 
-def _texts_of(request: Request) -> list[str]:
+def texts_of(request: Request) -> list[str]:
     texts = as_texts(request.json().get("texts"))
     if len(texts) not in (1, 2):
         raise UserError("Send one or two texts.")
@@ -53,14 +56,14 @@ def _notes(models: Models, request: Request) -> Json:
     model = models.watcher.current
     settings = model.task.record().settings
     return {
-        "unread": unread(model.predictor, _texts_of(request)),
+        "unread": unread(model.predictor, texts_of(request)),
         "thresholds": settings.get("thresholds"),
         "sure_from": settings.get("sure_from"),
     }
 
 
 def _explanation(models: Models, request: Request) -> Json:
-    model, texts = models.watcher.current, _texts_of(request)
+    model, texts = models.watcher.current, texts_of(request)
     if sum(map(len, texts)) > _MAX_EXPLAINED_CHARACTERS:
         raise UserError(
             f"To be explained, a text may have {_MAX_EXPLAINED_CHARACTERS:,} characters."
@@ -70,7 +73,7 @@ def _explanation(models: Models, request: Request) -> Json:
     return {"words": json.loads(words)}
 
 
-def unread(predictor: Predictor, texts: list[str]) -> list[str]:
+def unread(predictor: Predictor, texts: list[str], lone_name: str = "text") -> list[str]:
     """What the model leaves out of these texts, in sentences."""
     task = predictor.task
     question_room = cuts.room_for_question(task)
@@ -82,7 +85,7 @@ def unread(predictor: Predictor, texts: list[str]) -> list[str]:
     if task.takes_pairs and len(texts) == 2 and texts[1].strip():
         return _notes_on_pair(predictor, texts, room - predictor.separators)
 
-    names = ("first text", "second text") if len(texts) == 2 else ("text",)
+    names = ("first text", "second text") if len(texts) == 2 else (lone_name,)
     truncation = task.record().settings.get("truncation", "head")
     notes = []
     for name, text in zip(names, texts, strict=True):

@@ -1,5 +1,6 @@
 """A closer look at a task's answers than its scores give, for the report."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ class Mistake(NamedTuple):
     found: str
     confidence: float  # For a number, the size of the error.
     classes: Collection[str] = ()  # Those that were missed, or wrongly given.
+    places: Sequence[int] = ()  # Where the answers start, in the example's last text.
 
 
 class Confusion(NamedTuple):
@@ -57,6 +59,11 @@ def readable(value: float, group: str = ",") -> str:
     return f"{value:.{decimals}f}"
 
 
+def rounded(score: float) -> str:
+    """A score or a probability, of which a thousandth is nothing."""
+    return readable(score) if abs(score) >= 0.01 else f"{score:z.3f}"
+
+
 def share(count: float, total: int, unit: str) -> str:
     return f"{int(count):,} of {total:,} {unit} ({count / max(total, 1):.1%})"
 
@@ -67,10 +74,13 @@ def mistakes(
     found: Sequence[str],
     confidence: Any,
     classes: Any = None,
+    places: Any = None,
 ) -> list[Mistake]:
     """By default, a mistake's classes are its two answers."""
     classes = zip(expected, found, strict=True) if classes is None else classes
-    rows = map(Mistake, examples, expected, found, confidence, classes)
+    rows = map(
+        Mistake, examples, expected, found, confidence, classes, places or itertools.repeat(())
+    )
     return [row for row in rows if row.expected != row.found]
 
 

@@ -75,6 +75,10 @@ class Scoring(abc.ABC, Generic[T]):
         """The same task, with the settings that suit these examples best."""
         return self.task
 
+    def rests_on_calibration(self, metric: str) -> bool:
+        """Whether this score is flattered on the rows that were calibrated on."""
+        return False
+
     def calibration_notes(self) -> list[str]:
         """What was fitted, in sentences."""
         return []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import filelock
 
 from bert_tf import storage
-from bert_tf.errors import UserError
+from bert_tf.errors import PassingFault
 from bert_tf.outputs import RECEIPTS
 
 _LOCK = os.path.join(RECEIPTS, "lock")
@@ -24,7 +24,7 @@ def claim(output_dir: str) -> Iterator[Callable[[], None]]:
     """
     path = os.path.join(output_dir, _LOCK)
     owner = uuid.uuid4().hex
-    busy = UserError(f"Another run is using {output_dir}. Wait for it, or change --output_dir.")
+    busy = PassingFault(f"Another run is using {output_dir}. Wait for it, or change --output_dir.")
     has_checked = False
 
     def check() -> None:

@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
-from absl import logging
-
 from bert_tf import progress
 from bert_tf.checkpoints.locate import newest_checkpoint
 from bert_tf.errors import Interrupted, UserError
@@ -113,9 +111,7 @@ def train(
                 started = time.monotonic()
                 scores = evaluate(step)
                 budget.spent_evaluating += time.monotonic() - started
-                record("eval", step, scores)
-                shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
-                logging.info("Step %d: %s", step, shown)
+                meter.add_scores(step, scores)
             if must_stop:
                 message = f"Stopped at step {step} and saved. Run the same command to go on."
                 raise Interrupted(message, signals[0] if signals else signal.SIGTERM)

@@ -67,6 +67,7 @@ class Meter:
         self._to_record = _Stretch()
         self._to_log = _Stretch()
         self._logged_at = time.monotonic()
+        self._scores_logged_at = time.monotonic()
         self._first_speed = 0.0
 
     @property
@@ -93,6 +94,14 @@ class Meter:
             )
             self._to_log = _Stretch()
             self._logged_at = time.monotonic()
+
+    def add_scores(self, step: int, scores: Mapping[str, float]) -> None:
+        """TensorBoard and the report have them all, so a short run logs none."""
+        self._record("eval", step, scores)
+        if time.monotonic() - self._scores_logged_at >= _LOGGED_SECONDS:
+            shown = ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
+            logging.info("Step %d: %s", step, shown)
+            self._scores_logged_at = time.monotonic()
 
 
 def _in_words(figures: Mapping[str, float]) -> str:

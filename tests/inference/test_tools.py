@@ -1,6 +1,7 @@
 """Features, search, fill-mask and attention."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -133,6 +134,23 @@ def test_the_chinese_release_likes_to_eat_apples():
     )
     assert found["masks"][0][0]["piece"] == "吃"
     assert found["next_sentence"] > 0.9
+
+
+def test_the_attention_page_shows_the_characters_of_an_unknown_token(pretrained, tmp_path):
+    bert_tf.show_attention(pretrained, "龘 [MASK] the ☃", "Ada 鱻", output_file=tmp_path / "a.html")
+    shown = re.findall(r"<bdi>(.*?)</bdi>", (tmp_path / "a.html").read_text("utf-8"))
+    unknown = [f"{character} (unknown)" for character in "龘☃鱻"]
+    assert shown == [
+        "[CLS]",
+        unknown[0],
+        "[MASK]",
+        "the",
+        unknown[1],
+        "[SEP]",
+        "ada",
+        unknown[2],
+        "[SEP]",
+    ]
 
 
 def test_the_attention_page_in_a_browser(browser, pretrained, tmp_path):

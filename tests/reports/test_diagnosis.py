@@ -16,7 +16,7 @@ from bert_tf.reports.diagnosis import diagnose
 from bert_tf.reports.facts import Facts, Scored, TrainingFacts
 from bert_tf.reports.page import next_command
 from bert_tf.tasks.encoding import Sizes
-from bert_tf.tasks.review import Review, RowScores, readable
+from bert_tf.tasks.review import Confusion, Review, RowScores, readable
 from bert_tf.training.history import History
 
 
@@ -142,3 +142,26 @@ def test_a_command_that_cannot_be_repeated_gives_only_its_changes():
 def test_numbers_are_readable():
     values = (0, 0.7312, -1995.44, 1_250_000.4, 0.000123456)
     assert list(map(readable, values)) == ["0", "0.731", "-1995.4", "1,250,000", "0.000123"]
+
+
+def test_a_root_cause_silences_what_follows_from_it():
+    unfit = {"dev": scored(0.58), "history": curve(0.5, 0.55, 0.58), "standings": beside(399)}
+    facts = dataclasses.replace(
+        SOUND, **unfit, training=SOUND.training._replace(sample=scored(0.6))
+    )
+    assert [one.title for one in diagnose(facts).findings] == ["Underfitting"]
+    diagnosis = diagnose(dataclasses.replace(facts, sizes=sizes(100, unknown=0.3)))
+    assert [one.title for one in diagnosis.findings] == ["Many unknown tokens"]
+    assert "probabilities that are too high" not in diagnosis.passed
+
+
+def test_many_wrong_labels_are_a_finding_that_names_the_thresholds():
+    counts = Confusion(["a", "b"], [], np.array([[80, 5, 20], [10, 5, 300]]), "")
+    facts = dataclasses.replace(
+        SOUND,
+        settings={**SOUND.settings, "label_type": "multi", "thresholds": [0.4, 0.02]},
+        review=SOUND.review._replace(confusion=counts),
+    )
+    (finding,) = diagnose(facts).findings
+    assert finding.evidence.startswith("The model gives 320 wrong labels, and 90 right ones.")
+    assert "down to 0.020" in finding.evidence

@@ -309,7 +309,7 @@ def test_two_hosts_lose_nothing_when_one_is_killed(jax, pretrained, tmp_path, mo
     with two_workers(flags) as (chief, other):
         wait_for_a_new_checkpoint(cut, chief)
         other.kill()
-        assert chief.wait(300) == 1
+        assert chief.wait(300) == 75
     assert "Error: A worker or a TPU host stopped answering" in capfd.readouterr().err
     assert tensors_in(cut)["global_step"] < 60
     with two_workers(flags) as workers:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shlex
+import subprocess
 import threading
 
 import numpy as np
@@ -61,15 +62,21 @@ def test_a_classifier_shows_its_own_answer_and_why(browser, tmp_path):
         assert texts_in(browser, ".warning") == [
             "Not sure. The model is sure only from a probability of 80.0%."
         ]
-        _, url, _, body = shlex.split(texts_in(browser, "pre")[0])
-        reply = server.ask(url.removeprefix(server.url), body.encode())
-        assert reply.json["predictions"][0]["label"] == label
-        assert json.loads(body) == {"instances": [TEXT]}
+        line = texts_in(browser, "pre")[0]
+        reply = subprocess.check_output(["bash", "-c", f"{line} --silent --noproxy '*'"])
+        assert json.loads(reply)["predictions"][0]["label"] == label
+        assert json.loads(shlex.split(line)[-1]) == {"instances": [TEXT]}
+        browser.find_element("css selector", ".request button").send_keys(Keys.ENTER)
+        assert browser.execute_script("return getSelection().toString()").strip() == line
 
         browser.find_element("css selector", ".result button").send_keys(Keys.ENTER)
         wait(browser)
         assert texts_in(browser, ".explanation .text") == [TEXT]
         assert "red" in texts_in(browser, "mark")
+        colours = "return [...document.querySelectorAll('mark')].map(m => m.style.cssText)"
+        assert len(set(browser.execute_script(colours))) > 1
+        browser.find_element("tag name", "textarea").send_keys("x")
+        assert not texts_in(browser, ".answer, .result button, pre")  # They were of another text.
         ask(browser, "red " * 500)
         assert "has 500 tokens, and the model read only" in texts_in(browser, ".warning")[0]
         for body in ({}, {"texts": [1]}, {"texts": ["a"] * 3}, {"texts": ["a " * 20_000]}):
@@ -78,7 +85,7 @@ def test_a_classifier_shows_its_own_answer_and_why(browser, tmp_path):
 
 def test_only_the_newest_hits_are_shown_and_a_lost_server_is_named(browser, pretrained, tmp_path):
     bert_tf.build_index([TEXT, "the old ladder"], pretrained).save(tmp_path)
-    describe, search = search_routes(str(tmp_path), RankingOptions(), ServerOptions())
+    describe, search, notes = search_routes(str(tmp_path), RankingOptions(), ServerOptions())
     may_reply, has_replied = threading.Event(), threading.Event()
 
     def delayed(request):
@@ -88,16 +95,35 @@ def test_only_the_newest_hits_are_shown_and_a_lost_server_is_named(browser, pret
             has_replied.set()
         return reply
 
-    with showing(browser, routes=[describe, search._replace(answer=delayed)]):
+    with showing(browser, routes=[describe, search._replace(answer=delayed), notes]):
         send(browser, "the old ladder")
         assert texts_in(browser, "[aria-busy=true] [role=status]") == ["Working…"]
         ask(browser, TEXT)
         may_reply.set()
         assert has_replied.wait(60)
         assert texts_in(browser, "li")[0] == f"{TEXT} score: 1 · row: 0"
+        assert ask(browser, " ") == ""
+        assert texts_in(browser, ".warning") == ["The field “Query” is empty."]
+        ask(browser, "red " * 500)
+        assert texts_in(browser, ".warning")[0].startswith("The query has 500 tokens")
     ask(browser, "gone")
     assert "The server did not answer" in texts_in(browser, "[role=status]")[0]
     assert not texts_in(browser, "li")
+
+
+def test_enter_searches_and_a_hit_leads_with_its_passage(browser, pretrained, tmp_path):
+    long = "Ada lifted the old ladder. " * 200
+    bert_tf.build_index({"text": [long], "solution": ["Call Boris."]}, pretrained).save(tmp_path)
+    routes = search_routes(str(tmp_path), RankingOptions(), ServerOptions())
+    with showing(browser, routes=routes), on_a_phone(browser):
+        box = browser.find_element("tag name", "textarea")
+        box.send_keys("the ladder", Keys.ENTER)
+        wait(browser)
+        assert box.get_attribute("value") == "the ladder"
+        (passage,) = texts_in(browser, ".passage")
+        assert passage in long
+        assert len(texts_in(browser, "li")[0]) < len(long) / 2
+        assert texts_in(browser, "dt, dd") == ["solution", "Call Boris."]
 
 
 @pytest.mark.slow
@@ -111,6 +137,9 @@ def test_several_labels_and_a_number(browser, tmp_path):
     (answer,) = bert_tf.load(RELEASED / "regression").predict([TEXT])
     with showing(browser, RELEASED / "regression"):
         assert float(ask(browser, TEXT)) == pytest.approx(answer["score"], abs=1e-3)
+        browser.find_element("css selector", ".result button").click()
+        wait(browser)
+        assert "raised the number" in texts_in(browser, ".explanation")[0]
 
 
 @pytest.mark.slow
@@ -128,6 +157,8 @@ def test_entities_and_answers_are_marked_in_the_text(browser):
         assert [ask(browser, question, text)] == texts_in(browser, "mark")
         assert texts_in(browser, "mark") == [" ".join(answer["answer"].split())]
         assert texts_in(browser, ".warning")[0].startswith("The question has")
+        ask(browser, "who", "")
+        assert texts_in(browser, ".warning") == ["The field “Passage” is empty."]
 
 
 @pytest.mark.slow

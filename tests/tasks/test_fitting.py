@@ -52,6 +52,21 @@ def test_classes_count_as_equal_as_far_as_chance_explains(counts, is_even):
     assert (np.ptp(shares) == 0) == is_even
 
 
+def test_a_rare_class_keeps_its_texts_unless_the_vectors_tell_nothing():
+    random = np.random.default_rng(0)
+    marks = np.eye(2, dtype="f")[np.repeat([0, 1], [45, 5])]
+    centres = random.normal(size=(2, 100)).astype("f") / 4
+
+    def rare_share(signal, penalty):
+        noise = random.normal(size=(250, 100)).astype("f")
+        rows = linear.Rows(signal * marks @ centres + noise[:50], marks, np.ones((50, 1), "f"))
+        head = linear.for_classes(rows, penalty, None)
+        return head(signal * centres[1] + noise[50:]).argmax(axis=1).mean()
+
+    assert rare_share(1, 0.1) > 0.4
+    assert rare_share(0, 10) == 0
+
+
 def test_a_hierarchy_gets_a_head_for_each_level_and_several_labels_a_sigmoid_each():
     task = Classification(("x/a", "x/b", "y/c"), "hierarchical", label_separator="/")
     labels = np.arange(30) % 3

@@ -13,7 +13,7 @@ from bert_tf import storage
 from bert_tf.checkpoints.huggingface import stores
 from bert_tf.checkpoints.huggingface.config_json import CONFIG
 from bert_tf.checkpoints.huggingface.stores import ADAPTER_CONFIG, ADAPTER_FILES, SAFETENSORS
-from bert_tf.errors import UserError
+from bert_tf.errors import PassingFault, UserError
 
 _RELEASE_FILES = (CONFIG, "vocab.txt", SAFETENSORS)
 # Every file that can change a model's answers, but for its weights. Nothing large matches.
@@ -56,7 +56,11 @@ def download(repository: Repository, is_release: bool = False) -> str:
     path = _whole_copy(repository, is_release)
     if path:
         return path
-    raise UserError(_refusal(repository, fault) or _no_copy(repository, fault))
+    status = getattr(getattr(fault, "response", None), "status_code", None)
+    is_unreached = status is None and not huggingface_hub.constants.HF_HUB_OFFLINE
+    may_pass = fault and (is_unreached or status == 429 or (status or 0) >= 500)
+    kind = PassingFault if may_pass else UserError
+    raise kind(_refusal(repository, fault) or _no_copy(repository, fault))
 
 
 def commit_of(folder: str) -> str | None:

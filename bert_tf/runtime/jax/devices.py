@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bert_tf.backends.jax_ops import REPLICAS
-from bert_tf.errors import UserError
+from bert_tf.errors import PassingFault, UserError, exit_status
 from bert_tf.runtime.devices import (
     LOST_WORKER,
     OUT_OF_MEMORY,
@@ -118,7 +118,7 @@ class JaxDevices(Devices):
             if "RESOURCE_EXHAUSTED" in str(error):
                 raise UserError(OUT_OF_MEMORY) from None
             if any(sign in str(error) for sign in ("Gloo", "NCCL", "UNAVAILABLE")):
-                raise UserError(LOST_WORKER) from None
+                raise PassingFault(LOST_WORKER) from None
             raise
 
     def _connected_replicas(self) -> int:
@@ -245,7 +245,7 @@ def _join(**cluster: Any) -> None:
         jax.distributed.initialize(**cluster, shutdown_timeout_seconds=_WAIT_FOR_THE_CHIEF)
     except (RuntimeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
-        raise UserError(
+        raise PassingFault(
             f"Could not join the other hosts: {reason} Run the same command on every one."
         ) from None
     atexit.register(_leave_if_failed)
@@ -257,4 +257,4 @@ def _leave_if_failed() -> None:
     is_interactive = hasattr(sys, "ps1")
     if has_failed and not is_interactive:
         sys.stdout.flush()
-        os._exit(1)
+        os._exit(exit_status(sys.last_value))

@@ -13,7 +13,7 @@ import tensorflow as tf
 from absl import logging
 from tensorflow.python.framework import ops
 
-from bert_tf.errors import UserError
+from bert_tf.errors import PassingFault, UserError
 from bert_tf.quiet import without_native_notices
 from bert_tf.runtime.devices import (
     LOST_WORKER,
@@ -151,12 +151,12 @@ def explaining_failures() -> Iterator[None]:
         yield
     except tf.errors.ResourceExhaustedError as error:
         if "No space left" in error.message:
-            raise UserError("The disk is full. Make room, then run the same command.") from None
+            raise PassingFault("The disk is full. Make room, then run the same command.") from None
         raise UserError(OUT_OF_MEMORY) from None
     except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
         if "gs://" in error.message:
             raise  # It is the bucket that did not answer, which the command explains.
-        raise UserError(LOST_WORKER) from None
+        raise PassingFault(LOST_WORKER) from None
 
 
 @functools.cache

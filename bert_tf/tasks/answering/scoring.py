@@ -32,12 +32,14 @@ class AnsweringScoring(Scoring[Answering]):
         return {"f1": scores["final_f1"] / 100, "exact_match": scores["final_exact"] / 100}
 
     def review(self, examples: Examples, answers: Arrays) -> Review:
-        rows = zip(examples, answers["answer"], answers["probability"], strict=True)
-        wrong = [
-            Mistake(example, example.spans[0].label if example.spans else "", text, probability)
-            for example, text, probability in rows
-            if not self._scored([example], [text])["exact_match"]
-        ]
+        rows = zip(examples, *(answers[n] for n in ("answer", "probability", "start")), strict=True)
+        wrong = []
+        for example, text, probability, start in rows:
+            if not self._scored([example], [text])["exact_match"]:
+                first = (example.spans or ())[:1]
+                expected = first[0].label if first else ""
+                places = [*(span.start for span in first), *([int(start)] if text else [])]
+                wrong.append(Mistake(example, expected, text, probability, places=places))
         right = share(len(examples) - len(wrong), len(examples), self.unit)
         never_answers = not any(answers["answer"]) and any(example.spans for example in examples)
         return Review(

@@ -7,6 +7,8 @@ import numpy as np
 _SPREAD = 0.5  # Of the log temperature, before any row is seen.
 _DOUBT = 0.2  # How often a cut's true precision may be under its bound.
 _BINS = 10
+# A label that the model cannot tell has its best F1 when nearly every row gets it.
+_LEAST_PRECISION = 0.25
 
 
 def temperature(loss: Callable[[float], float]) -> float:
@@ -45,7 +47,9 @@ def expected_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
 
 
-def _best_thresholds(marks: np.ndarray, probabilities: np.ndarray) -> list[float]:
+def _best_thresholds(
+    marks: np.ndarray, probabilities: np.ndarray, least_precision: float = 0
+) -> list[float]:
     """For each label the threshold of the best F1, halfway to the next lower probability."""
     from sklearn import metrics
 
@@ -53,7 +57,11 @@ def _best_thresholds(marks: np.ndarray, probabilities: np.ndarray) -> list[float
         if not true.any():
             return 0.5
         precision, recall, cuts = metrics.precision_recall_curve(true, scores)
-        index = np.argmax((precision * recall / np.maximum(precision + recall, 1e-12))[:-1])
+        f1 = precision * recall / np.maximum(precision + recall, 1e-12)
+        is_allowed = precision[:-1] >= least_precision
+        if not is_allowed.any():
+            return 0.5
+        index = np.argmax((f1[:-1] + 1) * is_allowed)
         return max(float(cuts[index] + (cuts[index - 1] if index else 0)) / 2, 1e-9)
 
     return list(map(best, marks.T, probabilities.T))
@@ -68,7 +76,7 @@ def thresholds(targets: np.ndarray, probabilities: np.ndarray) -> list[float]:
     from sklearn import metrics
 
     if targets.ndim == 2:
-        return _best_thresholds(targets, probabilities)
+        return _best_thresholds(targets, probabilities, _LEAST_PRECISION)
 
     def macro_f1(candidate: list[float]) -> float:
         return metrics.f1_score(targets, (probabilities / candidate).argmax(1), average="macro")

@@ -200,10 +200,10 @@ class MultiScores(LabelScores[Multi]):
         def shown(row: int, number: Any) -> str:
             if not differs[row, number]:
                 return self.labels[number]
-            return f"{self.labels[number]} ({review.readable(probabilities[row, number])})"
+            return f"{self.labels[number]} ({review.rounded(probabilities[row, number])})"
 
         return [
-            self.labelling.separator.join(shown(row, number) for number in np.flatnonzero(own))
+            ", ".join(shown(row, number) for number in np.flatnonzero(own))
             for row, own in enumerate(marks)
         ]
 

@@ -33,11 +33,15 @@ class Rows(NamedTuple):
 
 
 def for_classes(rows: Rows, penalty: float, start: Linear | None) -> Linear:
-    """A softmax. Unless the rows say otherwise, its borders run midway between the classes."""
+    """A softmax. Unless the rows say otherwise, its borders run midway between the classes.
+
+    A strong penalty says that the vectors tell little, and only then are large classes favoured.
+    Otherwise a rare class would lose texts that are clearly its own.
+    """
     marks = rows.targets * rows.weights
     counts = marks.sum(axis=0)
     middle = ((marks.T @ rows.vectors)[counts > 0] / counts[counts > 0, None]).mean(axis=0)
-    shares = np.log(class_shares(counts))
+    shares = min(penalty, 1) * np.log(class_shares(counts))
     start = start or _constant(shares - shares.mean(), rows)
     return _fit(rows, _softmax_loss, start, middle, (penalty, _CLASS_BIAS_PENALTY))
 

@@ -131,12 +131,21 @@ class ClassificationScoring(Scoring[Classification]):
             task = dataclasses.replace(task, target_precision=target, sure_from=sure_from)
         return task
 
+    def rests_on_calibration(self, metric: str) -> bool:
+        """A temperature changes no label, but thresholds and a label for no class do."""
+        if metric in self.metrics:
+            return bool(self.task.thresholds or self.task.none_label)
+        return metric != "loss"
+
     def calibration_notes(self) -> list[str]:
         task = self.task
         notes = []
         if task.temperature:
+            notes.append(f"The held-out rows gave a temperature of {task.temperature:.2f}.")
+        if task.thresholds:
             notes.append(
-                f"The probabilities are calibrated, at temperature {task.temperature:.2f}."
+                f"Tuning gave each label a threshold, from {min(task.thresholds):.3f} to "
+                f"{max(task.thresholds):.3f}."
             )
         if task.target_precision and task.sure_from is None:
             notes.append(

@@ -48,13 +48,17 @@ class TaggingScoring(Scoring[Tagging]):
             list(map(_shown, scored, marked)),
             answers["probability"],
             ({span.label for span in right ^ given} for right, given in pairs),
+            [sorted(span.start for span in right ^ given) for right, given in pairs],
         )
+        # Accuracy counts whole tags, so the matrix does too.
+        tagged = [[tag for row in rows for tag in row] for rows in (true, found)]
+        counted = tagged if self.task.scheme.has_entities else (true_kinds, found_kinds)
         hits = sum(len(right & given) for right, given in pairs)
         only_answer = review.only_answer(true_kinds, found_kinds)
         return review.Review(
             mistakes,
             classes,
-            review.confusion(true_kinds, found_kinds, "words"),
+            review.confusion(counted[0], counted[1], "words"),
             summary=self._summary(hits, sum(map(len, wanted)), sum(map(len, marked))),
             unit="entities" if self.task.scheme.has_entities else "words",
             only_answer=only_answer.replace("“O”", "no entity"),
