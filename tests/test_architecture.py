@@ -151,7 +151,7 @@ def test_one_place_decides_what_is_deleted():
 
 def test_nothing_says_to_install_the_project_by_its_name():
     """It is not on PyPI, where a stranger could take the name."""
-    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("bert_tf/**/*.py")]
+    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("bert_tf/**/*.py")]
     by_name = re.compile(r"(?<!/)bert-tf\[|pip install '?bert-tf")
     assert [path.name for path in files if by_name.search(path.read_text())] == []
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import ROOT, SHARED, TINY, as_flags, environment, needs_shared, needs_torch, run
-from tools.benchmarks import accelerator, harness, limit, made_up, timing, turns
+from tools.benchmarks import accelerator, harness, limit, made_up, results, timing, turns
 
 BASE = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12, "vocab_size": 30522}
 
@@ -26,6 +26,15 @@ def test_the_table_has_medians_ratios_and_shares_of_the_limit():
     assert [row.replace("|", " ").split() for row in rows] == [
         ["ours", "6.00", "5.00", "40.00", "1.00", "75%", "1.00"],
         ["theirs", "2.00", "2.00", "2.00", "3.00", "25%", "1.00"],
+    ]
+
+
+def test_a_printed_table_is_also_written_as_csv(tmp_path):
+    table = harness.summary("rate", {"ours, compiled": [5.0]}, {"ours, compiled": 1.0})
+    results.show(f"A title\n\n{table}\n", tmp_path / "new/a.csv")
+    assert (tmp_path / "new/a.csv").read_text().splitlines() == [
+        ",rate,lowest,highest,first / this,peak GB",
+        '"ours, compiled",5.00,5.00,5.00,1.00,1.00',
     ]
 
 

@@ -15,14 +15,16 @@ import pytest
 
 import bert_tf
 from bert_tf.checkpoints.tf1 import bundle
-from bert_tf.commands import main
+from bert_tf.commands import flags, main, train
 from tests.support import MICRO, ROOT, TINY, copy_model, environment, tensors_in
 from tests.tf1_forks import FORKS, SCRIPT
+from tools import write_flag_reference
 
 # Later pages use the models of earlier ones. The commands of performance.md are not run here.
 PAGES = (
     "your-data migrating techniques other-tasks serving server pretraining pretraining-steps tpu "
-    "python-api quickstart-zh training few-labels trust search"
+    "python-api quickstart-zh training few-labels trust search guides/classify guides/entities "
+    "guides/migrate guides/pretrain guides/serve guides/search"
 )
 PATHS = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in PAGES.split())]
 SETTING_UP = (
@@ -39,6 +41,7 @@ SMALLER = {
     r"bert-tf run_embedder ": f"bert-tf run_embedder --init_checkpoint={TINY} ",
     r"\w+_L-12_H-768_A-12": TINY,
     r"\$GLUE_DIR/MRPC": str(MICRO / "mrpc"),
+    r"\$OLD_RUN": str(MICRO / "classifier"),
     r"\$BERT_DIR/bert_model.ckpt": "bert/model.ckpt-300",
     r"\$BERT_DIR": "bert",
     r"--max_seq_length=128": "--max_seq_length=40",
@@ -130,10 +133,40 @@ def serve(words, requests):
 
 
 def test_no_page_is_forgotten_and_none_reaches_for_the_cloud():
-    with_code = {path for path in ROOT.glob("docs/*.md") if blocks(path)}
+    with_code = {path for path in ROOT.glob("docs/**/*.md") if blocks(path)}
     assert with_code - set(PATHS) == {ROOT / "docs/performance.md"}
     found = [commands(code) for path in PATHS for kind, code in blocks(path) if kind == "bash"]
     assert not re.search(r"gs://|[-_=]tpu|--master|Dataflow", str(found))
+
+
+def test_the_reference_of_flags_is_current():
+    assert write_flag_reference.PAGE.read_text("utf-8") == write_flag_reference.text()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    broken = []
+    for page in pages:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", name).lower().replace(" ", "-") for name in headings]
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_guides_name_only_flags_that_exist():
+    known = set(re.findall(r"`--(\w+)`", write_flag_reference.text()))
+    guides = "".join(path.read_text() for path in ROOT.glob("docs/guides/*.md"))
+    assert set(re.findall(r"--(\w+)", guides)) - known == set()
+
+
+def test_a_file_of_flags_is_read_as_the_manual_says(tmp_path):
+    lines = "# A comment\n--text_column=Subject line\n--seed=3\n--output_dir=运行\n"
+    (tmp_path / "flags").write_text(lines, "utf-8")
+    typed = flags.parse(train.GROUPS, [f"--flagfile={tmp_path}/flags", "--seed=4"]).typed
+    assert typed == {"text_column": "Subject line", "seed": 4, "output_dir": "运行"}
 
 
 @pytest.mark.slow
@@ -154,4 +187,4 @@ def test_every_example_runs(tagger_flags, squad_flags, tmp_path, monkeypatch):
                 answered = len(requests)
             elif words[0] != "curl":
                 run_command(words, monkeypatch)
-    assert answered == 4
+    assert answered == 5

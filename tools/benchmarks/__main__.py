@@ -14,9 +14,12 @@ from absl import app, flags
 from bert_tf.commands import console
 from tools.benchmarks.harness import Call, Harness
 from tools.benchmarks.races import RACES, Races
+from tools.benchmarks.results import show
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Holds glue/, bbc/ and so on.", required=True)
-WORK_DIR = flags.DEFINE_string("work_dir", "runs/benchmarks", "Keeps exports and derived files.")
+WORK_DIR = flags.DEFINE_string(
+    "work_dir", "runs/benchmarks", "Gets the results as CSV, and exports."
+)
 TORCH_PYTHON = flags.DEFINE_string("torch_python", None, "A Python with peers/requirements.txt.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How often to alternate the contenders.", lower_bound=1)
 STEPS = flags.DEFINE_integer("steps", 4, "Timed steps in a round, for large models.", 1)
@@ -49,10 +52,10 @@ def main(arguments: list[str]) -> None:
     for name in names:
         if name == "techniques":
             given = {"data_dir": DATA_DIR.value, "work_dir": work / name, "jobs": JOBS.value}
-            print(harness.run(Call("techniques.table", given))[0])
+            show(harness.run(Call("techniques.table", given))[0], work / "techniques.csv")
             continue
-        for race in RACES[name](races):
-            print(harness.table(race), flush=True)
+        for number, race in enumerate(RACES[name](races), 1):
+            show(harness.table(race), work / f"{name}-{number}.csv")
 
 
 if __name__ == "__main__":

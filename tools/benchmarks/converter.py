@@ -27,6 +27,7 @@ from bert_tf.inference.engines.runtimes import ONNXRUNTIME, OPENVINO
 from bert_tf.model.heads import ClassifierHead, TaskModel
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.windows import Window, join, model_inputs, pad, stack
+from tools.benchmarks.results import show
 
 MODEL = flags.DEFINE_string("model", "uncased_L-12_H-768_A-12", "A pre-trained model.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "Holds glue/MRPC.", required=True)
@@ -175,7 +176,8 @@ def _race(
         medians = map(statistics.median, zip(*turns, strict=True))
         rows.append([*key, *medians, f"{error:.1%}"])
     columns = ["Graph", "Engine", "One text, ms", f"{_BATCH_SIZE} pairs, ms", "Error"]
-    print(tabulate.tabulate(rows, columns, "github", floatfmt=".3g"))
+    table = tabulate.tabulate(rows, columns, "github", floatfmt=".3g")
+    show(table, Path(f"runs/benchmarks/converter-{Path(MODEL.value).name}.csv"))
 
 
 def _milliseconds(run: runtimes.Session, batches: Sequence[Batch]) -> float:

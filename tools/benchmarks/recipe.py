@@ -23,6 +23,7 @@ from bert_tf.commands import console, main
 from bert_tf.readers.example import Example
 from bert_tf.tasks.classification.calibration import expected_error
 from tools.benchmarks import labelled
+from tools.benchmarks.results import show
 from tools.benchmarks.timing import seconds
 
 TINY = "--init_checkpoint=uncased_L-2_H-128_A-2"
@@ -132,9 +133,8 @@ def _main(arguments: list[str]) -> None:
     if unknown:
         raise app.UsageError(f"{min(unknown)} is not one of {', '.join(STUDIES)}.")
     console.set_up()
-    print(
-        table(arguments[1:] or [*STUDIES], Path(flags.FLAGS.data_dir), Path(flags.FLAGS.work_dir))
-    )
+    data_dir, work = Path(flags.FLAGS.data_dir), Path(flags.FLAGS.work_dir)
+    show(table(arguments[1:] or [*STUDIES], data_dir, work), work / "recipe.csv")
 
 
 if __name__ == "__main__":

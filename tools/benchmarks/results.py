@@ -31,6 +31,16 @@ class Results:
         return tabulate.tabulate(self._rows, "keys", "github", disable_numparse=True)
 
 
+def show(table: str, path: Path) -> None:
+    """Prints a table in Markdown, and writes its cells as CSV."""
+    print(table, flush=True)
+    lines = [line for line in table.splitlines() if line.startswith("|") and line.strip("|-: ")]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        cells = ([cell.strip(" *`") for cell in line[1:-1].split("|")] for line in lines)
+        csv.writer(file, lineterminator="\n").writerows(cells)
+
+
 def scores_in(run: Path, name: str = "eval_results.txt") -> dict[str, float]:
     lines = (run / name).read_text().splitlines()
     return {key: float(value) for key, value in (line.split(" = ") for line in lines)}
