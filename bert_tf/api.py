@@ -166,7 +166,7 @@ def _stamp(model: str) -> object:
     folder = model if storage.is_folder(model) else os.path.dirname(model)
     paths = (os.path.join(folder, name) for name in storage.names_in(folder or "."))
     paths = (p for p in paths if folder == model or os.path.basename(model) in p)
-    return os.getcwd(), tuple((path, storage.modified(path)) for path in paths)
+    return os.getcwd(), tuple((path, storage.modified(path), storage.size(path)) for path in paths)
 
 
 def _text_and_pair(text: Any, pair: Any) -> tuple[str, str | None]:

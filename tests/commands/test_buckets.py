@@ -27,7 +27,7 @@ def fail_with(monkeypatch, kind, message):
     ],
 )
 def test_a_buckets_error_is_one_line(monkeypatch, capsys, kind, message, cause):
-    assert fail_with(monkeypatch, kind, message + WHEN) == 1
+    assert fail_with(monkeypatch, kind, message + WHEN) == (75 if "not answer" in cause else 1)
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith(f"Error: gs://bucket/run/checkpoint: {cause}")
 

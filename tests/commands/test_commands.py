@@ -93,8 +93,14 @@ def test_the_terminal_shows_only_our_messages(colour_flags, tmp_path):
     assert result.returncode == 0, result.stderr
     ours = (str(tmp_path.parent), "train:", "dev:", "Loading", "Training", "Step", "Wrote", "eval_")
     ours += ("Warning: This run makes only 9 updates", "Running on the CPU.")
-    ours += ("Underfitting. To try the report's advice:", "  bert-tf run_classifier --output_dir=")
-    lines = without_times(result.stdout + result.stderr).splitlines()
+    ours += ("  bert-tf run_classifier --output_dir=",)
+    output, _, closing = without_times(result.stdout + result.stderr).partition("Done.\n")
+    lines = [line for line in output.splitlines() if "To try the report's advice" not in line]
+    verdict, model, report, following = closing.splitlines()
+    assert verdict.startswith("  Result: The model labels")
+    assert (model, report.partition(",")[0]) == ("  Model:  run", "  Report: run/report.html")
+    assert following == "  Next:   bert-tf predict --model_dir=run --input_file=YOUR_ROWS"
+    assert not [line for line in lines if line.startswith("Step") and "eval_" in line]
     assert [
         line for line in lines if not line.startswith((*ours, "global_step", "loss", "Accuracy on"))
     ] == []

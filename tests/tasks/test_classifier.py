@@ -118,7 +118,8 @@ def test_other_labels_get_a_new_head_and_regression_learns(trained, tmp_path, ca
     values = {"red": 0.5, "old": 2.0, "shiny": 3.5}
     examples = [Example(f"Ada lifted the {w} kettle.", label=str(v)) for w, v in values.items()]
     options = {"label_type": "regression", "learning_rate": 3e-3, "num_train_epochs": 20}
-    bert_tf.fine_tune(trained, tmp_path, train=examples * 64, dev=examples, seed=12345, **options)
+    options["adam_bias_correction"] = True  # Without it, some seeds give one answer to all.
+    bert_tf.fine_tune(trained, tmp_path, train=examples * 64, dev=examples, **options)
     assert "training a new head" in caplog.text
     assert scores_in(tmp_path)["eval_spearman"] == 1
     answers = bert_tf.load(tmp_path).predict([example.text for example in examples])

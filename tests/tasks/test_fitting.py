@@ -63,7 +63,7 @@ def test_a_rare_class_keeps_its_texts_unless_the_vectors_tell_nothing():
         head = linear.for_classes(rows, penalty, None)
         return head(signal * centres[1] + noise[50:]).argmax(axis=1).mean()
 
-    assert rare_share(1, 0.1) > 0.4
+    assert rare_share(1.5, 0.1) > 0.6
     assert rare_share(0, 10) == 0
 
 

@@ -123,7 +123,7 @@ def test_a_mistake_among_several_labels_shows_the_models_own_probability():
     review = MultiScores(kind).review(examples, answers)
     assert [(m.expected, m.found) for m in review.mistakes] == [
         ("a (0.018)", ""),
-        ("b,c", "a (0.600),b,c"),
+        ("b, c", "a (0.600), b, c"),
     ]
     # The second row's b is further from its label, but its threshold makes it right.
     assert [m.confidence for m in review.mistakes] == pytest.approx([0.982, 0.6])

@@ -141,7 +141,9 @@ class ClassificationScoring(Scoring[Classification]):
         task = self.task
         notes = []
         if task.temperature:
-            notes.append(f"The held-out rows gave a temperature of {task.temperature:.2f}.")
+            notes.append(
+                f"A temperature of {task.temperature:.2f} was fitted to the probabilities."
+            )
         if task.thresholds:
             notes.append(
                 f"Tuning gave each label a threshold, from {min(task.thresholds):.3f} to "
