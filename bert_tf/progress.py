@@ -1,5 +1,6 @@
 """Progress bars and messages, on standard error. Without a terminal: plain lines, with times."""
 
+import contextvars
 import sys
 import time
 from typing import Any
@@ -9,6 +10,7 @@ import tqdm
 _TIME = "%Y-%m-%d %H:%M:%S "
 _LINE = "{desc}: {n:,}{unit} in {elapsed}{postfix}"
 _LINE_WITH_TOTAL = "{desc}: {n:,} of {total:,}{unit} in {elapsed}, {remaining} left{postfix}"
+ALL_TRANSIENT = contextvars.ContextVar("ALL_TRANSIENT", default=False)
 
 
 def say(message: str) -> None:
@@ -41,6 +43,7 @@ def bar(
 
     A `transient` one appears only if the work is slow, and is cleared when it ends.
     """
+    transient = transient or ALL_TRANSIENT.get()
     on_screen = sys.stderr.isatty()
     delay = 1 if on_screen else 30
     return (tqdm.tqdm if on_screen else _LogBar)(

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from absl import logging
 
+from bert_tf import progress
+
 
 @contextlib.contextmanager
 def without_log() -> Iterator[None]:
@@ -15,9 +17,11 @@ def without_log() -> Iterator[None]:
         return False
 
     logging.get_absl_logger().addFilter(drop)
+    before = progress.ALL_TRANSIENT.set(True)
     try:
         yield
     finally:
+        progress.ALL_TRANSIENT.reset(before)
         logging.get_absl_logger().removeFilter(drop)
 
 

@@ -59,7 +59,8 @@ def write_lines(folder: Folder, name: str, scores: Mapping[str, float], **counts
     values = counts | {key: np.float32(value) for key, value in scores.items()}
     text = "".join(f"{key} = {values[key]!s}\n" for key in sorted(values))
     folder.write_text(name, text)
-    logging.info("Wrote %s:\n%s", folder.path_of(name), text.rstrip())
+    shown = "" if name == FOLD_SCORES else f":\n{text.rstrip()}"  # The report has those.
+    logging.info("Wrote %s%s", folder.path_of(name), shown)
 
 
 def write_predictions(folder: Folder, task: Task, examples: Examples, answers: Arrays) -> None:

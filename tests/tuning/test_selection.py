@@ -1,5 +1,6 @@
 """`train` on few rows, with the micro model."""
 
+import contextlib
 import csv
 import itertools
 import json
@@ -12,10 +13,11 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf import UserError
+from bert_tf import UserError, progress
 from bert_tf.checkpoints import default_models
 from bert_tf.checkpoints.metadata import Metadata
 from bert_tf.commands import main
+from bert_tf.quiet import without_log
 from bert_tf.runtime import capacity, peak
 from bert_tf.runtime.devices import Devices
 from bert_tf.tuning import allowance, folds
@@ -174,6 +176,13 @@ def test_a_model_that_cannot_be_had_or_afforded_is_passed_over(
     *_, gone, slow = json_in(tmp_path / "run", "candidates.json")["candidates"]
     assert gone["note"].startswith("Not tried:")
     assert re.fullmatch(r"Not tried: it needs about --time_budget=6\dm.", slow["note"])
+
+
+def test_work_that_is_only_tried_leaves_no_lines(capsys):
+    for context in (without_log(), contextlib.nullcontext()):
+        with context, progress.bar("Training", 2, "steps") as bar:
+            bar.update(2)
+    assert capsys.readouterr().err.count("2 of 2 steps") == 1
 
 
 def test_only_a_typed_budget_looks_at_the_clock(monkeypatch):
