@@ -175,7 +175,8 @@ def _start(options: DeviceOptions) -> list[Any]:
         return _devices("cpu", None)
     if options.distribution_strategy == "one_device":
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        return _devices(None, 1)
+        found = _devices(None, None)
+        return found[:1] if jax.process_count() == 1 else found  # Hosts can only work together.
     platform, count = None, None  # The best that JAX has, and all of them.
     if options.wants_tpu:
         platform, count = "tpu", options.num_tpu_cores
