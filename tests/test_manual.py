@@ -162,11 +162,16 @@ def test_the_guides_name_only_flags_that_exist():
     assert set(re.findall(r"--(\w+)", guides)) - known == set()
 
 
-def test_a_file_of_flags_is_read_as_the_manual_says(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_of_flags_is_read_as_the_manual_says(tmp_path, encoding):
     lines = "# A comment\n--text_column=Subject line\n--seed=3\n--output_dir=运行\n"
-    (tmp_path / "flags").write_text(lines, "utf-8")
+    (tmp_path / "flags").write_text(lines, encoding, newline="\r\n")
     typed = flags.parse(train.GROUPS, [f"--flagfile={tmp_path}/flags", "--seed=4"]).typed
     assert typed == {"text_column": "Subject line", "seed": 4, "output_dir": "运行"}
+    (tmp_path / "flags").write_text(f"--flagfile={tmp_path}/flags")
+    for name, fault in (("flags", "includes itself"), ("none", "no such file")):
+        with pytest.raises(bert_tf.UserError, match=fault):
+            flags.parse(train.GROUPS, ["--flagfile", f"{tmp_path}/{name}"])
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
 """Turns groups of options into absl flags, and typed flags back into options."""
 
 import dataclasses
+import os
 import shutil
 import textwrap
 import typing
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -14,6 +15,7 @@ from bert_tf.checkpoints.locate import repository_of
 from bert_tf.commands.inputs import MODEL_FLAGS
 from bert_tf.errors import UserError
 from bert_tf.options import Options, refuse_unknown
+from bert_tf.readers.lines import read_text
 from bert_tf.readers.processors import with_own_task
 from bert_tf.readers.sources import Source
 from bert_tf.training.command_line import CommandLine
@@ -89,7 +91,7 @@ def parse(groups: Groups, arguments: Sequence[str]) -> Flags:
     for name in _LOGGING_FLAGS:
         values[name] = flags.FLAGS[name]
     try:
-        _, *stray = values(["bert-tf", *arguments])
+        _, *stray = values(["bert-tf", *_with_flag_files(arguments)])
     except flags.Error as error:
         raise UserError(f"{str(error).rstrip('.? ')}. See --helpfull.") from None
     taker = next((field.name for field in fields if field.metadata["positional"]), None)
@@ -108,6 +110,23 @@ def parse(groups: Groups, arguments: Sequence[str]) -> Flags:
         elif field.metadata["exists"] and not storage.exists(path):
             raise UserError(f"--{field.name}={path}: no such file or folder. Check the path.")
     return parsed
+
+
+def _with_flag_files(arguments: Sequence[str], open_files: Sequence[str] = ()) -> Iterator[str]:
+    """As absl's --flagfile, but in any encoding."""
+    words = iter(arguments)
+    for word in words:
+        name, has_value, path = word.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield word
+            continue
+        path = os.path.expanduser(path if has_value else next(words, ""))
+        if path in open_files or not storage.exists(path):
+            fault = "it includes itself" if path in open_files else "no such file"
+            raise UserError(f"--flagfile={path}: {fault}. Check the path.")
+        lines = map(str.strip, read_text(path, None).removeprefix("\ufeff").splitlines())
+        inner = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _with_flag_files(inner, [*open_files, path])
 
 
 def check_globs(*patterns: str | None, in_folders: bool = False) -> None:

@@ -135,7 +135,8 @@ def _evaluate(
         held_out = list(crossed.held_out) if crossed else []
         # Typed folds leave dev a fair test, unless it may hold the only rows of no class.
         wants_dev = "dev" in answered and (selected or "none_label" in options.task)
-        if not crossed or (wants_dev and not job.learned_count(answered["dev"].examples)):
+        is_fair = wants_dev and not job.learned_count(answered["dev"].examples)
+        if is_fair or ("dev" in answered and not crossed):
             held_out.append(answered["dev"])
         model = dataclasses.replace(model, task=calibration.calibrate(job, model.task, held_out))
         answered = {name: decoded_by(model.task, rows) for name, rows in answered.items()}

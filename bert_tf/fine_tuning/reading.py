@@ -10,6 +10,7 @@ from absl import logging
 from bert_tf.checkpoints.saved_weights import SavedWeights
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import size_in_bytes
+from bert_tf.readers.columns import ColumnError
 from bert_tf.readers.options import TableOptions
 from bert_tf.readers.sources import open_source
 from bert_tf.readers.splits import require_split
@@ -24,6 +25,9 @@ from bert_tf.training.options import FineTuneOptions
 _MOST_UNLABELLED = 20_000
 _UNLABELLED_BYTES = 400_000  # About 100,000 tokens.
 _BYTES_READ = 500  # Of a long text.
+_SAME_COLUMNS = (
+    "The flags for columns are the training file's too, so name this file's column text."
+)
 
 
 def read_texts(
@@ -81,7 +85,13 @@ def _with_unlabelled(
     if not (options.trains and distillation.unlabelled_file) or "unlabelled" in examples:
         return examples
     read = functools.partial(read_examples, distillation.unlabelled_file, labelled=False)
-    rows = spooled(with_stored_columns(read, TableOptions(), vars(options.training.table)))
+    try:
+        rows = spooled(with_stored_columns(read, TableOptions(), vars(options.training.table)))
+    except ColumnError as error:
+        raise UserError(f"{error} {_SAME_COLUMNS}") from None
+    some = baseline.sample(rows, 100)
+    if 2 * sum(row.text.strip().isdecimal() for row in some) > len(some):
+        raise UserError(f"{rows[0].file}: its texts would be numbers, such as ids. {_SAME_COLUMNS}")
     return examples | {"unlabelled": rows if distillation.teacher else _sample(rows)}
 
 

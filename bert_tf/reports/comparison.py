@@ -137,7 +137,7 @@ def describe(entries: Sequence[Entry]) -> str:
         names = dict.fromkeys(name for column in columns for name in column)
         return [[name, *(str(c.get(name, missing)) for c in columns)] for name in names]
 
-    settings = rows([entry.settings for entry in entries], "default")
+    settings = rows([_with_own_labels(entry, entries) for entry in entries], "default")
     table = [
         *rows([_scores(entry.evaluation) for entry in entries], ""),
         *rows([entry.costs for entry in entries], ""),
@@ -150,6 +150,16 @@ def describe(entries: Sequence[Entry]) -> str:
         sides = _sides(entry, entries[0])
         lines += regressions.describe(*sides) if sides else ()
     return "\n".join(lines)
+
+
+def _with_own_labels(entry: Entry, entries: Sequence[Entry]) -> Mapping[str, Any]:
+    """A long list is cut, so the labels that not all the models have come first."""
+    own = entry.settings.get("labels")
+    if not own:
+        return entry.settings
+    shared = set(own).intersection(*(other.settings.get("labels", ()) for other in entries))
+    first = sorted(own, key=shared.__contains__)
+    return {**entry.settings, "labels": f"{len(own)}: {', '.join(first)}"}
 
 
 def require_no_drop(entries: Sequence[Entry], most: float) -> None:

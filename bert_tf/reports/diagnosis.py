@@ -382,8 +382,12 @@ _CHECKS: dict[str, Check] = {  # The gravest first.
     "no gain over simpler methods": _simpler_methods,
     "probabilities that are too high": _overconfidence,
 }
-_CLASSES = "single", "multi", "hierarchical"
-_ONLY_FOR = {_rare_classes: _CLASSES, _wrong_labels: ("multi",), _overconfidence: _CLASSES}
+_ONE_CLASS = "single", "hierarchical"
+_ONLY_FOR = {
+    _rare_classes: (*_ONE_CLASS, "multi"),
+    _wrong_labels: ("multi",),
+    _overconfidence: _ONE_CLASS,
+}
 _POOR_SCORES = (_rare_classes, _wrong_labels, _simpler_methods, _overconfidence)
 # What follows from a root cause, and so would only give advice against it.
 _EXPLAINS: dict[Check, Sequence[Check]] = {

@@ -154,7 +154,9 @@ def score_sample(job: Job, model: Evaluator) -> Scored | None:
     rows = baseline.sample(train.examples, _SAMPLE)
     sample = train._replace(examples=rows, windows=encode(task, job.tokenizer, rows))
     scores = scoring_of(task).score(rows, model.answer(sample).answers)
-    return _scored("Training sample", task, rows, scores)
+    # How well its probabilities fit rows that it has learned means nothing.
+    main = {name: scores[name] for name in scoring_of(task).metrics}
+    return _scored("Training sample", task, rows, main)
 
 
 def gather(job: Job, outcome: Outcome, judged: Mapping[str, Judged]) -> Facts:

@@ -75,6 +75,10 @@ class Scoring(abc.ABC, Generic[T]):
         """The same task, with the settings that suit these examples best."""
         return self.task
 
+    def calibrated_like(self, earlier: Mapping[str, Any], calibration: Calibration) -> T | None:
+        """With what was fitted for the model of these settings. None if that will not do."""
+        return None
+
     def rests_on_calibration(self, metric: str) -> bool:
         """Whether this score is flattered on the rows that were calibrated on."""
         return False

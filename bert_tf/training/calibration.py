@@ -40,7 +40,7 @@ def check(job: Job) -> None:
     has_folds = bool(job.options.recipes.repeats.folds)
     if not job.task.has_classes:
         raise UserError(f"{flag} needs classes, and this task learns a number. Drop it.")
-    if not (dev or has_folds):
+    if not (dev or has_folds or _as_at_start(job, job.task)):
         raise UserError(f"{flag} needs dev rows. Give --dev_file, --dev_fraction or --folds.")
     if dev and not has_folds and job.learned_count(dev.examples):
         raise UserError(
@@ -53,12 +53,31 @@ def check(job: Job) -> None:
 
 def calibrate(job: Job, task: Task, held_out: Sequence[Answered]) -> Task:
     """The task with its fitted settings, which the run's folder then stores."""
-    task = scoring_of(task).calibrated(held_out, asked_for(job.options))
+    classes = {name for part in held_out for row in part.examples for name in task.classes_of(row)}
+    kept = None
+    if 2 * len(classes) < len(task.record().settings["labels"]):
+        kept = _as_at_start(job, task)
+    if kept:
+        logging.info(
+            "Too few classes have new rows to calibrate on, so the model keeps the calibration of "
+            "the one that it started from. For a new one, give --dev_file."
+        )
+    task = kept or scoring_of(task).calibrated(held_out, asked_for(job.options))
     if job.devices.writes:
         for line in scoring_of(task).calibration_notes():
             logging.info("%s", line)
         stored = job.run.metadata
-        rows = digest_of(held_out[-1].examples)  # The dev rows come last, if they are among them.
+        # The dev rows come last, if they are among them.
+        rows = None if kept else digest_of(held_out[-1].examples)
         record = dataclasses.replace(stored.run or RunRecord(), tuned_on=rows)
         job.run.store(dataclasses.replace(stored, task=task.record(), run=record))
     return task
+
+
+def _as_at_start(job: Job, task: Task) -> Task | None:
+    """A model that goes on from another has learned most of its rows, and can hold out few."""
+    start = job.start.weights
+    if not (job.options.trains and start):
+        return None
+    earlier = start.metadata.settings_of(task.name)
+    return scoring_of(task).calibrated_like(earlier, asked_for(job.options))

@@ -169,14 +169,28 @@ def _classifier_flags(situation: Situation, dev_rows: int) -> Values:
     elif dev_rows or situation.typed.get("folds"):
         flags["calibrate"] = True
         flags |= _scope_flags(situation, label_type)
+    else:
+        flags |= _kept_calibration(situation, label_type)
     if situation.typed.get("method") == "contrastive":
         flags |= _embedder_flags(situation, dev_rows)
-    if label_type == "multi" and "calibrate" in flags:
+    if label_type == "multi" and (dev_rows or situation.typed.get("folds")):
         flags["tune_thresholds"] = True
         is_stepwise = situation.typed.get("method") != "frozen"
         if dev_rows >= _FEWEST_TO_SELECT and is_stepwise and not situation.typed.get("folds"):
             flags["best_metric"] = "loss"  # F1 means little until the thresholds are tuned.
     return flags
+
+
+def _kept_calibration(situation: Situation, label_type: str | None) -> Values:
+    """With no rows to calibrate on, a model still answers as the one that it goes on from."""
+    stored = situation.metadata.settings_of("classification")
+    separator = stored.get("label_separator") if label_type == "multi" else None
+    names = {name for row in situation.train for name in labels.parts_of(row, separator)}
+    has_other_labels = 2 * len(names.intersection(stored.get("labels", ()))) < len(names)
+    if has_other_labels or stored.get("label_type") != (label_type or "single"):
+        return {}
+    flags = {"calibrate": True} if stored.get("temperature") else {}
+    return {**flags, **(_scope_flags(situation, label_type) if stored.get("scope") else {})}
 
 
 def _scope_flags(situation: Situation, label_type: str | None) -> Values:

@@ -84,7 +84,7 @@ def test_the_report_is_about_the_test_rows_and_shows_the_candidates(searched):
     assert re.search(r"labels \d+ of 23 rows .* correctly.*These are the test rows", page, re.S)
     assert "On the same 23 held-out rows." in page
     assert "frozen, with a linear head" in page
-    assert "<strong>Chosen</strong>" in page
+    assert "<strong>Chosen:</strong>" in page
     test = json_in(searched, "results.json")["scores"]["test"]
     assert test["none_rejected"] == test["by_class"]["other"]["recall"] == 1
     assert test["by_class"]["other"]["support"] == 5
@@ -154,6 +154,38 @@ def test_a_trained_model_takes_a_label_for_none_later(flags, tmp_path):
     run("run_classifier", output_dir=tmp_path, **scored)
     assert scores_in(tmp_path)["eval_none_rejected"] == 1
     assert bert_tf.load(tmp_path).predict(["北京"])[0]["label"] == "other"
+
+
+@pytest.mark.parametrize("more", [{}, {"none_label": "other"}, {"dev_fraction": 0.3}])
+def test_a_few_rows_of_a_new_class_leave_the_calibration_as_it_was(searched, tmp_path, more):
+    new = [(f"Where is the {thing}?", "question") for thing in THINGS]
+    rows = write(tmp_path / "rows.csv", rows_of() + new)
+    folder = tmp_path / "run"
+    run(
+        "train",
+        train_file=rows,
+        init_checkpoint=searched,
+        method="frozen",
+        output_dir=folder,
+        **more,
+    )
+    before, after = bert_tf.load(searched), bert_tf.load(folder)
+    assert after.task.temperature == before.task.temperature
+    assert after.task.scope.bias == before.task.scope.bias
+    texts = ["北京", new[0][0], "Hana lifted the red kettle."]
+    assert [answer["label"] for answer in after.predict(texts)] == ["other", "question", "red"]
+    assert after.predict(texts)[0].keys() == before.predict(texts)[0].keys()
+
+
+@pytest.mark.parametrize(("column", "fault"), [(None, "no text column"), ("0", "such as ids")])
+def test_an_unlabelled_file_with_other_columns_is_refused(flags, tmp_path, column, fault):
+    rows = write(tmp_path / "new.csv", enumerate(OFF_TOPIC), ["id", "Message"])
+    with pytest.raises(UserError, match=f"{fault}.*name this file's column text"):
+        run(
+            "train",
+            **flags | {"unlabelled_file": rows, "text_column": column},
+            output_dir=tmp_path / "run",
+        )
 
 
 def test_the_labels_alone_give_a_first_model(pretrained, tmp_path):

@@ -111,7 +111,7 @@ class Study:
         ]
         others = labelled.read(self.data_dir / "clinc150/oos_test.tsv")[:750]
         pool = random.Random(sample).sample(pool, 4 * len(others)) + others
-        path = labelled.write(labelled.without_labels(pool), self.work / "unlabelled.csv")
+        path = labelled.write(labelled.without_labels(pool), self.work / "pool.csv")
 
         def score(rows: Rows, *more: str) -> str:
             self.train([row for row in rows if row.label != "oos"], "--method=frozen", *more)

@@ -131,6 +131,38 @@ class ClassificationScoring(Scoring[Classification]):
             task = dataclasses.replace(task, target_precision=target, sure_from=sure_from)
         return task
 
+    def calibrated_like(
+        self, earlier: Mapping[str, Any], calibration: Calibration
+    ) -> Classification | None:
+        task = self.task
+        needs = {
+            "temperature": calibration.calibrate,
+            "thresholds": calibration.tune_thresholds,
+            "scope": calibration.find_scope,
+        }
+        shared = set(earlier.get("labels", ())) & set(task.labels)
+        if (
+            2 * len(shared) < len(task.labels)
+            or earlier.get("label_type") != task.label_type
+            or any(needs[name] and not earlier.get(name) for name in needs)
+            or calibration.target_precision not in (None, earlier.get("target_precision"))
+        ):
+            return None
+        old = Classification.of(earlier)
+        by_label = dict(zip(old.labelling.labels, old.thresholds or (), strict=False))
+        thresholds = [by_label.get(label, 0.5) for label in task.labelling.labels]
+        scope = task.scope
+        if scope and old.scope:
+            scope = dataclasses.replace(scope, weights=old.scope.weights, bias=old.scope.bias)
+        return dataclasses.replace(
+            task,
+            temperature=old.temperature,
+            thresholds=thresholds if by_label else None,
+            target_precision=old.target_precision,
+            sure_from=old.sure_from,
+            scope=scope,
+        )
+
     def rests_on_calibration(self, metric: str) -> bool:
         """A temperature changes no label, but thresholds and a label for no class do."""
         if metric in self.metrics:
@@ -160,11 +192,14 @@ class ClassificationScoring(Scoring[Classification]):
                 f"of {task.sure_from:.3f}."
             )
         if task.scope and task.none_label:
-            notes.append(f"A text that is like no class gets the label “{task.none_label}”.")
+            notes.append(
+                f"A text that is like no class gets the label “{task.none_label}”. none_rejected "
+                "is the share of such texts that get it, and valid_rejected that of the others."
+            )
         elif task.scope:
             notes.append(
                 f"in_scope is false for a text that is like no class, and for about {REJECTED:.0%} "
-                "of the others. Rows of no class, named in --none_label, would place that cut."
+                "of the others. valid_rejected is that share here."
             )
         return notes
 
