@@ -311,7 +311,7 @@ def _wrong_labels(facts: Facts) -> Result:
     if not (facts.review and facts.review.confusion):
         return None
     hits, _, wrong = facts.review.confusion.counts.sum(axis=0)
-    if wrong <= 1.5 * hits or wrong < 10:
+    if wrong <= hits or wrong < 10:
         return bool(wrong <= hits)
     evidence = f"The model gives {wrong:,} wrong labels, and {hits:,} right ones."
     thresholds = facts.settings.get("thresholds")

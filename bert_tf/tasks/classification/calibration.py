@@ -8,7 +8,7 @@ _SPREAD = 0.5  # Of the log temperature, before any row is seen.
 _DOUBT = 0.2  # How often a cut's true precision may be under its bound.
 _BINS = 10
 # A label that the model cannot tell has its best F1 when nearly every row gets it.
-_LEAST_PRECISION = 0.25
+_LEAST_PRECISION = 0.1
 
 
 def temperature(loss: Callable[[float], float]) -> float:
