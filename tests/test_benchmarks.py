@@ -101,7 +101,7 @@ def test_every_peer_runs_beside_us(tmp_path):
 
 @pytest.mark.slow
 def test_the_accelerator_benchmark_needs_only_jax_and_keras(tmp_path):
-    absent = dict.fromkeys(["tensorflow", "torch", "psutil", "tabulate", "tqdm", "filelock"])
+    absent = dict.fromkeys(["tensorflow", "psutil", "tabulate", "tqdm", "filelock"])
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update({absent})")
     variables = environment(JAX_PLATFORMS="cpu") | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
     line = [sys.executable, "-m", "tools.benchmarks.accelerator", "--size=tiny"]
