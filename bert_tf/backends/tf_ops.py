@@ -63,7 +63,7 @@ def dropout_factors(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tenso
         kept = tf.random.stateless_uniform(shape, seed, alg="auto_select") >= rate
         return tf.cast(kept, values.dtype) * (1 / (1 - rate))
     size = rounded_up = values.shape.num_elements()
-    if size is None:  # Each size is compiled, so there must be few.
+    if size is None or tf.executing_eagerly():  # Each size is compiled, so there must be few.
         size = tf.size(values)
         rounded_up = tf.reduce_min(tf.where(size <= _SIZES, _SIZES, _SIZES[-1]))
     factors = _hashed_factors(rate, values.dtype)(rounded_up, tf.cast(seed, tf.uint32))

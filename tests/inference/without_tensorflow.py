@@ -25,6 +25,7 @@ def main(text, faq, release):
     from bert_tf.commands.main import execute
     from bert_tf.search.options import RankingOptions
     from bert_tf.search.routes import search_routes
+    from bert_tf.server import listening
     from bert_tf.server.options import ServerOptions
     from tests.serving import CLASSIFY, PREDICT, serving
 
@@ -57,6 +58,7 @@ def main(text, faq, release):
     found["has_telemetry"] = "openvino_telemetry" in sys.modules
     found["need_tensorflow"] = sorted(modules_that_need_tensorflow())
     Path("found.json").write_text(json.dumps(found))
+    listening._exit(0)  # As `serve` ends. Python's teardown can crash the server's threads.
 
 
 if __name__ == "__main__":

@@ -16,11 +16,14 @@ NO_STEP = {"learning_rate": 0, "num_train_epochs": 0.01, "train_batch_size": 2}
 
 @pytest.fixture(scope="module")
 def more_colours(colours, tmp_path_factory):
-    """Only one row of each old class, and a new class that sorts first."""
+    """Only one row of two old classes, and a new class that sorts first.
+
+    To the small encoder, a text without a colour is like a red one. So red gets more rows.
+    """
     old = (colours / "train.tsv").read_text().splitlines()
     new = [f"Who lifted {thing} ?\tasked" for thing in ("it", "the kettle", "a violin", "Ada")]
     path = tmp_path_factory.mktemp("rows") / "more.tsv"
-    path.write_text("\n".join([old[0], *old[1::24], *new]))
+    path.write_text("\n".join([old[0], *old[1::24], *old[2:8], *new]))
     return path
 
 
@@ -34,6 +37,7 @@ def test_a_classifier_keeps_its_classes_and_begins_to_learn_the_new_one(
     assert model.evaluate(colours / "dev.tsv")["accuracy"] == 1
     asked, told = model.predict(["Who lifted it ?", "Hana lifted the shiny kettle."])
     assert asked["probabilities"][0] > 2 * told["probabilities"][0]
+    assert told["probabilities"][model.task.labels.index("shiny")] > 0.9  # Not from its one row.
 
 
 def test_a_tagger_keeps_its_rows_and_transitions_and_names_the_tags_that_go(tmp_path, caplog):
