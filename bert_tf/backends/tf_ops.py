@@ -59,7 +59,7 @@ def can_fuse_attention(query: tf.Tensor) -> bool:
 def dropout_factors(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
     """For each of the values, 0 or 1 / (1 - rate). A TPU has a generator in its hardware."""
     shape = tf.shape(values)
-    if isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy):
+    if type(tf.distribute.get_strategy()).__name__.startswith("TPUStrategy"):  # There are three.
         kept = tf.random.stateless_uniform(shape, seed, alg="auto_select") >= rate
         return tf.cast(kept, values.dtype) * (1 / (1 - rate))
     size = rounded_up = values.shape.num_elements()

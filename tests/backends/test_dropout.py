@@ -1,8 +1,11 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from bert_tf.backends import native
+from bert_tf.runtime.tensorflow import tpu
 
 SIZE = 200_000
 NOISE = 4.5 / SIZE**0.5  # Of a correlation: one in 150,000 is larger by chance.
@@ -37,6 +40,17 @@ def test_a_shape_that_is_unknown_gets_the_same_mask():
     traced = tf.function(factors, [tf.TensorSpec([None, None])])
     for shape in ([0, 4], [3, 5], [127, 129], [128, 128]):
         np.testing.assert_array_equal(traced(tf.zeros(shape)), factors(tf.zeros(shape)))
+
+
+def test_a_tpu_draws_from_its_own_generator(monkeypatch):
+    strategy = tpu.stand_in()
+    monkeypatch.setattr(tf.distribute, "get_strategy", lambda: strategy)
+    with mock.patch.object(
+        tf.random, "stateless_uniform", return_value=tf.constant([0.05, 0.5])
+    ) as draw:
+        factors = native.dropout_factors(tf.zeros([2]), 0.2, tf.constant([1, 2]))
+    assert factors.numpy().tolist() == [0, 1.25]
+    assert draw.call_args.kwargs == {"alg": "auto_select"}
 
 
 def test_the_lean_cross_entropy_has_the_true_gradient_even_of_a_hopeless_label():

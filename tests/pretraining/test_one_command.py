@@ -94,8 +94,8 @@ def test_labelled_rows_say_whether_it_helped(adapting, adapted, colours, tmp_pat
     folder = shutil.copytree(adapted, tmp_path / "run")
     rows = {"train_file": colours / "train.tsv", "text_column": "body", "num_seeds": 2}
     run("pretrain", output_dir=folder, **adapting, **rows)
-    verdict = caplog.messages[-1]
-    assert verdict.startswith("Pre-training ")
+    result = caplog.messages[-1].splitlines()[1]
+    verdict = result[result.index("Pre-training ") :]
     assert "with 2 seeds" in verdict
     assert verdict in (folder / "report.html").read_text()
     means = []
