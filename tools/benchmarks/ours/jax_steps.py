@@ -70,7 +70,8 @@ def speed(
         raise FloatingPointError("The loss is not finite.")
 
     tokens = sum(tally.tokens for tally in tallies)
-    waited = sum(tally.input_seconds or 0 for tally in tallies)
+    # In a longer call, Python runs ahead of the devices, and may wait without holding them up.
+    waits = [trainer.train(1).input_seconds or 0 for _ in range(_STEPS_A_CALL)]
     peak = peak_of(devices)
     of_this_process = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     memory = jax.local_devices()[0].memory_stats() or {}
@@ -80,7 +81,7 @@ def speed(
         "bytes": memory.get("peak_bytes_in_use", of_this_process),
         "tokens_at_peak": peak
         and peak / devices.replicas * tokens / sum(t.operations for t in tallies),
-        "waited": waited / (len(tallies) * _STEPS_A_CALL),
+        "waited": float(np.mean(waits)),
         "attention_dropout": model.attention_probs_dropout_prob,
     }
 
