@@ -15,7 +15,7 @@ from bert_tf.checkpoints.locate import repository_of
 from bert_tf.commands.inputs import MODEL_FLAGS
 from bert_tf.errors import UserError
 from bert_tf.options import Options, refuse_unknown
-from bert_tf.readers.lines import read_text
+from bert_tf.readers.lines import read_lines
 from bert_tf.readers.processors import with_own_task
 from bert_tf.readers.sources import Source
 from bert_tf.training.command_line import CommandLine
@@ -124,7 +124,7 @@ def _with_flag_files(arguments: Sequence[str], open_files: Sequence[str] = ()) -
         if path in open_files or not storage.exists(path):
             fault = "it includes itself" if path in open_files else "no such file"
             raise UserError(f"--flagfile={path}: {fault}. Check the path.")
-        lines = map(str.strip, read_text(path, None).removeprefix("\ufeff").splitlines())
+        lines = (line.strip() for _, line in read_lines(path))
         inner = [line for line in lines if line and not line.startswith(("#", "//"))]
         yield from _with_flag_files(inner, [*open_files, path])
 
